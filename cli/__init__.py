@@ -1,0 +1,5 @@
+"""The `turnscope` command."""
+
+from .app import main
+
+__all__ = ["main"]

@@ -1,0 +1,40 @@
+"""The command table, and the one place where errors become exit codes."""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import Final
+
+from cyclopts import App, CycloptsError, Parameter
+
+from ..model import TurnscopeError
+from ..model.text import printable
+
+# Each command is the function `run` of the module with its name, imported only when it is used.
+COMMANDS: Final[dict[str, str]] = {}
+
+
+def build_app() -> App:
+    app = App(
+        name="turnscope",
+        help="Browse, replay and export recorded LLM tool calls.",
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+    )
+    for name, summary in COMMANDS.items():
+        module = "import_" if name == "import" else name
+        app.command(f"{__package__}.commands.{module}:run", name=name, help=summary)
+    return app
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command. 0 is fine, 1 a divergence or a failed check, 2 bad usage or input."""
+    try:
+        return build_app()(argv, exit_on_error=False, print_error=False) or 0
+    except (TurnscopeError, CycloptsError) as error:
+        print(f"turnscope: {printable(str(error).strip(), multiline=True)}", file=sys.stderr)
+        return 2
+    except BrokenPipeError:
+        # The reader has seen enough (`| head`); keep the exit's flush from failing too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0

@@ -1,0 +1,180 @@
+"""The log of a turn: every input to the scheduler and every decision, in order.
+
+Events are stored as JSON arrays that start with their tag, so the order of fields is part of the
+journal format: add new fields last, with a default.
+"""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from .policy import Policy
+from .tags import Tags
+
+WireFormat = Literal["anthropic", "openai-chat", "openai-responses"]
+Origin = Literal["executed", "imported"]
+Outcome = Literal["ok", "error", "timeout", "cancelled", "skipped", "lost"]
+Effect = Literal["done", "none", "unknown"]
+OutputType = Literal["text", "json", "blocks"]
+
+Defect = Literal["truncated", "invalid_arguments", "unknown_tool", "too_many_calls"]
+StopReason = Literal["interrupted", "model_error", "sibling_failed"]
+Reason = Defect | StopReason | Literal["prior_write_failed", "exclusive_collapsed"]
+StartRule = Literal["safe", "alone", "unchecked"]
+WaitRule = Literal["response_open", "unsafe_running", "needs_idle", "shared_key", "cap", "order"]
+Action = Literal["start", "wait", "skip", "reject", "cancel", "emit"]
+
+
+class _Value(Struct, frozen=True, array_like=True, omit_defaults=True):
+    pass
+
+
+class CallRef(_Value, frozen=True):
+    turn_id: str
+    position: int
+
+
+class ContextChange(_Value, frozen=True):
+    set: dict[str, Any] = {}
+    delete: tuple[str, ...] = ()
+
+    def apply_to(self, context: dict[str, Any]) -> None:
+        context.update(self.set)
+        for key in self.delete:
+            context.pop(key, None)
+
+
+class Clip(_Value, frozen=True):
+    """The whole of an output of which only the start is stored."""
+
+    size: int
+    digest: str
+
+
+class Stray(_Value, frozen=True):
+    """A write that was given up on, but whose thread still runs."""
+
+    call: CallRef
+    call_id: str
+    tags: Tags
+
+
+class _Event(_Value, frozen=True):
+    at: int | None
+    """Microseconds since the turn opened; `None` where an imported trace does not say."""
+
+
+class TurnOpened(_Event, frozen=True, tag="turn"):
+    turn_id: str
+    """32 hex digits."""
+    started_at: int | None
+    """The one wall-clock reading: microseconds since the epoch."""
+    policy: Policy | None
+    """`None` for a turn that was only observed, which has no decisions to replay."""
+    host: str | None = None
+    conversation: str | None = None
+    attributes: dict[str, Any] = {}
+    context: dict[str, Any] = {}
+    parent: CallRef | None = None
+    """The call whose handler ran this turn."""
+    origin: Origin = "executed"
+
+
+class ResponseStarted(_Event, frozen=True, tag="response"):
+    format: WireFormat | None
+    response_id: str | None = None
+    model: str | None = None
+    streamed: bool = False
+
+
+class CallArrived(_Event, frozen=True, tag="call"):
+    position: int
+    call_id: str
+    name: str
+    arguments: str | None
+    """The text that the model sent; `None` where it was not recorded."""
+    tags: Tags = Tags()
+    kind: str = "function"
+    """Chooses the reply's type: `function`, `custom`, `legacy`, or a Responses item type."""
+    defect: Defect | None = None
+    """Why no handler can run."""
+    error: str | None = None
+    original_id: str | None = None
+    """The provider's ID, where it had to be replaced."""
+    echo: dict[str, Any] | None = None
+    """Fields of the call that its reply must repeat."""
+
+
+class ResponseEnded(_Event, frozen=True, tag="end"):
+    assistant: Any = None
+    """The assistant's part, less each call's ID, name and arguments, which `CallArrived` holds."""
+    stop_reason: str | None = None
+    error: str | None = None
+    """Why the response broke."""
+
+
+class CallFinished(_Event, frozen=True, tag="done"):
+    position: int
+    outcome: Literal["ok", "error", "timeout", "cancelled"]
+    output: str | None = None
+    """The text for the model; `None` where there was none or it was not recorded."""
+    output_type: OutputType = "text"
+    effect: Effect = "done"
+    error: str | None = None
+    traceback: str | None = None
+    change: ContextChange | None = None
+    clip: Clip | None = None
+
+
+class Interrupted(_Event, frozen=True, tag="interrupt"):
+    force: bool = False
+
+
+class StraysChanged(_Event, frozen=True, tag="strays"):
+    strays: tuple[Stray, ...] = ()
+    """All that now run in this turn's conversation."""
+
+
+class Decision(_Event, frozen=True, tag="decide", gc=False):
+    """`skip` and `reject` end a call without its handler; `emit` hands its result out."""
+
+    position: int
+    group: int
+    action: Action
+    rule: StartRule | WaitRule | Reason | None = None
+    blockers: tuple[int, ...] = ()
+    """The calls that caused the decision, by position."""
+    stray: str | None = None
+    """The ID of the stray write that caused a skip."""
+
+
+class TurnClosed(_Event, frozen=True, tag="close"):
+    digest: str | None = None
+    """Of the result messages, as built from the stored events."""
+    incomplete: bool = False
+    """Whether the recorder failed to write some of the turn's events."""
+
+
+class LateOutcome(_Event, frozen=True, tag="late"):
+    """How an abandoned thread ended. It may follow `TurnClosed`."""
+
+    finish: CallFinished
+
+
+class CallStarted(_Event, frozen=True, tag="started"):
+    """In an observed turn, what a `start` decision is in an executed one."""
+
+    position: int
+
+
+class HistoryFault(_Event, frozen=True, tag="fault"):
+    """A result that an imported history holds in the wrong place, or for no call."""
+
+    rule: Literal["orphan_result", "duplicate_result", "misplaced_result"]
+    detail: str
+    call_id: str | None = None
+    position: int | None = None
+
+
+Input = ResponseStarted | CallArrived | ResponseEnded | CallFinished | Interrupted | StraysChanged
+Event = Input | Decision | TurnOpened | TurnClosed | LateOutcome | CallStarted | HistoryFault

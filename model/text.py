@@ -1,0 +1,34 @@
+"""Recorded text and times, made fit to store and to show."""
+
+from typing import Final
+
+# C0 and C1 controls drive a terminal, and bidirectional overrides reorder what it shows.
+_CONTROLS: Final = [
+    *range(0x20),
+    *range(0x7F, 0xA0),
+    *range(0x2028, 0x202F),
+    *range(0x2066, 0x206A),
+]
+_ESCAPES: Final = {code: ascii(chr(code))[1:-1] for code in _CONTROLS}
+_ESCAPES_KEEPING_LINES: Final = _ESCAPES | {ord("\n"): "\n", ord("\t"): "    "}
+
+
+def well_formed(text: str) -> str:
+    """The text with lone surrogates replaced, as UTF-8 cannot carry them."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def printable(text: str, *, multiline: bool = False) -> str:
+    """The text with control characters spelled out, so that a terminal only shows it."""
+    return text.translate(_ESCAPES_KEEPING_LINES if multiline else _ESCAPES)
+
+
+def format_duration(microseconds: float | None) -> str:
+    if microseconds is None:
+        return "unknown"
+    for unit, size in (("h", 3.6e9), ("min", 6e7), ("s", 1e6), ("ms", 1e3)):
+        if abs(microseconds) >= size:
+            return f"{float(f'{microseconds / size:.3g}'):g} {unit}"
+    return f"{microseconds:.0f} µs"
