@@ -1,0 +1,94 @@
+"""What the model is told about each call: a pure function of the turn's record."""
+
+import hashlib
+from typing import Any, Final
+
+import msgspec
+
+from ..model import CallRecord, TurnRecord
+from .wire import FORMATS, Json, Result
+
+MAX_ERROR_CHARACTERS: Final = 4000
+
+_EXPLANATIONS: Final = {
+    "truncated": "Not run: the response ended before this call was complete.",
+    "interrupted": "Not run: the turn was interrupted.",
+    "model_error": "Not run: the response was cut off or failed.",
+    "sibling_failed": "Not run: another call in this turn failed.",
+    "prior_write_failed": "Not run: an earlier write failed. Deal with that failure first.",
+    "exclusive_collapsed": "Not run: an exclusive call ran alone. Send it again if it still fits.",
+    "cancelled": "Stopped before it finished.",
+    "lost": "No result is known for this call.",
+}
+_STRAY: Final = "Not run: an earlier write was given up on and is still running."
+_UNKNOWN_EFFECT: Final = "It may have taken effect. Check before sending it again."
+_WORTH_RESENDING: Final = (
+    "truncated",
+    "model_error",
+    "sibling_failed",
+    "exclusive_collapsed",
+    "invalid_arguments",
+    "too_many_calls",
+)
+
+
+def result_messages(turn: TurnRecord) -> list[Json]:
+    """The result messages or items in the response's format: exactly one result for each call."""
+    if turn.response.format is None or not turn.calls:
+        return []
+    calls = turn.calls
+    if turn.policy and turn.policy.result_order == "completion":
+        emitted = {position: rank for rank, position in enumerate(turn.emitted)}
+        calls = sorted(calls, key=lambda call: emitted.get(call.position, len(emitted)))
+    return FORMATS[turn.response.format].results([result_of(turn, call) for call in calls])
+
+
+def results_digest(turn: TurnRecord) -> str:
+    encoded = msgspec.msgpack.encode(result_messages(turn), order="sorted")
+    return hashlib.sha256(encoded).hexdigest()[:16]
+
+
+def result_of(turn: TurnRecord, call: CallRecord) -> Result:
+    finish = call.finish
+    if finish is None or finish.outcome != "ok":
+        return Result(call.arrival, msgspec.json.encode(_failure(turn, call)).decode(), True)
+    if finish.output_type == "blocks" and finish.output and not finish.clip:
+        blocks: list[Json] = msgspec.json.decode(finish.output)
+        return Result(call.arrival, "\n".join(map(_as_plain_text, blocks)), False, blocks)
+    return Result(call.arrival, finish.output or "")
+
+
+def _as_plain_text(block: Json) -> str:
+    return block.get("text", "[an image, which this API cannot carry in a tool result]")
+
+
+def _failure(turn: TurnRecord, call: CallRecord) -> dict[str, Any]:
+    failure: dict[str, Any] = {"outcome": call.outcome or "lost"}
+    if call.reason:
+        failure["reason"] = call.reason
+    stop = call.stopped_by if call.reason else None
+    if stop and stop.stray:
+        failure |= {"caused_by": stop.stray, "message": _STRAY}
+    else:
+        if stop and stop.blockers:
+            failure["caused_by"] = turn.calls[stop.blockers[0]].id
+        topic = call.reason if call.outcome == "skipped" else failure["outcome"]
+        failure["message"] = _shorten(call.error or _EXPLANATIONS.get(str(topic), "It failed."))
+    # Not `call.effect`: the model was told before any late outcome came.
+    effect = call.finish.effect if call.finish else "unknown" if call.started else "none"
+    may_have_written = call.tags.mode != "read" and effect != "none"
+    if call.started and call.tags.mode != "read":
+        failure["effect"] = effect
+        if effect == "unknown":
+            failure["advice"] = _UNKNOWN_EFFECT
+    worth_it = call.reason in _WORTH_RESENDING or call.outcome == "timeout"
+    failure["send_again"] = worth_it and not may_have_written
+    return failure
+
+
+def _shorten(message: str) -> str:
+    """Keep both ends: a command's output usually fails at the bottom."""
+    if len(message) <= MAX_ERROR_CHARACTERS:
+        return message
+    half = MAX_ERROR_CHARACTERS // 2
+    return f"{message[:half]} […] {message[-half:]}"
