@@ -1,0 +1,51 @@
+"""How calls are named in sentences."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Final
+
+from .record import CallRecord, TurnRecord
+
+_LISTED: Final = 4
+
+
+class Names:
+    """A call goes by its tool's name, and also by its position if the tool is called twice."""
+
+    def __init__(self, turn: TurnRecord) -> None:
+        self._calls = turn.calls
+        self._uses = Counter(call.name for call in turn.calls)
+
+    def __getitem__(self, position: int) -> str:
+        name = self._calls[position].name
+        short = shorten(name, 64)
+        return short if name and self._uses[name] == 1 else f"{short or 'call'} #{position}"
+
+    def of(self, positions: Iterable[int]) -> str:
+        return listing([self[position] for position in positions])
+
+
+def listing(items: Sequence[str]) -> str:
+    """`a, b and c`; a long list is cut short and counted."""
+    if len(items) > _LISTED + 1:
+        items = [*items[:_LISTED], f"{len(items) - _LISTED:,} more"]
+    return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def shorten(text: str, width: int) -> str:
+    """The start of the text, on one line."""
+    line = " ".join(text[: width * 4].split())
+    return line if len(line) <= width and len(text) <= width * 4 else f"{line[: width - 1]}…"
+
+
+def failure_of(call: CallRecord) -> str:
+    """How a failed call ended, as a verb."""
+    if call.outcome == "timeout":
+        return "timed out"
+    if call.outcome == "cancelled":
+        return "was cancelled"
+    return "failed" if call.started else "was rejected"
