@@ -1,7 +1,8 @@
-"""How calls are named in sentences."""
+"""The small parts of sentences: names of calls, lists, counts and times."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime, timedelta
 from typing import Final
 
 from .record import CallRecord, TurnRecord
@@ -40,6 +41,12 @@ def shorten(text: str, width: int) -> str:
     """The start of the text, on one line."""
     line = " ".join(text[: width * 4].split())
     return line if len(line) <= width and len(text) <= width * 4 else f"{line[: width - 1]}…"
+
+
+def format_time(microseconds: int) -> str:
+    """A wall-clock reading in UTC, which reads the same to everyone on an incident."""
+    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=microseconds)
+    return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
 
 
 def failure_of(call: CallRecord) -> str:
