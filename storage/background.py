@@ -1,0 +1,127 @@
+"""When a recorder's journal is folded: now and then in the background, and at the end."""
+
+import atexit
+import os
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from typing import Final
+
+from .errors import StoreBusyError
+from .failures import logger
+from .layout import Layout
+from .retention import Retention
+
+FOLD_SECONDS: Final = 60.0
+
+
+class BackgroundFold:
+    """Folds a while after a write. An idle recorder has no thread and does no work."""
+
+    def __init__(self, layout: Layout, retention: Retention | None) -> None:
+        self._layout = layout
+        self._retention = retention
+        self._pid = os.getpid()
+        self._lock = threading.Lock()
+        self._folding = threading.Lock()
+        self._due: threading.Event | None = None
+        self._unfinished = False
+
+    def notice_write(self) -> None:
+        if self._due is None:
+            self._schedule()
+
+    def hurry(self) -> None:
+        self._schedule().set()
+
+    def finish(self) -> None:
+        """Fold now, in this thread, if anything was written since the last call."""
+        if self._pid != os.getpid():
+            return  # an exit handler that a forked child inherited
+        with self._lock:
+            due, self._due = self._due, None
+            unfinished, self._unfinished = self._unfinished, False
+            atexit.unregister(self.finish)
+        if due:
+            due.set()
+        with self._folding:
+            if unfinished:
+                maintain(self._layout, self._retention)
+
+    def _schedule(self) -> threading.Event:
+        with self._lock:
+            if not self._unfinished:
+                self._unfinished = True
+                atexit.register(self.finish)
+            if self._due is None:
+                self._due = threading.Event()
+                thread = threading.Thread(
+                    target=self._fold_when, args=[self._due], name="turnscope-fold", daemon=True
+                )
+                try:
+                    thread.start()
+                except RuntimeError as error:
+                    logger.debug("no background fold: %s", error)  # the interpreter is exiting
+            return self._due
+
+    def _fold_when(self, due: threading.Event) -> None:
+        due.wait(FOLD_SECONDS)
+        with self._folding:
+            with self._lock:
+                if self._due is not due:
+                    return
+                self._due = None
+            if _can_start_python():
+                self._maintain_in_child()
+            else:
+                maintain(self._layout, self._retention)
+
+    def _maintain_in_child(self) -> None:
+        """Another process takes neither this one's GIL nor its memory, and `fork` cannot harm it."""
+        limits = self._retention or Retention()
+        arguments = [self._layout.folder, limits.max_seconds, limits.max_bytes]
+        try:
+            complaint = subprocess.run(
+                [sys.executable, "-P", "-m", __name__, *map(str, arguments)],
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, filter(None, sys.path)))},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                start_new_session=True,
+            ).stderr.decode(errors="replace")
+        except OSError as error:
+            complaint = f"cannot start a fold: {error}"
+        if complaint:
+            logger.warning("%s", complaint.strip())
+
+
+def _can_start_python() -> bool:
+    """In a frozen program or an embedding server, `sys.executable` is the application itself."""
+    return not hasattr(sys, "frozen") and Path(sys.executable or "").name.startswith("python")
+
+
+def maintain(layout: Layout, retention: Retention | None) -> None:
+    """Fold, then apply the retention. A failure loses nothing, so it is only logged."""
+    try:
+        from .store import Store  # here, so that a recording process loads DuckDB only to fold
+
+        if layout.exists():
+            store = Store(layout.folder)
+            store.fold()
+            if retention:
+                store.prune(retention, lazily=True)
+    except StoreBusyError as error:
+        logger.info("turns stay in the journal for now: %s", error)
+    except Exception as error:
+        logger.warning("cannot fold the journal in %s: %s", layout.folder, error)
+
+
+if __name__ == "__main__":
+    folder, seconds, size = sys.argv[1:]
+    maintain(
+        Layout(Path(folder)),
+        Retention(
+            max_age=None if seconds == "None" else float(seconds),
+            max_bytes=None if size == "None" else int(float(size)),
+        ),
+    )

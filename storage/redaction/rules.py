@@ -1,0 +1,87 @@
+"""What counts as a secret: the defaults, and what the user adds to them."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property, lru_cache
+from typing import Final
+
+from .keys import SecretKeys
+from .shapes import SHAPES
+
+Span = tuple[int, int]
+_KEYS_REMEMBERED: Final = 4096
+
+
+class Redaction:
+    """Secrets to replace besides the default ones.
+
+    `keys` are names whose values are secret, in any case and with any separators. `patterns` are
+    regular expressions; the secret is the group named `secret`, or else the whole match.
+    """
+
+    def __init__(
+        self, *, keys: Iterable[str] = (), patterns: Iterable[str | re.Pattern[str]] = ()
+    ) -> None:
+        self.keys = frozenset([keys] if isinstance(keys, str) else keys)
+        try:
+            self.patterns = tuple(
+                re.compile(pattern)
+                for pattern in ([patterns] if isinstance(patterns, str) else patterns)
+            )
+        except re.error as error:
+            raise ValueError(f"invalid redaction pattern {error.pattern!r}: {error}") from None
+
+    def __repr__(self) -> str:
+        return f"Redaction(keys={sorted(self.keys)}, patterns={list(self.patterns)})"
+
+
+class Rules:
+    """A `Redaction`, compiled."""
+
+    def __init__(self, keys: frozenset[str], patterns: tuple[re.Pattern[str], ...]) -> None:
+        self.extra_keys = keys
+        self.patterns = patterns
+        self._keys = SecretKeys(keys)
+        self.guards = lru_cache(_KEYS_REMEMBERED)(self._keys.guards)
+        self.hinted = _matcher("|".join([self._keys.hint, *(shape.hint for shape in SHAPES)]))
+        """False only for text, raw or JSON-encoded, in which no key or shape finds a secret."""
+
+    def suspects(self, text: str) -> bool:
+        if self.hinted(text):
+            return True
+        # An anchored pattern, or one that an escape hides, matches only inside a JSON string.
+        return bool(self.patterns) and ('"' in text or any(p.search(text) for p in self.patterns))
+
+    def spans(self, text: str) -> Iterator[Span]:
+        """Where the secrets of a plain text are."""
+        if self.hinted(text):
+            if self._key_hinted(text):
+                yield from self._keys.assignments(text)
+            for hinted, pattern, confirms in _compiled_shapes():
+                if hinted(text):
+                    yield from (m.span(1) for m in pattern.finditer(text) if confirms(m[1]))
+        for pattern in self.patterns:
+            group = "secret" if "secret" in pattern.groupindex else 0
+            yield from (match.span(group) for match in pattern.finditer(text) if match[group])
+
+    @cached_property
+    def _key_hinted(self) -> Callable[[str], bool]:
+        return _matcher(self._keys.hint)
+
+
+rules_for: Final = lru_cache(256)(Rules)
+
+
+@lru_cache(1)
+def _compiled_shapes() -> list[
+    tuple[Callable[[str], bool], re.Pattern[str], Callable[[str], bool]]
+]:
+    return [(_matcher(shape.hint), re.compile(shape.pattern), shape.confirms) for shape in SHAPES]
+
+
+def _matcher(pattern: str) -> Callable[[str | bytes], bool]:
+    """A search by Rust's regex engine, which pydantic already brings."""
+    from pydantic_core import SchemaValidator  # here, as commands that only read never need it
+
+    schema = {"type": "str", "pattern": pattern}
+    return SchemaValidator(schema, {"cache_strings": False}).isinstance_python
