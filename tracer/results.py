@@ -5,7 +5,7 @@ from typing import Any, Final
 
 import msgspec
 
-from ..model import CallRecord, TurnRecord
+from ..model import CallArrived, CallRecord, TurnRecord
 from .wire import FORMATS, Json, Result
 
 MAX_ERROR_CHARACTERS: Final = 4000
@@ -56,6 +56,18 @@ def result_of(turn: TurnRecord, call: CallRecord) -> Result:
         blocks: list[Json] = msgspec.json.decode(finish.output)
         return Result(call.arrival, "\n".join(map(_as_plain_text, blocks)), False, blocks)
     return Result(call.arrival, finish.output or "")
+
+
+def missing_result(call: CallArrived) -> Result:
+    """For a call in a history that has no result. Nothing says that it did not run."""
+    failure = {
+        "outcome": "lost",
+        "message": _EXPLANATIONS["lost"],
+        "effect": "unknown",
+        "advice": _UNKNOWN_EFFECT,
+        "send_again": False,
+    }
+    return Result(call, msgspec.json.encode(failure).decode(), True)
 
 
 def _as_plain_text(block: Json) -> str:

@@ -68,6 +68,10 @@ class Reader(ABC):
         self._ids: set[str] = set()
         self._fingerprints: set[tuple[str, str, bytes]] = set()
 
+    @property
+    def identity(self) -> tuple[WireFormat, str | None, str | None]:
+        return self.format, self.response_id, self.model
+
     @abstractmethod
     def read_whole(self, body: Json) -> None: ...
 

@@ -7,7 +7,7 @@ from ...model import CallArrived
 from .arguments import ArgumentBuffer, as_text, parsed_or_empty, sendable
 from .format import Format
 from .reader import Draft, Json, Reader, text_of, without
-from .responses_replies import replies
+from .responses_replies import REPLY_TYPES, replies
 
 _NAMED_KINDS: Final = {"function_call": "function", "custom_tool_call": "custom"}
 # Calls without a name go to the tool named after their type. Its arguments are one field's object
@@ -36,6 +36,21 @@ def is_client_call(item: Json) -> bool:
             return environment.get("type", "local") == "local"
         case other:
             return other in _CLIENT_CALLS
+
+
+def client_call_of(item: Json) -> CallArrived | None:
+    """Enough of a history's item to answer it, if it is a client call."""
+    if not is_client_call(item):
+        return None
+    draft = _draft(item, done=False)
+    return CallArrived(None, 0, draft.id or "", draft.name, None, kind=draft.kind, echo=draft.echo)
+
+
+def reply_id_of(item: Json) -> str | None:
+    """The call that a history's item answers, if it is a client's reply."""
+    if item.get("type") not in REPLY_TYPES.values() or item.get("execution") == "server":
+        return None
+    return item.get("call_id") or item.get("approval_request_id") or item.get("id")
 
 
 class ResponsesReader(Reader):
@@ -133,7 +148,7 @@ def _draft(item: Json, *, done: bool) -> Draft:
     else:
         fields = (_ARGUMENT_OBJECT[item_type],)
         arguments = item.get(fields[0])
-    id_field = id_field_of(item_type)
+    id_field = _id_field_of(item_type)
     draft = Draft(
         without(item, id_field, "parsed_arguments", *fields),
         text_of(item.get(id_field)),
@@ -152,7 +167,7 @@ def _draft(item: Json, *, done: bool) -> Draft:
     return draft
 
 
-def id_field_of(item_type: str) -> str:
+def _id_field_of(item_type: str) -> str:
     return "id" if item_type == "mcp_approval_request" else "call_id"
 
 
@@ -165,7 +180,7 @@ def _assistant(skeleton: list[Json], calls: Sequence[CallArrived]) -> list[Json]
 
 
 def _call_item(node: Json, call: CallArrived) -> Json:
-    item: dict[str, Any] = {**node, id_field_of(node["type"]): call.call_id}
+    item: dict[str, Any] = {**node, _id_field_of(node["type"]): call.call_id}
     if call.kind == "function":
         return item | {"name": call.name, "arguments": sendable(call.arguments)}
     arguments = parsed_or_empty(call.arguments)

@@ -1,0 +1,300 @@
+"""Interrupts, cancellation, broken responses, timeouts, and threads that cannot be stopped."""
+
+import asyncio
+import json
+import threading
+
+import anyio
+import pytest
+
+from support.stage import Feed, Stage, calls, outcomes, response, settle, started
+from turnscope.tracer import Executor, ToolError, tool
+from turnscope.tracer.scripted import reply, stream
+
+INTERRUPTED = "skipped interrupted"
+PRIOR = "skipped prior_write_failed"
+
+
+def told(turn, position):
+    return json.loads(turn.results[0]["content"][position]["content"])
+
+
+async def by_interrupt(turn):
+    task = await started(turn)
+    turn.interrupt()
+    return task, None
+
+
+async def by_interrupt_from_a_thread(turn):
+    task = await started(turn)
+    await asyncio.to_thread(turn.interrupt)
+    return task, None
+
+
+async def by_cancelling_twice(turn):
+    task = await started(turn)
+    task.cancel()
+    await settle()
+    task.cancel()
+    return task, asyncio.CancelledError
+
+
+async def by_asyncio_timeout(turn):
+    timeout = asyncio.timeout(None)
+
+    async def run():
+        async with timeout:
+            await turn.run()
+
+    task = asyncio.create_task(run())
+    await settle()
+    timeout.reschedule(0)
+    return task, TimeoutError
+
+
+async def by_cancel_scope(turn):
+    scope = anyio.CancelScope()
+
+    async def run():
+        with scope:
+            await turn.run()
+            raise AssertionError("the cancellation did not propagate")
+
+    task = asyncio.create_task(run())
+    await settle()
+    scope.cancel()
+    return task, None
+
+
+@pytest.mark.parametrize(
+    "stop",
+    [
+        by_interrupt,
+        by_interrupt_from_a_thread,
+        by_cancelling_twice,
+        by_asyncio_timeout,
+        by_cancel_scope,
+    ],
+)
+async def test_a_running_write_finishes_and_a_queued_one_is_skipped(stop):
+    stage = Stage()
+    turn = stage.executor().turn(response("W W"))
+    task, raises = await stop(turn)
+    await settle()
+    assert (stage.running, task.done()) == ({0}, False)
+    await stage.finish(0)
+    (ending,) = await asyncio.gather(task, return_exceptions=True)
+    assert isinstance(ending, raises) if raises else not isinstance(ending, BaseException)
+    assert (outcomes(turn), turn.calls[0].output) == (["ok", INTERRUPTED], "output 0")
+    assert (stage.started, len(turn.messages)) == ([0], 2)
+
+
+async def test_a_cancellation_that_races_a_finishing_write_still_stops_the_next():
+    @tool
+    async def cancel_owner(n: int, fail: bool):
+        task.cancel()
+
+    stage = Stage(held=False)
+    turn = stage.executor(cancel_owner).turn(response("cancel_owner W"))
+    task = asyncio.create_task(turn.run())
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    assert (outcomes(turn), stage.started) == (["ok", INTERRUPTED], [])
+
+
+async def test_an_interrupt_keeps_a_finished_read_and_cancels_a_stalled_one():
+    stage = Stage()
+    turn = stage.executor().turn(response("R R"))
+    task = await started(turn)
+    await stage.finish(0)
+    turn.interrupt()
+    assert (outcomes(await task), stage.cancelled) == (["ok", "cancelled interrupted"], [1])
+
+
+async def test_an_interrupt_before_the_run_starts_nothing():
+    stage = Stage(held=False)
+    turn = stage.executor().turn(response("R W"))
+    turn.interrupt()
+    assert (outcomes(await turn.run()), stage.started) == ([INTERRUPTED] * 2, [])
+
+
+async def test_only_force_abandons_a_blocking_call():
+    stage = Stage()
+    turn = stage.executor().turn(response("W W"))
+    task, _ = await by_interrupt(turn)
+    await settle()
+    assert stage.cancelled == []
+    turn.interrupt(force=True)
+    assert outcomes(await task) == ["cancelled interrupted", INTERRUPTED]
+    assert told(turn, 0)["effect"] == "unknown"
+
+
+async def test_leaving_the_loop_early_interrupts_the_turn():
+    stage = Stage(held=False)
+    turn = stage.executor().turn(response("W W W"))
+    async for _ in turn:
+        break
+    assert len(turn.messages[1]["content"]) == 3
+    assert outcomes(await turn.run()) == ["ok", "ok", INTERRUPTED]
+
+
+async def test_an_interrupt_closes_the_stream():
+    stage, feed = Stage(), Feed(calls("R W W"))
+    turn = stage.executor().turn(feed)
+    task = await started(turn)
+    await feed.next_call()
+    await feed.next_call()
+    turn.interrupt()
+    assert outcomes(await task) == ["cancelled interrupted", INTERRUPTED]
+    assert feed.closed
+    assert "interrupted" in turn.error
+
+
+async def test_an_interrupt_does_not_wait_for_a_blocked_sync_stream():
+    blocked, release, closed = threading.Event(), threading.Event(), threading.Event()
+
+    def events():
+        try:
+            *opening, ending, _ = stream(response("W"))
+            yield from opening
+            blocked.set()
+            release.wait()
+            yield ending
+        finally:
+            closed.set()
+
+    turn = Stage().executor().turn(events())
+    task = await started(turn)
+    await asyncio.to_thread(blocked.wait)
+    turn.interrupt()
+    assert outcomes(await task) == [INTERRUPTED]
+    release.set()
+    assert await asyncio.to_thread(closed.wait, 30)
+
+
+@pytest.mark.parametrize(
+    ("error", "says"),
+    [(ConnectionResetError("peer"), "ConnectionResetError: peer"), (None, "no terminal event")],
+)
+async def test_a_write_never_starts_from_a_broken_stream(error, says):
+    stage, feed = Stage(held=False), Feed(calls("R W"))
+    turn = stage.executor().turn(feed)
+    task = await started(turn)
+    await feed.next_call()
+    await feed.next_call()
+    await feed.drop(error)
+    assert (outcomes(await task), stage.started) == (["ok", "skipped model_error"], [0])
+    assert says in turn.error
+    assert turn.exception is error
+    assert [len(message["content"]) for message in turn.messages] == [2, 2]
+
+
+async def test_the_first_stopping_reason_wins():
+    stage, feed = Stage(), Feed(calls("W W"))
+    turn = stage.executor(policy="streaming").turn(feed)
+    task = await started(turn)
+    await feed.next_call()
+    await feed.next_call()
+    await feed.drop()
+    turn.interrupt()
+    await stage.finish(0)
+    assert outcomes(await task) == ["ok", "skipped model_error"]
+
+
+@pytest.mark.parametrize(
+    "error", [asyncio.CancelledError, SystemExit, GeneratorExit, StopIteration]
+)
+@pytest.mark.parametrize("in_thread", [False, True])
+async def test_whatever_a_handler_raises_is_its_own_error(error, in_thread):
+    def plain(n: int, fail: bool):
+        raise error
+
+    async def suspending(n: int, fail: bool):
+        raise error
+
+    odd = tool(plain if in_thread else suspending, name="odd", mode="read")
+    turn = await Stage(held=False).executor(odd).run(response("R odd R W"))
+    assert outcomes(turn) == ["ok", "error", "ok", "ok"]
+
+
+async def test_a_write_that_times_out_may_have_happened_and_is_not_retried():
+    stage = Stage()
+    turn = await stage.executor(stage.tool("slow", timeout=0.01)).run(response("slow W"))
+    assert (outcomes(turn), stage.started) == (["timeout", PRIOR], [0])
+    assert (told(turn, 0)["effect"], told(turn, 0)["send_again"]) == ("unknown", False)
+
+
+async def test_the_executors_timeout_stops_even_a_handler_that_swallows_one_cancellation():
+    @tool(mode="read")
+    async def stubborn():
+        try:
+            await asyncio.Event().wait()
+        except asyncio.CancelledError:
+            await asyncio.Event().wait()
+
+    turn = await Executor([stubborn], store=None, timeout=0.01).run(reply([("stubborn", {})]))
+    assert (outcomes(turn), told(turn, 0)["send_again"]) == (["timeout"], True)
+
+
+@pytest.mark.parametrize(("error", "effect"), [(TimeoutError, "unknown"), (ToolError, "none")])
+async def test_only_tool_error_promises_no_effect(error, effect):
+    @tool
+    async def pay():
+        raise error("the gateway did not answer")
+
+    turn = await Executor([pay], store=None).run(reply([("pay", {})]))
+    assert (outcomes(turn), told(turn, 0)["effect"]) == (["error"], effect)
+    assert "Traceback" in turn.record.calls[0].finish.traceback
+    assert "Traceback" not in json.dumps(turn.results)
+
+
+class StuckThread:
+    """A plain-function tool whose thread outlives being given up on."""
+
+    def __init__(self, **options):
+        self.entered, self.release = threading.Event(), threading.Event()
+
+        def stuck(n: int, fail: bool):
+            self.entered.set()
+            self.release.wait()
+            return "late"
+
+        self.tool = tool(stuck, **options)
+
+    async def abandon(self, turn):
+        task = await started(turn)
+        await asyncio.to_thread(self.entered.wait)
+        turn.interrupt(force=True)
+        return await task
+
+
+async def test_nothing_in_the_conversation_overlaps_an_abandoned_write():
+    stage, stuck = Stage(held=False), StuckThread(timeout=0.25)
+    executor = stage.executor(stuck.tool)
+    first = await executor.run(response("stuck R"), conversation="stuck-1")
+    second = await stage.executor().run(response("R W"), conversation="stuck-1")
+    assert (outcomes(first), outcomes(second)) == (["timeout", PRIOR], [PRIOR, PRIOR])
+    assert (told(second, 1)["caused_by"], stage.started) == ("id0", [])
+    assert outcomes(await executor.run(response("W"), conversation="another")) == ["ok"]
+
+    stuck.release.set()
+    while outcomes(await executor.run(response("W"), conversation="stuck-1")) == [PRIOR]:
+        await settle()
+    assert stage.started == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("options", "after"),
+    [
+        ({"mode": "read"}, ["ok", "ok"]),
+        ({"concurrency_safe": True}, ["ok", PRIOR]),
+        ({}, [PRIOR, PRIOR]),
+    ],
+)
+async def test_an_abandoned_thread_blocks_only_what_may_not_overlap_it(options, after):
+    stuck = StuckThread(**options)
+    executor = Stage(held=False).executor(stuck.tool)
+    first = await stuck.abandon(executor.turn(response("stuck")))
+    second = await executor.run(response("R W"))
+    stuck.release.set()
+    assert (outcomes(first), outcomes(second)) == (["cancelled interrupted"], after)

@@ -1,0 +1,119 @@
+"""The entry point: a set of tools, a policy and a store."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from enum import Enum
+from typing import Any, Self, TypedDict, Unpack
+
+from anyio import CancelScope, to_thread
+from msgspec import structs
+
+from ..model import Policy, WireFormat
+from ..storage import Recorder, Redaction, Retention, store_folder
+from .execution import Execution, Setup
+from .intake import intake_for
+from .toolbox import Toolbox
+from .tools import check_timeout
+from .turn import Turn
+from .wire import Json
+
+
+class _Default(Enum):
+    STORE = "$TURNSCOPE_STORE, else ./.turnscope"
+
+
+class TurnOptions(TypedDict, total=False):
+    conversation: str | None
+    context: Mapping[str, Any] | None
+    attributes: Mapping[str, Any] | None
+    """The caller's labels to filter by, such as customer or deploy."""
+
+
+class Executor:
+    """Runs the tool calls of a model's response safely, and records each turn.
+
+    One executor serves any number of turns at once, from any threads and event loops.
+    `store=None` records nothing. `timeout` is for tools that set none of their own.
+    """
+
+    def __init__(
+        self,
+        tools: Iterable[Callable[..., Any]],
+        *,
+        policy: Policy | str = "planned",
+        store: str | os.PathLike[str] | _Default | None = _Default.STORE,
+        timeout: float | None = None,
+        redaction: Redaction | None = None,
+        retention: Retention | None = None,
+    ) -> None:
+        check_timeout(timeout)
+        self.policy = resolve_policy(policy)
+        self.toolbox = Toolbox(tools)
+        recorder = None
+        if store is not None:
+            folder = store_folder(None if store is _Default.STORE else os.fspath(store))
+            recorder = Recorder(folder, redaction=redaction, retention=retention)
+        self._setup = Setup(self.toolbox, self.policy, recorder, timeout)
+
+    def turn(
+        self,
+        response: object,
+        *,
+        conversation: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        attributes: Mapping[str, Any] | None = None,
+    ) -> Turn:
+        """The turn for a whole or streamed response, before it runs."""
+        intake = intake_for(response)
+        conversation = None if conversation is None else str(conversation)
+        return Turn(Execution(self._setup, conversation, context, attributes), intake)
+
+    async def run(self, response: object, **options: Unpack[TurnOptions]) -> Turn:
+        return await self.turn(response, **options).run()
+
+    def run_sync(self, response: object, **options: Unpack[TurnOptions]) -> Turn:
+        """`run` for a program, or a thread, with no event loop."""
+        return self.turn(response, **options).run_sync()
+
+    def request(
+        self,
+        format: WireFormat,  # noqa: A002
+        *,
+        only: Iterable[str] | None = None,
+        serial_writes: bool = False,
+    ) -> Json:
+        """The tool parameters for a request: `client.messages.create(..., **request)`.
+
+        `only` names the tools to expose. `serial_writes` also asks the model for one call a turn,
+        exactly when an exposed tool can write.
+        """
+        return self.toolbox.request(format, only, serial_writes)
+
+    def close(self) -> None:
+        """Fold what was recorded into DuckDB. The end of the process does so too."""
+        if self._setup.recorder:
+            self._setup.recorder.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        with CancelScope(shield=True):
+            await to_thread.run_sync(self.close)
+
+
+def resolve_policy(policy: Policy | str) -> Policy:
+    """The policy with its cap made a number, so that replay need not ask the environment."""
+    resolved = Policy.of(policy)
+    if resolved.max_concurrency != "auto":
+        return resolved
+    setting = os.environ.get("MAX_TOOL_CONCURRENCY", "").strip()
+    if setting and not (setting.isdecimal() and int(setting) > 0):
+        raise ValueError(f"MAX_TOOL_CONCURRENCY must be a whole number above 0, not {setting!r}")
+    return structs.replace(resolved, max_concurrency=int(setting) if setting else resolved.cap)

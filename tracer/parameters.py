@@ -1,0 +1,76 @@
+"""A handler's signature as a JSON schema and a validator, through pydantic."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any, cast
+
+from pydantic_core import ValidationError
+
+from .context import CallId, Context
+from .wire import Json
+
+
+class InvalidArgumentsError(ValueError):
+    pass
+
+
+class Parameters:
+    def __init__(self, handler: Callable[..., Any]) -> None:
+        from pydantic import TypeAdapter  # here, as it would double the time to import the tracer
+
+        parameters = inspect.signature(handler, eval_str=True).parameters.values()
+        for parameter in parameters:
+            if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
+                raise TypeError(f"a model passes arguments by name, so `{parameter}` gets none")
+        self.context_names = [p.name for p in parameters if p.annotation is Context]
+        self.call_id_names = [p.name for p in parameters if p.annotation is CallId]
+        injected = self.context_names + self.call_id_names
+        from_model = [p for p in parameters if p.name not in injected]
+        self.names = frozenset(p.name for p in from_model)
+        adapter = TypeAdapter[Json](cast(Any, _collector(from_model)))
+        self._validate: Callable[[str], Json] = adapter.validator.validate_json
+        self.schema: Json = adapter.json_schema()
+        self.secret_keys = frozenset(_secret_keys(self.schema))
+
+    def validate(self, raw: str) -> Json:
+        """Keyword arguments for the handler. They share nothing with the record."""
+        try:
+            return self._validate(raw)
+        except ValidationError as error:
+            problems = error.errors(include_url=False, include_input=False)
+            message = "; ".join(
+                f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in problems
+            )
+        except Exception as error:  # a user's own validator
+            message = f"{type(error).__name__}: {error}"
+        raise InvalidArgumentsError(f"Invalid arguments. {message}")
+
+
+def _collector(parameters: list[inspect.Parameter]) -> Callable[..., Json]:
+    """A function with these parameters that returns its arguments.
+
+    Validating a call, not a model, leaves names such as `schema` and `_id` free.
+    """
+
+    def arguments(**given: Any) -> Json:
+        return given
+
+    named = [p if p.kind is p.VAR_KEYWORD else p.replace(kind=p.KEYWORD_ONLY) for p in parameters]
+    arguments.__dict__["__signature__"] = inspect.Signature(named)
+    arguments.__annotations__ = {p.name: p.annotation for p in named if p.annotation is not p.empty}
+    return arguments
+
+
+def _secret_keys(schema: Json) -> Iterator[str]:
+    """The fields, at any depth, that are typed `SecretStr` or `SecretBytes`."""
+    for model in (schema, *schema.get("$defs", {}).values()):
+        for name, field in model.get("properties", {}).items():
+            if _holds_secret(field):
+                yield name
+
+
+def _holds_secret(node: Any) -> bool:
+    if isinstance(node, dict):
+        fields = cast(Json, node)
+        return fields.get("format") == "password" or any(map(_holds_secret, fields.values()))
+    return isinstance(node, list) and any(map(_holds_secret, cast("list[Any]", node)))

@@ -1,0 +1,59 @@
+"""Keeps the journal up with a live turn."""
+
+from collections.abc import Iterable
+from typing import Protocol, runtime_checkable
+
+from ..model import CallFinished, Event, LateOutcome, TurnClosed, TurnRecord
+from ..storage import TurnLog
+from .results import results_digest
+from .toolbox import Prepared
+
+
+@runtime_checkable
+class _Secret(Protocol):
+    def get_secret_value(self) -> object: ...
+
+
+class Recording:
+    __slots__ = ("_altered", "_log", "_record", "_stored", "_written")
+
+    def __init__(self, record: TurnRecord, log: TurnLog) -> None:
+        self._record = record
+        self._log = log
+        self._stored: list[Event] = []
+        self._written = 0
+        self._altered = False
+
+    def protect_call(self, call: Prepared) -> None:
+        """Tell the redactor what only the call's tool knows."""
+        if call.tool is None:
+            return
+        if keys := call.tool.parameters.secret_keys:
+            self._log.hide_keys(keys)
+        if not call.tool.record_content:
+            self._log.withhold(call.arrival.position)
+
+    def protect_values(self, values: Iterable[object]) -> None:
+        """A `SecretStr` in the context is masked there, but a handler may quote it elsewhere."""
+        for value in values:
+            if isinstance(value, _Secret):
+                self._log.hide(str(value.get_secret_value()))
+
+    def flush(self) -> None:
+        if events := self._record.events[self._written :]:
+            stored = self._log.write(events)
+            self._written += len(events)
+            self._stored += stored
+            self._altered |= stored is not events
+
+    def closing_event(self, at: int) -> TurnClosed:
+        """Replay sees only the stored events, so the digest is of the results that those give."""
+        self.flush()
+        if len(self._stored) != self._written:
+            return TurnClosed(at, None, incomplete=True)
+        stored = TurnRecord.from_events(self._stored) if self._altered else self._record
+        return TurnClosed(at, results_digest(stored), self._log.failed)
+
+    def write_late(self, finish: CallFinished) -> None:
+        """Called from an abandoned thread, perhaps long after the turn closed."""
+        self._log.write([LateOutcome(finish.at, finish)])

@@ -1,0 +1,178 @@
+"""A turn and its calls, as the program that runs them sees them."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Any, Self
+
+from ..model import CallRecord, Outcome, Reason, TurnRecord
+from .execution import Execution
+from .intake import StreamIntake, WholeIntake
+from .results import result_messages
+from .wire import Json, assistant_messages
+from .wire.arguments import parsed_or_empty
+
+
+class Call:
+    """One tool call. `outcome` is `None` until it has ended."""
+
+    __slots__ = ("_execution", "_record")
+
+    def __init__(self, execution: Execution, record: CallRecord) -> None:
+        self._execution = execution
+        self._record = record
+
+    @property
+    def position(self) -> int:
+        return self._record.position
+
+    @property
+    def id(self) -> str:
+        return self._record.id
+
+    @property
+    def name(self) -> str:
+        return self._record.name
+
+    @property
+    def arguments(self) -> Json:
+        """As the model sent them; `{}` if they were cut or were not a JSON object."""
+        return parsed_or_empty(self._record.arguments)
+
+    @property
+    def group(self) -> int | None:
+        return self._record.group
+
+    @property
+    def outcome(self) -> Outcome | None:
+        return self._record.outcome
+
+    @property
+    def reason(self) -> Reason | None:
+        return self._record.reason
+
+    @property
+    def output(self) -> Any:
+        """What the handler returned; `None` if it did not return."""
+        run = self._execution.runs.get(self.position)
+        return run.output if run and self._record.output is not None else None
+
+    @property
+    def error(self) -> str | None:
+        return self._record.error
+
+    def __repr__(self) -> str:
+        state = " ".join(filter(None, (self.outcome or self._record.state, self.reason)))
+        return f"<Call {self.position} {self.name} {state}>"
+
+
+class Turn:
+    """One response's calls. Run it with `await turn.run()`, or with `async for call in turn`."""
+
+    def __init__(self, execution: Execution, intake: WholeIntake | StreamIntake) -> None:
+        self._execution = execution
+        self._intake = intake
+        self._calls: list[Call] = []
+
+    async def run(self) -> Self:
+        """Run the turn to its end, or wait for that if it is under way. It runs only once."""
+        self._begin()
+        await self._execution.wait()
+        return self
+
+    def run_sync(self) -> Self:
+        """`run` on an event loop of its own. Ctrl-C interrupts the turn, and then propagates."""
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            pass
+        else:
+            raise RuntimeError("run_sync would block this thread's event loop; await run instead")
+        asyncio.run(self._run_quietly())
+        return self
+
+    async def _run_quietly(self) -> None:
+        await self.run()  # returns nothing, as asyncio.run takes the repr of its task's result
+
+    def __aiter__(self) -> AsyncIterator[Call]:
+        """Each call as its result is emitted. Leaving the loop early interrupts the turn."""
+        self._begin()
+        return _Results(self, self._execution)
+
+    def interrupt(self, *, force: bool = False) -> None:
+        """Stop the turn, from any thread. `block` calls run to their end unless it is forced."""
+        self._execution.interrupt(force=force)
+
+    @property
+    def id(self) -> str:
+        return self._execution.turn_id
+
+    @property
+    def response_id(self) -> str | None:
+        return self._intake.reader.response_id if self._intake.reader else None
+
+    @property
+    def done(self) -> bool:
+        return self._execution.done
+
+    @property
+    def calls(self) -> list[Call]:
+        arrived = self.record.calls[len(self._calls) :]
+        self._calls += [Call(self._execution, call) for call in arrived]
+        return self._calls
+
+    @property
+    def results(self) -> list[Json]:
+        """The result messages or items, in the response's format."""
+        return result_messages(self.record) if self.record.ended else []
+
+    @property
+    def messages(self) -> list[Json]:
+        """The assistant's part and then the results: always valid to add to the history."""
+        return assistant_messages(self.record) + self.results
+
+    @property
+    def context(self) -> dict[str, Any]:
+        return self._execution.context
+
+    @property
+    def error(self) -> str | None:
+        """Why the response broke."""
+        return self.record.error
+
+    @property
+    def exception(self) -> BaseException | None:
+        """What the stream raised, for a caller that retries by the kind of error."""
+        return self._intake.exception
+
+    @property
+    def record(self) -> TurnRecord:
+        """Every event so far, before redaction."""
+        return self._execution.record
+
+    def __repr__(self) -> str:
+        return f"<Turn {self.id[:8]} {self.calls}>"
+
+    def _begin(self) -> None:
+        if self._execution.begin():
+            self._intake.begin(self._execution)
+
+
+class _Results(AsyncIterator[Call]):
+    def __init__(self, turn: Turn, execution: Execution) -> None:
+        self._turn = turn
+        self._execution = execution
+        self._seen = 0
+
+    async def __anext__(self) -> Call:
+        execution = self._execution
+        while self._seen == execution.handed_out:
+            await execution.wait(for_next_result=True)
+            if execution.done and self._seen == execution.handed_out:
+                raise StopAsyncIteration
+        self._seen += 1
+        return self._turn.calls[execution.record.emitted[self._seen - 1]]
+
+    def __del__(self) -> None:
+        # An async generator is finalised a few passes of the loop later, by when the next write
+        # could have started with nobody left to take its result.
+        self._execution.interrupt()
