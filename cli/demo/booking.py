@@ -1,0 +1,122 @@
+"""A booking agent whose model asks for the seat, the charge and the email in one turn."""
+
+import asyncio
+import random
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Final, NamedTuple
+
+from ...tracer import Context, ContextModifier, Executor, ToolError, Turn, tool
+from ...tracer.scripted import ScriptedCall, reply
+
+BOOKINGS: Final = 200
+DECLINED: Final = frozenset({17, 42, 73, 108, 139, 166, 199})
+_AT_ONCE: Final = 12
+
+
+class Booking(NamedTuple):
+    number: int
+
+    @property
+    def reference(self) -> str:
+        return f"BK-{self.number:04}"
+
+    @property
+    def flight(self) -> str:
+        return f"TS{100 + self.number % 9 * 11}"
+
+
+async def _network(low_ms: float, high_ms: float, *request: object) -> None:
+    """The same request takes as long under either policy, so the two runs can be compared."""
+    await asyncio.sleep(random.Random(repr(request)).uniform(low_ms, high_ms) / 1000)
+
+
+@tool(mode="read")
+async def find_seats(flight: str, booking: str) -> list[str]:
+    """List the free seats on a flight."""
+    await _network(6, 22, "seats", booking)
+    rows = random.Random(booking).sample(range(3, 31), 3)
+    return [f"{row}{letter}" for row, letter in zip(rows, "ACF", strict=True)]
+
+
+@tool(mode="read")
+async def get_fare(flight: str) -> dict[str, Any]:
+    """Quote a flight's fare."""
+    await _network(4, 14, "fare", flight)
+    return {"cents": 9900 + int(flight[2:]) * 50, "currency": "EUR"}
+
+
+@tool
+async def reserve_seat(booking: str, seat: str) -> ContextModifier:
+    """Hold a seat."""
+    await _network(8, 18, "reserve", booking)
+    return ContextModifier({"seat": seat, "status": "held"}, set={"seat": seat})
+
+
+@tool
+async def release_seat(booking: str, context: Context) -> ContextModifier:
+    """Give the held seat back."""
+    await _network(5, 10, "release", booking)
+    return ContextModifier({"released": context["seat"]}, delete=["seat"])
+
+
+@tool(mode="exclusive", timeout=30)
+async def charge_card(booking: str, cents: int) -> dict[str, Any]:
+    """Charge the card on file."""
+    await _network(28, 55, "charge", booking)
+    if int(booking.removeprefix("BK-")) in DECLINED:
+        raise ToolError("card declined: insufficient funds")
+    return {"charge": f"ch_{booking}", "cents": cents, "status": "paid"}
+
+
+@tool
+async def send_confirmation(booking: str, to: str) -> dict[str, str]:
+    """Email the customer that the booking is paid and confirmed."""
+    await _network(9, 20, "email", booking)
+    return {"to": to, "subject": f"Booking {booking} is confirmed", "status": "sent"}
+
+
+TOOLS: Final = (find_seats, get_fare, reserve_seat, release_seat, charge_card, send_confirmation)
+
+
+def _model(booking: Booking, turns: list[Turn]) -> Iterator[tuple[str, list[ScriptedCall]]]:
+    """What the model says and asks for next, having seen the turns so far."""
+    about = {"booking": booking.reference}
+    flight = {"flight": booking.flight}
+    yield "Let me check seats and the fare.", [("find_seats", flight | about), ("get_fare", flight)]
+
+    seats, fare = (call.output for call in turns[-1].calls)
+    confirm = ("send_confirmation", about | {"to": f"customer-{booking.number}@example.com"})
+    yield (
+        "I'll hold the seat, take the payment and confirm.",
+        [
+            ("reserve_seat", about | {"seat": seats[0]}),
+            ("charge_card", about | {"cents": fare["cents"]}),
+            confirm,
+        ],
+    )
+
+    _, charge, confirmation = turns[-1].calls
+    if charge.outcome != "ok":
+        yield "The card was declined, so I'm releasing the seat.", [("release_seat", about)]
+    elif confirmation.outcome == "skipped":
+        yield "The payment went through. Now the confirmation.", [confirm]
+
+
+async def record(store: Path, policy: str, attributes: dict[str, str]) -> None:
+    slots = asyncio.Semaphore(_AT_ONCE)
+
+    async def handle(booking: Booking) -> None:
+        turns: list[Turn] = []
+        async with slots:
+            for text, calls in _model(booking, turns):
+                turn = executor.turn(
+                    reply(calls, "anthropic", text=text, model="scripted-booker"),
+                    conversation=f"{policy}/{booking.reference}",
+                    context=turns[-1].context if turns else {},
+                    attributes=attributes | {"agent": "booking", "booking": booking.reference},
+                )
+                turns.append(await turn.run())
+
+    async with Executor(TOOLS, policy=policy, store=store) as executor:
+        await asyncio.gather(*(handle(Booking(number)) for number in range(1, BOOKINGS + 1)))
