@@ -1,0 +1,173 @@
+"""Today's code: the tools and policy that a recorded turn is checked against."""
+
+import pkgutil
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, Self, cast
+
+import msgspec
+from msgspec import Struct, structs
+
+from ..model import CallArrived, CallFinished, Event, Policy, Tags, TurnRecord, TurnscopeError
+from ..storage import holds_token
+from ..tracer import Executor, Tool
+from ..tracer.handler import describe_exception
+from ..tracer.toolbox import Prepared, Toolbox
+from ..tracer.tools import AnyTool
+from ..tracer.wire import WireCall, assistant_messages
+
+
+class AppError(TurnscopeError):
+    pass
+
+
+class Unverifiable(Struct, frozen=True):
+    """Something that today's code would decide from data that the record does not hold."""
+
+    position: int
+    what: str
+
+
+class App(Struct, frozen=True):
+    toolbox: Toolbox
+    policy: Policy | None = None
+    """`None` for bare tools, which then run under the recorded policy."""
+
+    @classmethod
+    def of(cls, app: "AppLike") -> "App":
+        """From an executor, a list of tools, or the `module:attribute` of either."""
+        if isinstance(app, App):
+            return app
+        if isinstance(app, str):
+            return cls._load(app)
+        return cls._holding(app)
+
+    @classmethod
+    def _holding(cls, app: object) -> Self:
+        if isinstance(app, Executor):
+            return cls(app.toolbox, app.policy)
+        if isinstance(app, list | tuple | set):
+            return cls(Toolbox(cast("Iterable[Callable[..., Any]]", app)))
+        raise TypeError(f"expected an Executor or a list of tools, not {type(app).__name__}")
+
+    @classmethod
+    def _load(cls, reference: str) -> Self:
+        module, _, attribute = reference.partition(":")
+        if not (module and attribute) or module.endswith(".py"):
+            raise AppError(
+                f"name the app as module:attribute, such as agent:executor, not {reference}"
+            )
+        if (here := str(Path.cwd())) not in sys.path:
+            sys.path.insert(0, here)
+        try:
+            return cls._holding(pkgutil.resolve_name(reference))
+        except (Exception, SystemExit) as error:
+            raise AppError(f"cannot load {reference}: {describe_exception(error)}") from error
+
+    def revise(self, record: TurnRecord) -> tuple[list[Event], list[Unverifiable]]:
+        """The turn's log, with each call tagged, validated and judged by today's tools."""
+        revision = _Revision(self.prepare(record))
+        return [revision.of(event) for event in record.events], revision.unverifiable
+
+    def prepare(self, record: TurnRecord) -> list[Prepared]:
+        """Each call as today's tools take it. No handler runs."""
+        items = assistant_messages(record) if record.response.format == "openai-responses" else []
+        namespaces = {item.get("call_id"): item.get("namespace") for item in items}
+        prepared: list[Prepared] = []
+        for arrival in (call.arrival for call in record.calls):
+            name, routes = arrival.name, ()
+            if toolset := (arrival.echo or {}).get("toolset_name"):
+                routes = (f"{toolset}.{name}",)
+            elif namespace := namespaces.get(arrival.call_id):
+                routes = (f"{namespace}.{name}", name)
+            cut = "truncated" if arrival.defect == "truncated" else None
+            call = WireCall(
+                arrival.call_id, name, arrival.arguments or "", arrival.kind, routes, cut
+            )
+            prepared.append(self.toolbox.prepare(call, arrival.position, arrival.at))
+        return prepared
+
+
+AppLike = App | Executor | Iterable[Callable[..., Any]] | str
+
+
+def is_redacted(arguments: str | None) -> bool:
+    return arguments is None or holds_token(arguments)
+
+
+class _Revision:
+    def __init__(self, prepared: list[Prepared]) -> None:
+        self._prepared = prepared
+        self.unverifiable: list[Unverifiable] = []
+
+    def of(self, event: Event) -> Event:
+        if isinstance(event, CallArrived):
+            return self._arrival(event)
+        return self._finish(event) if isinstance(event, CallFinished) else event
+
+    def _arrival(self, recorded: CallArrived) -> CallArrived:
+        today, tool, _ = self._prepared[recorded.position]
+        tags, defect = today.tags, today.defect
+        if tool and defect in (None, "invalid_arguments") and is_redacted(recorded.arguments):
+            was_invalid = recorded.defect == "invalid_arguments"
+            if defect or was_invalid:
+                self._doubt(recorded.position, "the validation of its redacted arguments")
+            defect = "invalid_arguments" if was_invalid else None
+            tags = tool.doubtful_tags if was_invalid else self._tags_unseen(tool, recorded)
+        elif any(map(holds_token, recorded.tags.touches)):
+            tags = structs.replace(tags, touches=recorded.tags.touches)
+        error = recorded.error if defect == recorded.defect else today.error
+        return structs.replace(recorded, tags=tags, defect=defect, error=error)
+
+    def _tags_unseen(self, tool: AnyTool, recorded: CallArrived) -> Tags:
+        """Today's constant options, with recorded values for those that read the arguments."""
+        was = recorded.tags
+        answers = {
+            "mode": was.mode or "write",
+            "concurrency_safe": was.safe,
+            "touches": was.touches,
+        }
+        options: dict[str, Any] = {**tool.options}
+        for option, answer in answers.items():
+            if callable(options.get(option)):
+                self._doubt(recorded.position, f"`{option}`, a function of its redacted arguments")
+                options[option] = _always(answer)
+        return Tool(tool.handler, **options).tags({})
+
+    def _finish(self, recorded: CallFinished) -> CallFinished:
+        """Whether a returned output is a failure is for today's `failed` function to say."""
+        tool = self._prepared[recorded.position].tool
+        if tool is None or (recorded.output is None and recorded.outcome != "ok"):
+            return recorded
+        failed = False
+        if tool.failed:
+            try:
+                failed = bool(tool.failed(recorded_output(recorded)))
+            except Exception:
+                self._doubt(recorded.position, "`failed`, which cannot read the stored output")
+                return recorded
+            if recorded.clip or is_redacted(recorded.output):
+                self._doubt(recorded.position, "`failed`, as the stored output is not whole")
+                failed = failed if recorded.output is not None else recorded.outcome != "ok"
+        if failed == (recorded.outcome != "ok"):
+            return recorded
+        if failed:
+            return structs.replace(
+                recorded, outcome="error", effect="none", error=recorded.output, change=None
+            )
+        return structs.replace(recorded, outcome="ok", effect="done", error=None)
+
+    def _doubt(self, position: int, what: str) -> None:
+        self.unverifiable.append(Unverifiable(position, what))
+
+
+def _always(answer: object) -> Callable[[], object]:
+    return lambda: answer
+
+
+def recorded_output(finish: CallFinished) -> Any:
+    """What the handler returned, as far as JSON can say."""
+    if finish.output is None or finish.output_type == "text":
+        return finish.output
+    return msgspec.json.decode(finish.output)

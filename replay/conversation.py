@@ -1,0 +1,148 @@
+"""Run an agent's own loop over a recorded conversation: no model is called and no handler runs."""
+
+from collections import deque
+from collections.abc import AsyncIterator, Iterable
+from typing import Any, NamedTuple, Self, Unpack
+
+from ..model import CallRecord, Outcome, Reason, TurnRecord, TurnscopeError
+from ..tracer.executor import TurnOptions
+from ..tracer.results import result_messages
+from ..tracer.wire import Json, as_json, assistant_messages, read_whole
+from ..tracer.wire.arguments import parsed_or_empty
+from .app import App, AppLike, recorded_output
+from .replayer import replay
+
+
+class ConversationDivergedError(TurnscopeError):
+    """The loop, or today's tools, did something that the record does not hold."""
+
+
+class EndOfRecordError(TurnscopeError):
+    """The loop asked for a response after the last recorded one."""
+
+
+class ReplayedCall(NamedTuple):
+    position: int
+    id: str
+    name: str
+    arguments: Json
+    group: int | None
+    outcome: Outcome | None
+    reason: Reason | None
+    output: Any
+    error: str | None
+
+    @classmethod
+    def of(cls, call: CallRecord) -> Self:
+        arguments = parsed_or_empty(call.arguments)
+        output = call.finish and recorded_output(call.finish)
+        return cls(
+            call.position,
+            call.id,
+            call.name,
+            arguments,
+            call.group,
+            call.outcome,
+            call.reason,
+            output,
+            call.error,
+        )
+
+
+class ReplayedTurn:
+    """Reads like a live `Turn` that has ended."""
+
+    done = True
+
+    def __init__(self, record: TurnRecord) -> None:
+        self.record = record
+        self.id = record.id
+        self.response_id = record.response_id
+        self.calls = [ReplayedCall.of(call) for call in record.calls]
+        self.results = result_messages(record)
+        self.messages = assistant_messages(record) + self.results
+        self.context = record.context
+        self.error = record.error
+
+    async def run(self) -> Self:
+        return self
+
+    def run_sync(self) -> Self:
+        return self
+
+    async def __aiter__(self) -> AsyncIterator[ReplayedCall]:
+        for position in self.record.emitted:
+            yield self.calls[position]
+
+    def interrupt(self, *, force: bool = False) -> None:
+        """Does nothing: an interrupt that mattered is in the record."""
+
+
+class RecordedConversation:
+    """Stands in for both the model (`respond`) and the executor (`run`, `run_sync`, `turn`).
+
+    `turns` are a conversation's records, oldest first. With `app`, each is also checked against
+    today's tools and policy.
+    """
+
+    def __init__(self, turns: Iterable[TurnRecord], app: AppLike | None = None) -> None:
+        self._unserved = deque(turns)
+        self._unrun = self._unserved.copy()
+        self._total = len(self._unrun)
+        self._app = None if app is None else App.of(app)
+
+    @property
+    def remaining(self) -> int:
+        """How many responses are yet to be served."""
+        return len(self._unserved)
+
+    def respond(self, *_: Any, **__: Any) -> Json:
+        """The model's next response, whole and in its recorded format, whatever it is asked."""
+        if not self._unserved:
+            raise EndOfRecordError(f"all {self._total} recorded responses have been served")
+        return _response_of(self._unserved.popleft())
+
+    def turn(self, response: object, **_: Unpack[TurnOptions]) -> ReplayedTurn:
+        if not self._unrun:
+            raise ConversationDivergedError(f"the record has only {self._total} turns")
+        record = self._unrun.popleft()
+        where = f"turn {self._total - len(self._unrun)} of {self._total} ({record.id[:12]})"
+        body = as_json(response)
+        given = None if body is None else _calls_in(body)
+        if given != (expected := _calls_in(_response_of(record))):
+            raise ConversationDivergedError(
+                f"{where} was given the calls {given}, but the recorded response has {expected}"
+            )
+        result = replay(record, self._app)
+        if found := result.divergence:
+            raise ConversationDivergedError(
+                f"{where} diverged at step {found.step}. Recorded: {found.recorded}. "
+                f"Replayed: {found.replayed}."
+            )
+        return ReplayedTurn(result.turn)
+
+    async def run(self, response: object, **options: Unpack[TurnOptions]) -> ReplayedTurn:
+        return self.turn(response, **options)
+
+    def run_sync(self, response: object, **options: Unpack[TurnOptions]) -> ReplayedTurn:
+        return self.turn(response, **options)
+
+
+def _calls_in(body: Json) -> list[tuple[str, Json]]:
+    return [(call.name, parsed_or_empty(call.arguments)) for call in read_whole(body).end()]
+
+
+def _response_of(record: TurnRecord) -> Json:
+    if record.response.format is None or record.ended is None:
+        raise ConversationDivergedError(f"turn {record.id[:12]} does not hold the model's response")
+    said, stop = assistant_messages(record), record.ended.stop_reason
+    body: Json = {"id": record.response_id, "model": record.response.model}
+    message: Json = said[0] if said else {"role": "assistant", "content": []}
+    match record.response.format:
+        case "anthropic":
+            return body | message | {"type": "message", "stop_reason": stop}
+        case "openai-chat":
+            choice = {"index": 0, "message": message, "finish_reason": stop}
+            return body | {"object": "chat.completion", "choices": [choice]}
+        case "openai-responses":
+            return body | {"object": "response", "status": stop, "output": said}

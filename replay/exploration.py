@@ -1,0 +1,228 @@
+"""Explore: the other ways in which a recorded turn could have gone."""
+
+import random
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain, count, islice
+from math import factorial
+from typing import Final, NamedTuple
+
+from msgspec import Struct, structs
+
+from ..model import TurnRecord
+from ..model.findings import RULES, Finding, check_turn, worst_first
+from ..model.findings.detect import Case, detect
+from .changes import Changes, SimulationError
+from .script import Script
+from .simulation import Chooser, run_by_choice, simulate
+
+DEFAULT_BUDGET: Final = 10_000
+_DEFAULT_CALLS: Final = 200_000
+"""Lowers the default budget of a turn with over 20 calls, so that it takes no longer."""
+
+
+class Schedule(Struct, frozen=True):
+    order: tuple[int, ...]
+    """The calls that end first, by position. The rest end as their durations have it."""
+    fail: int | None = None
+    interrupt_after: int | None = None
+
+    def applied_to(self, changes: Changes) -> Changes:
+        """The what-if that reruns this schedule."""
+        fail = changes.fail if self.fail is None else [*changes.fail, self.fail]
+        return structs.replace(
+            changes, fail=fail, order=self.order, interrupt_after=self.interrupt_after
+        )
+
+
+class Reachable(Struct, frozen=True):
+    finding: Finding
+    schedules: int
+    """How many of the schedules tried have it."""
+    shortest: Schedule
+    """With no fault if that is possible, and then with the fewest steps."""
+    recorded: bool
+    """Whether the turn has this finding as it was recorded."""
+
+
+class Exploration(Struct, frozen=True):
+    policy: str
+    schedules: int
+    exhaustive: bool
+    budget: int
+    seed: int
+    reachable: list[Reachable]
+
+
+class _Fault(NamedTuple):
+    fail: int | None = None
+    interrupt_after: int | None = None
+
+
+class _Run(NamedTuple):
+    fault: _Fault
+    order: list[int]
+    turn: TurnRecord
+
+
+def explore(
+    record: TurnRecord, changes: Changes | None = None, *, budget: int | None = None, seed: int = 0
+) -> Exploration:
+    """Try each completion order, alone, with one more call failing, and with one interrupt.
+
+    If there are more than `budget` such schedules, that many are sampled with `seed`.
+    """
+    changes = changes or Changes()
+    changes.check_against(record)
+    if budget is None:
+        budget = min(DEFAULT_BUDGET, _DEFAULT_CALLS // max(len(record.calls), 1))
+    if budget < 1:
+        raise SimulationError(f"the budget must be at least 1, not {budget}")
+    search = _Search(Script.of(record, changes), changes)
+    tally = _Tally()
+    exhaustive = search.fewest_schedules <= budget
+    if exhaustive:
+        runs = search.every_schedule()
+        tally.add_all(islice(runs, budget))
+        exhaustive = next(runs, None) is None
+    if not exhaustive:
+        tally = _Tally()
+        tally.add_all(islice(search.sampled_schedules(random.Random(seed)), budget))
+    policy = changes.policy_for(record).name
+    reachable = tally.reachable(record, changes)
+    return Exploration(policy, tally.schedules, exhaustive, budget, seed, reachable)
+
+
+class _Search:
+    def __init__(self, script: Script, changes: Changes) -> None:
+        self._script = script
+        widths: list[int] = []
+        probe = self._run(_Fault(), lambda due: widths.append(len(due)) or next(iter(due)))
+        pinned = changes.forced_outcomes(script.record)
+        self._faults = [
+            _Fault(),
+            *(
+                _Fault(fail=at)
+                for at in range(len(script.parts))
+                if script.succeeds(at) and at not in pinned and self._may_start(probe.turn, at)
+            ),
+            *(_Fault(interrupt_after=step) for step in range(len(script.parts))),
+        ]
+        widest = min(max(widths, default=0), 20)
+        aborts = any(call.tags.aborts_siblings for call in probe.turn.calls)
+        self.fewest_schedules = len(widths) if aborts else max(len(widths), factorial(widest))
+
+    @staticmethod
+    def _may_start(probe: TurnRecord, position: int) -> bool:
+        """A call that one order skips after a failure may start in another."""
+        call = probe.calls[position]
+        return call.started or call.reason in ("prior_write_failed", "sibling_failed")
+
+    def every_schedule(self) -> Iterator[_Run]:
+        return filter(_took_place, chain.from_iterable(map(self._every_order, self._faults)))
+
+    def sampled_schedules(self, chance: random.Random) -> Iterator[_Run]:
+        """Faults take turns, so that each is tried before any is tried twice."""
+        faults = [self._faults[0], *chance.sample(self._faults[1:], len(self._faults) - 1)]
+        runs = (
+            self._run(faults[attempt % len(faults)], _at_random(chance, len(self._script.parts)))
+            for attempt in count()
+        )
+        return filter(_took_place, runs)
+
+    def _every_order(self, fault: _Fault) -> Iterator[_Run]:
+        """Depth first. The engine cannot be copied, so each order is played from the start."""
+        path: list[list[int]] = []  # at each step, the calls yet to be tried as the next to end
+        depth = 0
+
+        def choose(due: dict[int, int]) -> int:
+            nonlocal depth
+            if depth == len(path):
+                path.append([*reversed(due)])
+            depth += 1
+            return path[depth - 1][-1]
+
+        while True:
+            depth = 0
+            yield self._run(fault, choose)
+            while path and len(path[-1]) == 1:
+                path.pop()
+            if not path:
+                return
+            path[-1].pop()
+
+    def _run(self, fault: _Fault, choose: Chooser) -> _Run:
+        script = self._script
+        if fault.fail is not None:
+            script = structs.replace(script, parts=script.parts.copy())
+            script.parts[fault.fail] = script.forced(fault.fail, succeeds=False)
+        order: list[int] = []
+
+        def choose_and_note(due: dict[int, int]) -> int:
+            order.append(choose(due))
+            return order[-1]
+
+        return _Run(fault, order, run_by_choice(script, choose_and_note, fault.interrupt_after))
+
+
+def _at_random(chance: random.Random, calls: int) -> Chooser:
+    """Random priorities, unlike a fresh draw at each step, often hold one call back for long."""
+    priorities = [chance.random() for _ in range(calls)]
+    return lambda due: min(due, key=priorities.__getitem__)
+
+
+def _took_place(run: _Run) -> bool:
+    """A fault whose moment never came leaves a schedule that is counted without it."""
+    if run.fault.fail is not None:
+        return run.fault.fail in run.order
+    return run.fault.interrupt_after is None or bool(run.turn.interrupts)
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self.schedules = 0
+        self._hits: Counter[str] = Counter()
+        self._best: dict[str, tuple[tuple[bool, int], Schedule]] = {}
+
+    def add_all(self, runs: Iterator[_Run]) -> None:
+        for run in runs:
+            self.schedules += 1
+            for rule, cases in detect(run.turn).items():
+                if RULES[rule].severity != "info":  # those are about times and order themselves
+                    self._hits[rule] += 1
+                    self._keep_if_shorter(rule, run, cases)
+
+    def _keep_if_shorter(self, rule: str, run: _Run, cases: list[Case]) -> None:
+        faulty = run.fault != _Fault()
+        best = self._best.get(rule)
+        if best and best[0][0] < faulty:
+            return
+        cost = (faulty, steps := _steps_to_show(run, cases))
+        if best is None or cost < best[0]:
+            self._best[rule] = cost, Schedule(tuple(run.order[:steps]), *run.fault)
+
+    def reachable(self, record: TurnRecord, changes: Changes) -> list[Reachable]:
+        recorded = detect(record)
+        findings: list[Finding] = []
+        for rule, (_, schedule) in self._best.items():
+            rerun = schedule.applied_to(changes)
+            turn = simulate(Script.of(record, rerun), rerun)
+            findings += [finding for finding in check_turn(turn) if finding.rule == rule]
+        return [
+            Reachable(
+                found, self._hits[found.rule], self._best[found.rule][1], found.rule in recorded
+            )
+            for found in worst_first(findings)
+        ]
+
+
+def _steps_to_show(run: _Run, cases: list[Case]) -> int:
+    """How many calls must end, in this order, before all the calls of some case have."""
+    chosen = set(run.order)
+    steps = 0
+    ended_by: dict[int, int] = {}
+    for position in run.turn.emitted:
+        steps += position in chosen
+        ended_by[position] = steps
+    shown = min(max((ended_by.get(at, steps) for at in case), default=0) for case in cases)
+    return max(shown, run.fault.interrupt_after or 0)

@@ -1,0 +1,151 @@
+"""Plays a script on the real engine with a virtual clock. No handler runs."""
+
+from collections.abc import Callable, Sequence
+from heapq import heapify, heappop, heappush
+from typing import Final
+
+from msgspec import structs
+
+from ..model import (
+    CallFinished,
+    Decision,
+    Input,
+    Interrupted,
+    LateOutcome,
+    ResponseEnded,
+    Stray,
+    StraysChanged,
+    TurnClosed,
+    TurnRecord,
+)
+from ..tracer.engine import Engine
+from .changes import Changes
+from .script import Cue, Part, Script, StrayChange
+
+Chooser = Callable[[dict[int, int]], int]
+"""Picks the next call to end, given when each running call is due to."""
+
+_OUTSIDE: Final = -1
+
+
+def simulate(script: Script, changes: Changes) -> TurnRecord:
+    if changes.order is None and changes.interrupt_after is None:
+        return run_by_the_clock(script)
+    return run_by_choice(script, _in_order(changes.order or ()), changes.interrupt_after)
+
+
+def run_by_the_clock(script: Script) -> TurnRecord:
+    """Each call takes as long as it did. One whose result was lost never ends."""
+    stage = _Stage(script)
+    engine, parts = stage.engine, script.parts
+    # Time, rank, whose cue it is, whether it follows that call's cancellation, and the event.
+    agenda = [(delay, rank, _OUTSIDE, False, event) for delay, rank, event in script.outside]
+    heapify(agenda)
+    cancelled: set[int] = set()
+    while agenda:
+        at, rank, owner, after_cancel, event = heappop(agenda)
+        if (owner in cancelled) != after_cancel:
+            continue
+        if type(event) in (Interrupted, StrayChange) and rank < script.last_needed and engine.done:
+            continue  # the turn has ended sooner than it did, and before this came
+        for decision in stage.play(event, at):
+            position = decision.position
+            if decision.action == "start" and parts[position].doubt != "lost":
+                cues = parts[position].run
+            elif decision.action == "cancel":
+                cancelled.add(position)
+                cues = _cancellation(parts[position], position)
+            else:
+                continue
+            for delay, rank, event in cues:
+                heappush(agenda, (stage.now + delay, rank, position, position in cancelled, event))
+    return stage.close()
+
+
+def run_by_choice(script: Script, choose: Chooser, interrupt_after: int | None) -> TurnRecord:
+    """The whole response comes first; then calls end one by one, in the order chosen.
+
+    Recorded interrupts belong to the recorded timing, and are left out.
+    """
+    stage = _Stage(script)
+    parts = script.parts
+    due: dict[int, int] = {}
+
+    def play(event: Input | StrayChange, at: int) -> None:
+        stopped: list[int] = []
+        for decision in stage.play(event, at):
+            if decision.action == "start":
+                due[decision.position] = stage.now + parts[decision.position].ending.delay
+            elif decision.action == "cancel":
+                stopped.append(decision.position)
+        for position in stopped:
+            del due[position]
+            end(_cancellation(parts[position], position), stage.now)
+
+    def end(cues: list[Cue], at: int) -> None:
+        for cue in cues:
+            play(cue.event, at)
+            if type(cue.event) is CallFinished:
+                break  # an abandoned thread is taken to outlast the turn
+
+    for at, _, event in script.outside:
+        if type(event) is not Interrupted:
+            play(event, at)
+        if type(event) is ResponseEnded:
+            break
+    ended = 0
+    while due:
+        if ended == interrupt_after:
+            play(Interrupted(None), stage.now)
+        if due:
+            position = choose(due)
+            end(parts[position].run, due.pop(position))
+            ended += 1
+    return stage.close()
+
+
+def _in_order(order: Sequence[int]) -> Chooser:
+    ranks = {position: rank for rank, position in reversed(list(enumerate(order)))}
+    return lambda due: min(due, key=lambda at: (ranks.get(at, len(order)), due[at]))
+
+
+def _cancellation(part: Part, position: int) -> list[Cue]:
+    if part.on_cancel is not None:
+        return part.on_cancel
+    return [Cue(0, 0, CallFinished(None, position, "cancelled", effect="unknown"))]
+
+
+class _Stage:
+    __slots__ = ("_script", "_strays", "engine", "now")
+
+    def __init__(self, script: Script) -> None:
+        self._script = script
+        self._strays: tuple[Stray, ...] = ()
+        self.engine = Engine(script.opened)
+        self.now = 0
+
+    def play(self, event: Input | StrayChange, at: int) -> list[Decision]:
+        if at > self.now:
+            self.now = at
+        if isinstance(event, StrayChange):
+            kept = (stray for stray in self._strays if stray not in event.removed)
+            self._strays = (*kept, *event.added)
+            event = StraysChanged(self.now, self._strays)
+        elif event.at != self.now:
+            event = structs.replace(event, at=self.now)
+        return self.engine.feed(event)
+
+    def close(self) -> TurnRecord:
+        record, turn = self._script.record, self.engine.record
+        for fault in record.faults:  # no schedule mends a history
+            turn.apply(fault)
+        if self.engine.done:
+            turn.apply(TurnClosed(self.now + self._script.closing_time))
+        elif record.status != "running":
+            turn.mark_recorder_gone()
+        for late in self._script.late_outcomes:
+            before, after = record.calls[late.position], turn.calls[late.position]
+            if after.outcome == before.outcome:
+                at = (late.at or 0) + (after.started_at or 0) - (before.started_at or 0)
+                turn.apply(LateOutcome(at, structs.replace(late, at=at)))
+        return turn

@@ -1,0 +1,130 @@
+"""What-if: the same turn under another policy, other tags or other outcomes."""
+
+from collections.abc import Iterator
+from itertools import takewhile
+from typing import Final, NamedTuple
+
+from msgspec import Struct
+
+from ..model import CallArrived, CallFinished, CallRecord, Decision, TurnRecord
+from .changes import Changes
+from .comparison import Diff, diff
+from .script import Part, Script
+from .simulation import simulate
+
+
+class _Label(NamedTuple):
+    assumed: tuple[str, ...]
+    unknown: tuple[str, ...]
+    why: str
+
+
+_LABELS: Final = {
+    "reordered": _Label(
+        ("outcome", "output"), (), "recorded result assumed to hold in the new order"
+    ),
+    "never_ran": _Label(("outcome",), ("output", "duration"), "never ran, so assumed to succeed"),
+    "cut_short": _Label(
+        ("outcome",), ("output", "duration"), "cancelled in the record, so assumed to succeed"
+    ),
+    "lost": _Label(("outcome",), ("output", "duration"), "result lost, so assumed to succeed"),
+    "hangs": _Label((), ("outcome", "output", "duration"), "result lost, so it never ends here"),
+    "untimed": _Label(("outcome", "output"), ("duration",), "recorded without times"),
+    "made_to_fail": _Label(("outcome", "duration"), (), "made to fail cleanly"),
+    "made_to_succeed": _Label(("outcome", "duration"), ("output",), "made to succeed"),
+    "cancelled": _Label(("outcome",), (), "assumed to stop as soon as it is cancelled"),
+    "mode": _Label((), ("mode",), "scheduled as a write"),
+    "redacted": _Label(("tags",), (), "today's tags depend on redacted data; recorded ones kept"),
+}
+
+
+class Assumption(Struct, frozen=True):
+    """Where a simulated call rests on something other than the record."""
+
+    position: int
+    assumed: tuple[str, ...]
+    """Among `outcome`, `output`, `duration` and `tags`."""
+    unknown: tuple[str, ...]
+    """Among `outcome`, `output`, `duration` and `mode`. An unknown duration passes no time."""
+    why: str
+
+
+class WhatIf(Struct, frozen=True):
+    recorded: TurnRecord
+    simulated: TurnRecord
+    diff: Diff
+    assumptions: list[Assumption]
+
+    @property
+    def latency_is_lower_bound(self) -> bool:
+        return any("duration" in assumption.unknown for assumption in self.assumptions)
+
+
+def what_if(record: TurnRecord, changes: Changes | None = None) -> WhatIf:
+    """Simulate a turn on a virtual clock. With no changes, the simulation is the record."""
+    changes = changes or Changes()
+    changes.check_against(record)
+    script = Script.of(record, changes)
+    simulated = simulate(script, changes)
+    recorded = baseline(script)
+    settled = _settled(record, simulated)
+    doubts = [
+        (call.position, doubt)
+        for call, part in zip(simulated.calls, script.parts, strict=True)
+        for doubt in _doubts(call, part, settled)
+    ]
+    if changes.app:
+        doubts += [(doubt.position, "redacted") for doubt in changes.app.revise(record)[1]]
+    assumptions = [_assumption(record.calls[at], doubt) for at, doubt in doubts]
+    return WhatIf(recorded, simulated, diff(recorded, simulated), assumptions)
+
+
+def baseline(script: Script) -> TurnRecord:
+    """The record to compare with. For an observed turn, tags that are given are news about it."""
+    record = script.record
+    if record.policy:
+        return record
+    arrivals = [cue.event for cue in script.outside if isinstance(cue.event, CallArrived)]
+    return TurnRecord.from_events(
+        arrivals[event.position] if isinstance(event, CallArrived) else event
+        for event in record.events
+    )
+
+
+def _assumption(recorded: CallRecord, doubt: str) -> Assumption:
+    assumed, unknown, why = _LABELS[doubt]
+    if "duration" in assumed and recorded.duration is None:
+        assumed, unknown = assumed[:-1], (*unknown, "duration")
+    return Assumption(recorded.position, assumed, unknown, why)
+
+
+def _doubts(call: CallRecord, part: Part, settled: set[int]) -> Iterator[str]:
+    if call.tags.mode is None:
+        yield "mode"
+    if not call.started:
+        return
+    was_cancelled = call.stopped_by is not None
+    if call.finish is None:
+        yield "hangs"
+    elif was_cancelled and part.on_cancel is None:
+        yield "cancelled"
+    elif part.doubt and not was_cancelled:
+        yield part.doubt
+    elif call.position not in settled:
+        yield "reordered"
+
+
+def _settled(record: TurnRecord, simulated: TurnRecord) -> set[int]:
+    """The calls that ended before the simulation first left the recorded course."""
+    steps = zip(course(record), course(simulated), strict=False)
+    shared = takewhile(lambda pair: pair[0] == pair[1], steps)
+    return {position for (position, step), _ in shared if step != "start"}
+
+
+def course(turn: TurnRecord) -> Iterator[tuple[int, str]]:
+    """Each handler's `start`, and then its outcome, by position and in the order they came."""
+    for event in turn.events:
+        if isinstance(event, CallFinished):
+            yield event.position, event.outcome
+        elif isinstance(event, Decision) and event.action == "start":
+            yield event.position, "start"
