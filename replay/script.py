@@ -29,6 +29,7 @@ from .changes import Changes
 
 Doubt = Literal["never_ran", "cut_short", "lost", "untimed", "made_to_fail", "made_to_succeed"]
 
+_FROM_OUTSIDE: Final = (CallArrived, ResponseStarted, ResponseEnded, Interrupted)
 _CURABLE_DEFECTS: Final = ("invalid_arguments", "unknown_tool")
 
 
@@ -145,7 +146,7 @@ def _take_apart(
         elif type(event) is CallFinished:
             own[event.position].append(Cue(_into(calls[event.position], event), rank, event))
             last_needed = rank
-        elif isinstance(event, CallArrived | ResponseStarted | ResponseEnded | Interrupted):
+        elif isinstance(event, _FROM_OUTSIDE):
             outside.append(Cue(event.at or 0, rank, event))
             last_needed = rank if type(event) is ResponseEnded else last_needed
         elif type(event) is StraysChanged:

@@ -3,7 +3,7 @@
 from typing import Final
 
 from ..record import FAILED, CallRecord, TurnRecord
-from .overlap import Span, clashes, spans_of
+from .overlap import Span, clashes, spans_of, writes_ran_alone
 
 Case = tuple[int, ...]
 
@@ -17,7 +17,7 @@ def detect(turn: TurnRecord) -> dict[str, list[Case]]:
     def note(rule: str, *positions: int) -> None:
         found.setdefault(rule, []).append(positions)
 
-    writes = changes = False
+    writes = failures = changes = False
     for call in turn.calls:
         arrival, finish = call.arrival, call.finish
         if call.started and call.tags.writes:
@@ -32,6 +32,7 @@ def detect(turn: TurnRecord) -> dict[str, list[Case]]:
             note("slow_queue", call.position)
         if call.outcome == "ok" or call.outcome is None:
             continue
+        failures = failures or call.failed
         if call.outcome == "lost":
             note("missing_result", call.position)
         if call.stopped_by and call.reason == "sibling_failed":
@@ -43,7 +44,7 @@ def detect(turn: TurnRecord) -> dict[str, list[Case]]:
         note(fault.rule, *(() if fault.position is None else (fault.position,)))
     if _shows_result_order(turn) and turn.emitted != sorted(turn.emitted):
         note("result_order", *turn.emitted)
-    if (writes or changes) and len(turn.calls) > 1:
+    if len(turn.calls) > 1 and (changes or (writes and (failures or not writes_ran_alone(turn)))):
         found.update((rule, cases) for rule, cases in _races(turn, changes) if cases)
     return found
 

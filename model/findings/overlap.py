@@ -18,6 +18,21 @@ class Span(NamedTuple):
         return self.start < other.end and other.start < self.end
 
 
+def writes_ran_alone(turn: TurnRecord) -> bool:
+    """A quick way to clear most executed turns, without working out their spans."""
+    running, writing = 0, False
+    for event in turn.events:
+        if type(event) is Decision:
+            if event.action == "start":
+                writing = writing or turn.calls[event.position].tags.mode != "read"
+                if running and writing:
+                    return False
+                running += 1
+        elif type(event) is CallFinished:
+            running, writing = running - 1, False
+    return turn.policy is not None
+
+
 def spans_of(turn: TurnRecord) -> dict[int, Span]:
     """By position, in order of start. Calls whose times are not known are left out."""
     if turn.policy is None:
