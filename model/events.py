@@ -34,6 +34,16 @@ class CallRef(_Value, frozen=True):
     position: int
 
 
+class TraceRef(_Value, frozen=True):
+    """Where a turn stands in an OpenTelemetry trace. IDs are lower-case hex."""
+
+    trace_id: str
+    span_id: str | None = None
+    """`None` where it is derived from the turn's ID."""
+    parent_span_id: str | None = None
+    service: str | None = None
+
+
 class ContextChange(_Value, frozen=True):
     set: dict[str, Any] = {}
     delete: tuple[str, ...] = ()
@@ -78,6 +88,8 @@ class TurnOpened(_Event, frozen=True, tag="turn"):
     parent: CallRef | None = None
     """The call whose handler ran this turn."""
     origin: Origin = "executed"
+    trace: TraceRef | None = None
+    """`None` where the turn's place follows from its ID and its parent."""
 
 
 class ResponseStarted(_Event, frozen=True, tag="response"):
@@ -153,6 +165,8 @@ class TurnClosed(_Event, frozen=True, tag="close"):
     """Of the result messages, as built from the stored events."""
     incomplete: bool = False
     """Whether the recorder failed to write some of the turn's events."""
+    span_ids: tuple[str, ...] = ()
+    """Of the calls, where the application's tracer chose them."""
 
 
 class LateOutcome(_Event, frozen=True, tag="late"):

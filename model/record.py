@@ -129,6 +129,11 @@ class TurnRecord:
         return self.opened.turn_id
 
     @property
+    def trace_id(self) -> str:
+        opened = self.opened
+        return opened.trace.trace_id if opened.trace else (opened.parent or opened).turn_id
+
+    @property
     def response_id(self) -> str | None:
         return self.response.response_id
 

@@ -1,0 +1,224 @@
+"""From a turn to its spans. Live export, later export and files all use this one mapping."""
+
+import re
+import time
+from collections import defaultdict
+from itertools import islice
+from typing import Any, Final
+
+import msgspec
+from msgspec.structs import replace
+
+from ...model import (
+    CallArrived,
+    CallFinished,
+    CallRecord,
+    CallStarted,
+    Decision,
+    LateOutcome,
+    TurnClosed,
+    TurnRecord,
+)
+from ...model.findings import check_turn
+from . import names
+from .content import keys_in
+from .payload import PART_BYTES, Step, pack
+from .span import Span, SpanIds
+
+MAX_LABELS: Final = 100
+"""How many of the caller's attributes a turn's span shows. The SDK allows 128 in all."""
+LABEL_CHARACTERS: Final = 256
+STATUS_CHARACTERS: Final = 2000
+
+_OF_ONE_CALL: Final = frozenset({CallArrived, Decision, CallStarted, CallFinished})
+_EXCEPTION_NAME: Final = re.compile(r"[A-Za-z_]\w{0,80}(?=: |\Z)")
+
+
+def spans_of(turn: TurnRecord, *, content: bool = False) -> list[Span]:
+    """One span for each call, then the turn's. Pass a turn in its stored, redacted form."""
+    spans = TurnSpans(turn, content=content)
+    return [*map(spans.of_call, turn.calls), spans.of_turn()]
+
+
+class TurnSpans:
+    """Makes the spans of a turn that may still be growing, each from the events so far."""
+
+    def __init__(self, turn: TurnRecord, *, content: bool) -> None:
+        opened = turn.opened
+        self._turn = turn
+        self._content = content
+        self._ids = SpanIds(turn)
+        self._epoch = time.time_ns() // 1000 if opened.started_at is None else opened.started_at
+        service = opened.trace and opened.trace.service
+        self._resource = _labels({names.SERVICE: service, names.HOST: opened.host})
+        self._steps: defaultdict[int | None, list[Step]] = defaultdict(list)
+        """By the position of their call; the turn's own are under `None`."""
+        self._aliases: dict[str, str] = {}
+        self._seen = self._step = 0
+        self._shared: dict[str, Any] = {}
+
+    def nanoseconds(self, at: int | None) -> int:
+        return (self._epoch + (at or 0)) * 1000
+
+    def of_call(self, call: CallRecord) -> Span:
+        self._catch_up()
+        attributes = self._shared | _call_attributes(call, self._turn)
+        pack(
+            attributes, self._steps[call.position], self._aliases.__getitem__, content=self._content
+        )
+        start = call_start(call)
+        end = call.ended_at if call.outcome != "lost" else self._turn.duration
+        return Span(
+            self._ids.trace,
+            self._ids.call(call.position),
+            self._ids.turn,
+            call_span_name(call),
+            self.nanoseconds(start),
+            self.nanoseconds(max(start, end or 0)),
+            attributes,
+            self._status(attributes.get(names.ERROR_TYPE), call.error),
+            self._resource,
+        )
+
+    def of_turn(self) -> Span:
+        self._catch_up()
+        turn = self._turn
+        attributes = self._shared | _turn_attributes(turn)
+        labels = _labels(dict(islice(turn.opened.attributes.items(), MAX_LABELS)))
+        steps = self._steps[None]
+        if len(msgspec.json.encode(turn.opened.attributes)) > PART_BYTES:
+            steps = [(0, replace(turn.opened, attributes=labels)), *steps[1:]]
+        pack(attributes, steps, self._aliases.__getitem__, content=self._content)
+        # Last, because a tracer drops the newest of too many attributes.
+        for key, value in labels.items():
+            if key and not key.startswith(("turnscope.", "gen_ai.tool.")):
+                attributes.setdefault(key, value)
+        return Span(
+            self._ids.trace,
+            self._ids.turn,
+            self._ids.parent,
+            names.TURN_SPAN,
+            self.nanoseconds(0),
+            self.nanoseconds(max(0, turn.duration or 0)),
+            attributes,
+            self._status(attributes.get(names.ERROR_TYPE), turn.error),
+            self._resource,
+        )
+
+    def _status(self, error_type: str | None, text: str | None) -> str | None:
+        return error_type and (text[:STATUS_CHARACTERS] if self._content and text else error_type)
+
+    def _catch_up(self) -> None:
+        turn = self._turn
+        if self._seen == len(turn.events):
+            return
+        for event in turn.events[self._seen :]:
+            kind = type(event)
+            if kind is not Decision:
+                for key in keys_in(event):
+                    # A number tells nothing, where the hash of a path or an account can be guessed.
+                    self._aliases.setdefault(key, f"#{len(self._aliases) + 1}")
+            if isinstance(event, LateOutcome):
+                # Live spans never see one, so it takes no number: the others' stay the same.
+                self._steps[event.finish.position].append((self._step - 1, event))
+                continue
+            if isinstance(event, TurnClosed):
+                event = replace(event, span_ids=())  # the calls' spans have them
+            owner: int | None = getattr(event, "position") if kind in _OF_ONE_CALL else None  # noqa: B009
+            self._steps[owner].append((self._step, event))
+            self._step += 1
+        self._seen = len(turn.events)
+        self._shared = _shared_attributes(turn)
+
+
+def call_span_name(call: CallRecord) -> str:
+    return f"{names.EXECUTE_TOOL} {call.name[:LABEL_CHARACTERS]}"
+
+
+def call_start(call: CallRecord) -> int:
+    """A span covers its handler. That of a call which never ran is the instant it was refused."""
+    times = (call.started_at, call.ended_at, call.arrival.at)
+    return next((at for at in times if at is not None), 0)
+
+
+def _shared_attributes(turn: TurnRecord) -> dict[str, Any]:
+    return _labels(
+        {
+            names.TURN_ID: turn.id,
+            names.RESPONSE_ID: turn.response_id,
+            names.MODEL: turn.response.model,
+            names.CONVERSATION: turn.opened.conversation,
+            names.POLICY: turn.policy and turn.policy.name,
+        }
+    )
+
+
+def _turn_attributes(turn: TurnRecord) -> dict[str, Any]:
+    rules = sorted({finding.rule for finding in check_turn(turn)})
+    broken = "lost" if turn.status == "lost" else None if turn.error is None else "model_error"
+    attributes = {
+        names.STATUS: turn.status,
+        names.ORIGIN: turn.opened.origin,
+        names.CALLS: len(turn.calls),
+        names.FAILED: sum(call.failed for call in turn.calls),
+        names.SKIPPED: sum(call.outcome == "skipped" for call in turn.calls),
+        names.FINDINGS: ",".join(rules) or None,
+        names.UNTIMED: turn.opened.started_at is None or None,
+        names.ERROR_TYPE: broken,
+    }
+    return {key: value for key, value in attributes.items() if value is not None}
+
+
+def _call_attributes(call: CallRecord, turn: TurnRecord) -> dict[str, Any]:
+    wait = admission = None
+    for decision in call.decisions:
+        if decision.action == "wait":
+            wait = decision
+        elif admission is None:
+            admission = decision
+    cause = call.stopped_by or wait
+    blockers = cause and ",".join(map(str, cause.blockers))
+    queue_time = call.queue_time
+    original_id = call.arrival.original_id
+    attributes = {
+        names.OPERATION: names.EXECUTE_TOOL,
+        names.TOOL: call.name[:LABEL_CHARACTERS],
+        names.TOOL_TYPE: "function",
+        names.CALL_ID: call.id[:LABEL_CHARACTERS] if original_id is None else None,
+        names.POSITION: call.position,
+        names.MODE: call.tags.mode,
+        names.GROUP: call.group,
+        names.DECISION: admission and admission.action,
+        names.RULE: admission and admission.rule,
+        names.WAITED_FOR: wait and wait.rule,
+        names.BLOCKERS: blockers or None,
+        names.QUEUE_MS: None if queue_time is None else queue_time / 1000,
+        names.OUTCOME: call.outcome,
+        names.REASON: call.reason,
+        names.EFFECT: call.effect,
+        names.ERROR_TYPE: _error_type(call, turn),
+    }
+    return {key: value for key, value in attributes.items() if value is not None}
+
+
+def _error_type(call: CallRecord, turn: TurnRecord) -> str | None:
+    if call.outcome != "error":
+        return None if call.outcome in ("ok", "skipped") else call.outcome
+    if call.finish is None:
+        return call.reason
+    if call.finish.effect == "none" and turn.policy:
+        return "ToolError"
+    # Only the executor is known to start an error's text with the name of its class.
+    name = turn.policy and _EXCEPTION_NAME.match(call.error or "")
+    return name[0] if name else "_OTHER"
+
+
+def _labels(values: dict[str, Any]) -> dict[str, Any]:
+    return {key[:LABEL_CHARACTERS]: _label(v) for key, v in values.items() if v is not None}
+
+
+def _label(value: object) -> object:
+    if isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63):
+        return value
+    text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    return text[:LABEL_CHARACTERS]

@@ -1,0 +1,47 @@
+"""The names of spans and attributes. The GenAI ones are in development, so are spelled out here."""
+
+from typing import Final
+
+SCOPE: Final = "turnscope"
+TURN_SPAN: Final = "turn"
+EXECUTE_TOOL: Final = "execute_tool"
+
+SERVICE: Final = "service.name"
+HOST: Final = "host.name"
+ERROR_TYPE: Final = "error.type"
+
+OPERATION: Final = "gen_ai.operation.name"
+CONVERSATION: Final = "gen_ai.conversation.id"
+RESPONSE_ID: Final = "gen_ai.response.id"
+MODEL: Final = "gen_ai.response.model"
+TOOL: Final = "gen_ai.tool.name"
+TOOL_TYPE: Final = "gen_ai.tool.type"
+CALL_ID: Final = "gen_ai.tool.call.id"
+ARGUMENTS: Final = "gen_ai.tool.call.arguments"
+RESULT: Final = "gen_ai.tool.call.result"
+
+TURN_ID: Final = "turnscope.turn.id"
+POLICY: Final = "turnscope.turn.policy"
+STATUS: Final = "turnscope.turn.status"
+ORIGIN: Final = "turnscope.turn.origin"
+CALLS: Final = "turnscope.turn.calls"
+FAILED: Final = "turnscope.turn.failed"
+SKIPPED: Final = "turnscope.turn.skipped"
+FINDINGS: Final = "turnscope.turn.findings"
+UNTIMED: Final = "turnscope.turn.untimed"
+
+POSITION: Final = "turnscope.call.position"
+MODE: Final = "turnscope.call.mode"
+GROUP: Final = "turnscope.call.group"
+DECISION: Final = "turnscope.call.decision"
+RULE: Final = "turnscope.call.rule"
+WAITED_FOR: Final = "turnscope.call.waited_for"
+BLOCKERS: Final = "turnscope.call.blockers"
+QUEUE_MS: Final = "turnscope.call.queue_ms"
+OUTCOME: Final = "turnscope.call.outcome"
+REASON: Final = "turnscope.call.reason"
+EFFECT: Final = "turnscope.call.effect"
+
+LOG: Final = "turnscope.log"
+CONTENT: Final = "turnscope.content"
+CONTENT_BYTES: Final = "turnscope.content_bytes"

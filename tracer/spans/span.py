@@ -1,0 +1,62 @@
+"""A span in no library's and no wire's form, and the IDs that a turn gives its spans."""
+
+import hashlib
+from typing import Any, Final
+
+from msgspec import Struct
+
+from ...model import TraceRef, TurnRecord
+
+_SPAN_IDS: Final = 2**64 - 1
+"""How many there are: all zeros is not one."""
+
+
+class Span(Struct, gc=False):
+    """IDs are lower-case hex, and times are nanoseconds since the epoch."""
+
+    trace_id: str
+    span_id: str
+    parent_id: str | None
+    name: str
+    start: int
+    end: int
+    attributes: dict[str, Any] = {}
+    error: str | None = None
+    """The status message, perhaps empty, if the status is an error."""
+    resource: dict[str, Any] = {}
+
+
+class SpanIds:
+    """The IDs that were recorded with a turn, else ones derived from its own, so never new ones."""
+
+    __slots__ = ("_first", "_turn", "parent", "trace", "turn")
+
+    def __init__(self, turn: TurnRecord) -> None:
+        self._turn = turn
+        self._first = _first_id(turn.id)
+        self.trace = turn.trace_id
+        ref, caller = turn.opened.trace, turn.opened.parent
+        self.turn = (ref and ref.span_id) or _nth_id(self._first, 0)
+        self.parent = ref.parent_span_id if ref else None
+        if caller and not ref:
+            self.parent = _nth_id(_first_id(caller.turn_id), caller.position + 1)
+
+    def call(self, position: int) -> str:
+        closed = self._turn.closed
+        if closed and position < len(closed.span_ids):
+            return closed.span_ids[position]
+        return _nth_id(self._first, position + 1)
+
+
+def under_call(turn: TurnRecord, position: int) -> TraceRef:
+    """The place of a sub-agent's turn, which this call's handler runs."""
+    ids, ref = SpanIds(turn), turn.opened.trace
+    return TraceRef(ids.trace, None, ids.call(position), ref and ref.service)
+
+
+def _first_id(turn_id: str) -> int:
+    return int.from_bytes(hashlib.blake2b(turn_id.encode(), digest_size=8).digest())
+
+
+def _nth_id(first: int, n: int) -> str:
+    return f"{(first + n) % _SPAN_IDS + 1:016x}"
