@@ -1,16 +1,70 @@
 """The record: a journal that many processes append to, folded into DuckDB."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Final
+
+from .errors import (
+    AmbiguousIdError,
+    NewerStoreError,
+    QueryError,
+    StoreBusyError,
+    StoreError,
+    StoreNotFoundError,
+    TurnNotFoundError,
+)
 from .layout import store_folder
 from .recorder import Recorder, TurnLog
 from .redaction import Redaction, TurnRedactor, holds_token
 from .retention import Retention
 
+if TYPE_CHECKING:
+    from .filters import TurnFilter
+    from .intake import Added, is_mergeable
+    from .pruning import Pruned
+    from .queries import Sort, TurnSummary
+    from .status import Status
+    from .store import Store
+
 __all__ = [
+    "Added",
+    "AmbiguousIdError",
+    "NewerStoreError",
+    "Pruned",
+    "QueryError",
     "Recorder",
     "Redaction",
     "Retention",
+    "Sort",
+    "Status",
+    "Store",
+    "StoreBusyError",
+    "StoreError",
+    "StoreNotFoundError",
+    "TurnFilter",
     "TurnLog",
+    "TurnNotFoundError",
     "TurnRedactor",
+    "TurnSummary",
     "holds_token",
+    "is_mergeable",
     "store_folder",
 ]
+
+# A process that only records never pays for importing the read side, or DuckDB.
+_READ_SIDE: Final = {
+    "Added": "intake",
+    "Pruned": "pruning",
+    "Sort": "queries",
+    "Status": "status",
+    "Store": "store",
+    "TurnFilter": "filters",
+    "TurnSummary": "queries",
+    "is_mergeable": "intake",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _READ_SIDE:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_READ_SIDE[name]}"), name)

@@ -78,7 +78,7 @@ class BackgroundFold:
                 maintain(self._layout, self._retention)
 
     def _maintain_in_child(self) -> None:
-        """Another process takes neither this one's GIL nor its memory, and `fork` cannot harm it."""
+        """Another process takes none of our GIL or memory, and a `fork` cannot harm it."""
         limits = self._retention or Retention()
         arguments = [self._layout.folder, limits.max_seconds, limits.max_bytes]
         try:

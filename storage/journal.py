@@ -87,15 +87,16 @@ class Segment:
 class SegmentReader:
     """Reads the whole lines between two offsets. A torn last line is left unread."""
 
-    def __init__(self, path: Path, offset: int, end: int) -> None:
+    def __init__(self, path: Path, end: int, offset: int = 0, damaged_lines: int = 0) -> None:
         self.path = path
         self.offset = offset
         self.end = end
-        self.damaged_lines = 0
+        self.damaged_lines = damaged_lines
+        with path.open("rb") as file:
+            self._check_format(file)
 
     def __iter__(self) -> Iterator[Entry]:
         with self.path.open("rb") as file:
-            self._check_format(file)
             file.seek(self.offset)
             for line in file:
                 if not line.endswith(b"\n") or self.offset + len(line) > self.end:

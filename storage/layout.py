@@ -16,11 +16,12 @@ def store_folder(folder: str | Path | None = None) -> Path:
 
 
 class Layout:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, database: str = "traces.duckdb") -> None:
         # Absolute, so that a handler which changes directory does not move the store.
         self.folder = folder.absolute()
-        self.database = self.folder / "traces.duckdb"
-        self.wal = self.folder / "traces.duckdb.wal"
+        self.database = self.folder / database
+        self.wal = self.folder / f"{database}.wal"
+        self.draft = self.folder / "traces.draft"
         self.gate = self.folder / "traces.lock"
         self.journals = self.folder / "journals"
         self.damaged = self.folder / "damaged"

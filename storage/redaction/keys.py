@@ -25,8 +25,25 @@ _HARMLESS_TOKENS: Final = (
 _HARMLESS: Final = (*(f"{kind}token" for kind in _HARMLESS_TOKENS), "oldpwd")
 _CARD_HOLDERS: Final = ("card", "number", "pan", "cc")
 _NOT_VALUES: Final = frozenset(
-    "none null nil true false undefined str string bytes int bool secretstr required optional "
-    "bearer basic token".split()
+    [
+        "none",
+        "null",
+        "nil",
+        "true",
+        "false",
+        "undefined",
+        "str",
+        "string",
+        "bytes",
+        "int",
+        "bool",
+        "secretstr",
+        "required",
+        "optional",
+        "bearer",
+        "basic",
+        "token",
+    ]
 )
 
 _ASSIGNED_VALUE: Final = r"""(?x:

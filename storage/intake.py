@@ -1,0 +1,117 @@
+"""Takes in turns from elsewhere: importers' logs, copied stores and raw journals."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Final
+
+import msgspec
+from msgspec import Struct
+
+from ..model import Event, TurnClosed, TurnRecord
+from . import database, fold
+from .errors import StoreError
+from .journal import SegmentReader, is_journal
+from .layout import JOURNAL_SUFFIX, Layout
+from .redaction import Redaction, TurnRedactor
+from .rows import decode_events
+from .writer import Change, Writer
+
+_DUCKDB_MAGIC: Final = b"DUCK"
+
+
+class Added(Struct, frozen=True):
+    """Counts of turns."""
+
+    added: int = 0
+    replaced: int = 0
+    """The store had less of these."""
+    unchanged: int = 0
+    damaged_lines: int = 0
+    """Of merged journals."""
+
+    def __add__(self, other: "Added") -> "Added":
+        pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
+        return Added(*map(sum, pairs))
+
+    @classmethod
+    def of(cls, changes: Iterable[Change], damaged_lines: int = 0) -> "Added":
+        count = Counter(changes)
+        return cls(count["added"], count["replaced"], count["unchanged"], damaged_lines)
+
+
+def is_mergeable(path: str | Path) -> bool:
+    """Whether the path is a store's folder or database, a journal, or a folder of journals."""
+    path = Path(path)
+    return store_at(path) is not None or bool(journals_at(path))
+
+
+def store_at(path: Path) -> Layout | None:
+    if path.is_file():
+        with path.open("rb") as file:
+            is_database = file.read(12)[8:] == _DUCKDB_MAGIC
+        return Layout(path.parent, path.name) if is_database else None
+    layout = Layout(path)
+    return layout if layout.exists() else None
+
+
+def journals_at(path: Path) -> list[Path]:
+    return [path] if is_journal(path) else sorted(path.glob(f"*{JOURNAL_SUFFIX}"))
+
+
+def add_logs(layout: Layout, logs: Iterable[Sequence[Event]], redaction: Redaction | None) -> Added:
+    total = Added()
+    with database.explained(layout):
+        layout.create()
+        key = layout.redaction_key()
+    # The database is held only while a batch is written, not while the next one is read.
+    for batch in _batches(logs, redaction, key):
+        with database.writing(layout) as db:
+            fold.fold(layout, db)
+            db.begin()
+            total += Added.of(Writer(db).put(batch))
+            db.commit()
+    return total
+
+
+def add_journal(layout: Layout, path: Path) -> Added:
+    with database.writing(layout) as db:
+        fold.fold(layout, db)
+        reader = SegmentReader(path, path.stat().st_size)
+        changes = fold.apply_segment(Writer(db), reader, f"merged/{path.name}", live=False)
+        fold.fold(layout, db)
+    return Added.of(changes.values(), reader.damaged_lines)
+
+
+def _batches(
+    logs: Iterable[Sequence[Event]], redaction: Redaction | None, key: bytes
+) -> Iterator[list[TurnRecord]]:
+    batch: list[TurnRecord] = []
+    size = 0
+    for log in logs:
+        stored, encoded = TurnRedactor(redaction, key).encode(log)
+        batch.append(_checked(encoded, altered=stored is not log))
+        size += len(encoded)
+        if size >= fold.BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _checked(encoded: bytes, *, altered: bool) -> TurnRecord:
+    """Decoding proves that the log can be read again, which constructing its events does not."""
+    try:
+        events = decode_events(encoded)
+        if altered:
+            # The digest is of results that held what has now been replaced.
+            events = [
+                msgspec.structs.replace(event, digest=None) if type(event) is TurnClosed else event
+                for event in events
+            ]
+        turn = TurnRecord.from_events(events)
+    except (ValueError, IndexError, KeyError, RecursionError) as error:
+        start = encoded[:60].decode(errors="replace")
+        raise StoreError(f"the log that starts with {start} is not valid: {error}") from error
+    turn.mark_recorder_gone()
+    return turn

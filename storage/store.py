@@ -1,0 +1,218 @@
+"""The read side: one query layer for the command line, the TUI and programs."""
+# ruff: noqa: A002
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Final, Self
+
+from ..model import Event, TurnRecord
+from ..model.findings import Finding
+from ..model.text import printable, well_formed
+from . import database, fold, intake, pruning, queries, sql
+from .errors import AmbiguousIdError, StoreError, StoreNotFoundError, TurnNotFoundError
+from .filters import Conditions, TurnFilter, as_datetime
+from .intake import Added
+from .layout import Layout, store_folder
+from .pruning import Pruned
+from .queries import Sort, TurnSummary
+from .reader import Reader, fingerprint
+from .redaction import Redaction
+from .retention import Retention
+from .rows import StoredTurns
+from .schema import Connection, Row, quoted
+from .status import Status, read_status
+
+_MATCHES_LISTED: Final = 10
+
+
+class Store:
+    """A store's folder. It holds no connection, any thread may use it, and every read is current.
+
+    With `read_only`, reading changes no file: what is not folded yet is laid over in memory.
+    """
+
+    def __init__(self, folder: str | Path | None = None, *, read_only: bool = False) -> None:
+        path = store_folder(folder)
+        try:
+            layout = intake.store_at(path)
+        except OSError as error:
+            raise StoreError(f"cannot open the store in {path}: {error.strerror}") from error
+        if layout is None:
+            raise StoreNotFoundError(
+                f"no store in {path}; name one with --store or $TURNSCOPE_STORE, "
+                "or try `turnscope demo`"
+            )
+        self._layout = layout
+        self._reader = Reader(layout, may_fold=not read_only)
+
+    @classmethod
+    def create(cls, folder: str | Path | None = None) -> Self:
+        """Open the store, making it first if there is none."""
+        layout = Layout(store_folder(folder))
+        if not layout.exists():
+            with database.explained(layout):
+                layout.create()
+        return cls(layout.folder)
+
+    def __repr__(self) -> str:
+        return f"Store({str(self.folder)!r})"
+
+    @property
+    def folder(self) -> Path:
+        return self._layout.folder
+
+    def turns(
+        self,
+        filter: TurnFilter | None = None,
+        *,
+        limit: int | None = None,
+        offset: int = 0,
+        sort: Sort = "time",
+        descending: bool = True,
+    ) -> list[TurnSummary]:
+        with self._reader.connect() as db:
+            return queries.summaries(
+                db, Conditions(filter), limit=limit, offset=offset, sort=sort, descending=descending
+            )
+
+    def count(self, filter: TurnFilter | None = None) -> int:
+        where = Conditions(filter)
+        with self._reader.connect() as db:
+            query = f"SELECT count(*) FROM data.turns WHERE {where}"
+            return db.execute(query, where.parameters).fetchall()[0][0]
+
+    def load(self, turn_id: str) -> TurnRecord:
+        with self._reader.connect() as db:
+            return self._load(db, turn_id)
+
+    def records(self, filter: TurnFilter | None = None) -> Iterator[TurnRecord]:
+        """The turns that match now, oldest first. Only one batch is in memory at a time."""
+        with self._reader.connect() as db:
+            batches = queries.batches(db, Conditions(filter))
+        for batch in batches:
+            with self._reader.connect() as db:
+                located = queries.locate(db, queries.ids_in(batch))
+                stored = StoredTurns(db, [seq for seq, _ in located])
+            for seq, status in located:
+                yield stored.record(seq, status)
+
+    def children(self, turn_id: str) -> list[TurnSummary]:
+        """The turns that this one's handlers ran, oldest first."""
+        where = Conditions()
+        where.add(f"parent_turn_id = {where.bind(turn_id)}")
+        with self._reader.connect() as db:
+            return queries.summaries(db, where, descending=False)
+
+    def findings(self, turn_id: str) -> list[Finding]:
+        """Worst first, with those that span the turn's conversation."""
+        with self._reader.connect() as db:
+            seq, _ = self._locate(db, turn_id)
+            return queries.findings(db, [seq]).get(seq, [])
+
+    def find(self, text: str, *, limit: int | None = None) -> list[TurnSummary]:
+        """The turns with this turn, response, call or trace ID, newest first.
+
+        Failing that, those with an ID that starts so; failing that, those with an ID that the text
+        quotes, as an API's error message does.
+        """
+        with self._reader.connect() as db:
+            return queries.summaries(db, queries.identified(db, well_formed(text)), limit=limit)
+
+    def resolve(self, text: str) -> TurnRecord:
+        """The one turn that `find` finds."""
+        with self._reader.connect() as db:
+            where = queries.identified(db, well_formed(text))
+            ids = db.execute(f"SELECT turn_id FROM data.turns WHERE {where}").fetchall()
+            if len(ids) == 1:
+                return self._load(db, ids[0][0])
+            if not ids:
+                raise self._no_such(text)
+            lines = [*map(_described, queries.summaries(db, where, limit=_MATCHES_LISTED))]
+        if len(ids) > len(lines):
+            lines.append(f"  and {len(ids) - len(lines):,} more")
+        raise AmbiguousIdError("\n".join([f"{text[:80]!r} fits {len(ids):,} turns:", *lines]))
+
+    def sql(
+        self, query: str, params: Sequence[object] | Mapping[str, object] = ()
+    ) -> tuple[list[str], list[Row]]:
+        """The columns and rows of one query. It can neither change the store nor touch a file."""
+        with self._reader.connect(private=True) as db:
+            return sql.run(db, well_formed(query), params)
+
+    def version(self) -> int:
+        """A number that changes when a read might give something new. It opens no database."""
+        with database.explained(self._layout):
+            return hash((fingerprint(self._layout), *fold.survey(self._layout)))
+
+    def status(self) -> Status:
+        with database.explained(self._layout):
+            return read_status(self._layout, self._reader)
+
+    def export_parquet(self, path: str | Path, filter: TurnFilter | None = None) -> int:
+        """Write one row for each call, with its turn's columns. Returns the number of rows."""
+        where = Conditions(filter)
+        target = Path(path).absolute()
+        if target.is_dir() or not target.parent.is_dir():
+            raise StoreError(f"cannot write {path}: it must name a file in an existing folder")
+        if target.resolve() == self._layout.database.resolve():
+            raise StoreError(f"{path} is the store itself; name another file")
+        with self._reader.connect() as db:
+            query = f"""
+                COPY (
+                    SELECT t.* RENAME (error AS turn_error, duration_us AS turn_duration_us),
+                        coalesce(f.rules, []) AS findings, c.* EXCLUDE (turn_id)
+                    FROM main.turns t LEFT JOIN main.calls c USING (turn_id) LEFT JOIN (
+                        SELECT turn_id, list(rule ORDER BY rule) AS rules
+                        FROM main.findings GROUP BY turn_id
+                    ) f USING (turn_id)
+                    WHERE turn_id IN (SELECT turn_id FROM data.turns WHERE {where})
+                ) TO {quoted(target)} (FORMAT parquet, COMPRESSION zstd)
+            """
+            return db.execute(query, where.parameters).fetchall()[0][0]
+
+    def add(self, logs: Iterable[Sequence[Event]], *, redaction: Redaction | None = None) -> Added:
+        """Redact and store whole turns. One that is here already is replaced only if it grew."""
+        return intake.add_logs(self._layout, logs, redaction)
+
+    def merge(self, path: str | Path) -> Added:
+        """Take in a copied store or raw journals, and leave them as they are."""
+        path = Path(path)
+        with database.explained(self._layout):
+            is_store, journals = intake.store_at(path), intake.journals_at(path)
+        if is_store:
+            return self.add(turn.events for turn in Store(path, read_only=True).records())
+        if not journals:
+            raise StoreError(f"{path} is neither a store nor a journal")
+        return sum((intake.add_journal(self._layout, journal) for journal in journals), Added())
+
+    def fold(self) -> None:
+        """Move the journal's events into the database. Reads do so by themselves."""
+        with database.writing(self._layout) as db:
+            fold.fold(self._layout, db)
+
+    def prune(self, retention: Retention, *, lazily: bool = False) -> Pruned:
+        """Drop the oldest turns. `lazily` is for frequent calls, and seldom rewrites the file."""
+        with database.writing(self._layout) as db:
+            fold.fold(self._layout, db)
+            return pruning.prune(self._layout, db, retention, lazily=lazily)
+
+    def _locate(self, db: Connection, turn_id: str) -> tuple[int, str]:
+        if located := queries.locate(db, [turn_id]):
+            return located[0]
+        raise self._no_such(turn_id)
+
+    def _load(self, db: Connection, turn_id: str) -> TurnRecord:
+        seq, status = self._locate(db, turn_id)
+        return StoredTurns(db, [seq]).record(seq, status)
+
+    def _no_such(self, text: str) -> TurnNotFoundError:
+        return TurnNotFoundError(
+            f"no turn in {self.folder} has the ID {text[:80]!r}; "
+            "`turnscope status` tells whether any went unrecorded"
+        )
+
+
+def _described(turn: TurnSummary) -> str:
+    started = turn.started_at and f"{as_datetime(turn.started_at).astimezone():%Y-%m-%d %H:%M:%S}"
+    facts = (turn.turn_id, started, turn.response_id, turn.conversation)
+    return "  " + printable("  ".join(fact for fact in facts if fact))

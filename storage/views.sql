@@ -1,0 +1,29 @@
+-- Laid afresh over the tables after every migration, and over an overlay.
+CREATE OR REPLACE VIEW data.all_calls AS FROM data.calls UNION ALL FROM data.long_calls;
+CREATE OR REPLACE VIEW data.all_logs AS FROM data.logs UNION ALL FROM data.long_logs;
+
+CREATE OR REPLACE VIEW main.turns AS
+SELECT
+    turn_id, response_id, conversation_id, model, policy, origin,
+    make_timestamptz(started_at) AS started_at,
+    duration_us, status, call_count, format, stop_reason, error, host,
+    attributes::JSON AS attributes,
+    coalesce(trace_id, turn_id) AS trace_id,
+    parent_turn_id, parent_position
+FROM data.turns;
+
+CREATE OR REPLACE VIEW main.calls AS
+SELECT
+    turn_id, position, call_id, tool, mode, group_index, outcome, reason, arguments, output,
+    c.error, traceback, effect, original_id, arrived_us, started_us, ended_us,
+    ended_us - started_us AS duration_us,
+    coalesce(started_us, ended_us) - arrived_us AS queue_us
+FROM data.all_calls c JOIN data.turns USING (seq);
+
+CREATE OR REPLACE VIEW main.decisions AS
+SELECT turn_id, position, decision, reason, blockers, step, at_us
+FROM data.decisions JOIN data.turns USING (seq);
+
+CREATE OR REPLACE VIEW main.findings AS
+SELECT turn_id, rule, severity, positions, message, fix
+FROM data.findings JOIN data.turns USING (seq);

@@ -1,0 +1,135 @@
+"""Puts turns into the tables. Whatever it is given twice, it stores once."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
+
+from ..model import Event, TurnClosed, TurnRecord
+from .conversations import revise_findings
+from .journal import Entry
+from .rows import Rows, StoredTurns
+from .schema import REVISED_TABLES, TURN_TABLES, Connection, among, as_json, insert
+
+Change = Literal["added", "replaced", "unchanged"]
+
+
+class _Known(NamedTuple):
+    seq: int
+    event_count: int
+    executed: bool
+    listed_at: int
+
+
+class Writer:
+    """Writes inside its caller's transaction. An overlay has its own `schema` for whole turns."""
+
+    def __init__(self, db: Connection, schema: str = "data") -> None:
+        self.db = db
+        self._schema = schema
+
+    def put(self, turns: Sequence[TurnRecord]) -> list[Change]:
+        """Store whole turns, each unless the store has as much of it already."""
+        known = self._look_up(turn.id for turn in turns)
+        fullest = {turn_id: (old.executed, old.event_count) for turn_id, old in known.items()}
+        chosen: dict[str, TurnRecord] = {}
+        changes: list[Change] = []
+        for turn in turns:
+            # A turn that can be replayed is never given up for a mere observation of it.
+            fullness, rival = (turn.policy is not None, len(turn.events)), fullest.get(turn.id)
+            if rival is None or fullness > rival:
+                chosen[turn.id], fullest[turn.id] = turn, fullness
+            changes.append(
+                "added" if not rival else "replaced" if fullness > rival else "unchanged"
+            )
+        self._store(chosen.values(), known, None)
+        return changes
+
+    def extend(self, entries: Iterable[Entry], segment: str) -> tuple[dict[str, Change], int]:
+        """Add a journal's entries to their turns. Also counts the entries that make no sense."""
+        by_turn: defaultdict[str, list[Entry]] = defaultdict(list)
+        for entry in entries:
+            by_turn[entry.turn_id].append(entry)
+        known = self._look_up(by_turn)
+        changes: dict[str, Change] = {}
+        for turn_id, old in list(known.items()):
+            last = by_turn[turn_id][-1]
+            if last.first + len(last.events) <= old.event_count:
+                changes[turn_id] = "unchanged"
+                del by_turn[turn_id], known[turn_id]
+        stored = StoredTurns(self.db, [old.seq for old in known.values()]) if known else None
+        turns: list[TurnRecord] = []
+        faults = 0
+        for turn_id, pieces in by_turn.items():
+            old = known.get(turn_id)
+            turn, faulty = _continued(stored.events(old.seq) if stored and old else [], pieces)
+            faults += faulty
+            if turn and turn.id == turn_id:
+                turns.append(turn)
+                changes[turn_id] = "replaced" if old else "added"
+        self._store(turns, known, segment)
+        return changes, faults
+
+    def abandon(self, segment: str) -> None:
+        """The segment's recorder is gone, so the turns that it left open are lost."""
+        running = self.db.execute("SELECT turn_id FROM data.turns WHERE segment = ?", [segment])
+        if known := self._look_up(turn_id for (turn_id,) in running.fetchall()):
+            seqs = [old.seq for old in known.values()]
+            stored = StoredTurns(self.db, seqs)
+            self._store([stored.record(seq, "lost") for seq in seqs], known, None)
+
+    def _look_up(self, turn_ids: Iterable[str]) -> dict[str, _Known]:
+        wanted = list(turn_ids)
+        if not wanted:
+            return {}
+        rows = self.db.execute(
+            """
+            SELECT turn_id, seq, event_count, policy IS NOT NULL, listed_at FROM data.turns
+            WHERE turn_id IN (SELECT unnest(from_json(?, '["VARCHAR"]')))
+            """,
+            [as_json(wanted)],
+        ).fetchall()
+        return {row[0]: _Known(*row[1:]) for row in rows}
+
+    def _store(
+        self, turns: Iterable[TurnRecord], known: dict[str, _Known], segment: str | None
+    ) -> None:
+        (last,) = self.db.execute("SELECT coalesce(max(seq), 0) FROM data.turns").fetchall()[0]
+        now = time.time_ns() // 1000
+        rows = Rows()
+        replaced: list[int] = []
+        for turn in turns:
+            if old := known.get(turn.id):
+                replaced.append(old.seq)
+                rows.add(old.seq, turn, old.listed_at, segment)
+            else:
+                last += 1
+                rows.add(last, turn, now, segment)
+        for table in (*TURN_TABLES, *REVISED_TABLES):
+            target = f"{self._schema if table in TURN_TABLES else 'data'}.{table}"
+            if replaced:
+                self.db.execute(f"DELETE FROM {target} WHERE {among('seq', replaced)}")
+            insert(self.db, target, rows.tables[table])
+        revise_findings(self.db, rows)
+
+
+def _continued(events: list[Event], pieces: list[Entry]) -> tuple[TurnRecord | None, bool]:
+    """The turn with these pieces added, as far as they fit, and whether one made no sense."""
+    gap = False
+    for piece in pieces:
+        if gap := piece.first > len(events):
+            break
+        events += piece.events[len(events) - piece.first :]
+    if not events:
+        return None, False  # the rest of a turn that was pruned, or whose first line is damaged
+    turn = None
+    faulty = False
+    try:
+        turn = TurnRecord.from_events(events[:1])
+        for event in events[1:]:
+            turn.apply(event)
+    except (ValueError, IndexError, KeyError):
+        faulty = True
+    if turn and (gap or faulty) and not turn.closed:
+        turn.apply(TurnClosed(None, incomplete=True))
+    return turn, faulty
