@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import get_args
 
+import msgspec
 from msgspec import Struct, structs
 
 from ..model import CallArrived, Mode, Policy, Tags, TurnRecord, TurnscopeError
@@ -20,6 +21,8 @@ class SimulationError(TurnscopeError, ValueError):
 class Changes(Struct, frozen=True, kw_only=True):
     policy: Policy | str | None = None
     """The default is `app`'s, else the recorded one, else `planned`."""
+    switches: Mapping[str, object] = {}
+    """Fields of the policy to change, such as `{"exclusive": "alone"}`."""
     cap: int | None = None
     modes: Mapping[str, Mode] = {}
     """By tool. A new mode brings that mode's defaults for safety and interrupts."""
@@ -42,14 +45,23 @@ class Changes(Struct, frozen=True, kw_only=True):
             raise SimulationError("an interrupt cannot come after fewer than 0 calls")
         if unknown := [mode for mode in self.modes.values() if mode not in get_args(Mode)]:
             raise SimulationError(f"a mode is read, write or exclusive, not {unknown[0]}")
+        if unknown := self.switches.keys() - set(Policy.__struct_fields__):
+            known = ", ".join(Policy.__struct_fields__)
+            raise SimulationError(f"a policy has no switch {min(unknown)}; use one of {known}")
         try:
-            structs.force_setattr(self, "policy", self.policy and Policy.of(self.policy))
+            policy = None if self.policy is None else Policy.of(self.policy)
+            switched = Policy.of(msgspec.convert(self.switches, Policy, strict=False))
         except ValueError as error:
             raise SimulationError(str(error)) from None
+        structs.force_setattr(self, "policy", policy)
+        switches = {name: getattr(switched, name) for name in self.switches}
+        structs.force_setattr(self, "switches", switches)
 
     def policy_for(self, record: TurnRecord) -> Policy:
         given = self.policy if isinstance(self.policy, Policy) else None
         policy = given or (self.app and self.app.policy) or record.policy or Policy()
+        if self.switches:
+            policy = structs.replace(policy, **self.switches)
         return policy if self.cap is None else structs.replace(policy, max_concurrency=self.cap)
 
     def retag(self, arrival: CallArrived) -> CallArrived:

@@ -31,6 +31,15 @@ class Divergence(Struct, frozen=True):
     replayed: str
 
 
+class ReplayReport(Struct, frozen=True):
+    """A replay without its events, small enough to keep for every turn of a store."""
+
+    turn_id: str
+    status: Status
+    divergence: Divergence | None
+    unverifiable: list[Unverifiable]
+
+
 class Replay(Struct, frozen=True):
     status: Status
     """`observed` is for an imported turn with no decisions: there is nothing to re-execute."""
@@ -42,6 +51,9 @@ class Replay(Struct, frozen=True):
     @property
     def events(self) -> list[Event]:
         return self.turn.events
+
+    def report(self) -> ReplayReport:
+        return ReplayReport(self.turn.id, self.status, self.divergence, self.unverifiable)
 
     def state_at(self, step: int) -> TurnRecord:
         """The turn as it stood after its first `step` events, which are at least one."""

@@ -1,0 +1,78 @@
+"""The options with which `whatif`, `explore` and `pin` change a recorded turn."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from typing import Annotated, Any, Final
+
+from cyclopts import Group, Parameter
+
+from ..replay import App, Changes
+from .debugging import UsageError
+
+_Repeated = Annotated[list[str] | None, Parameter(consume_multiple=False)]
+
+
+@Parameter(name="*", group=Group("Changes"))
+@dataclass(frozen=True, kw_only=True)
+class ChangeOptions:
+    """What to change.
+
+    Parameters
+    ----------
+    policy
+        planned, streaming, serial or gather.
+    switch
+        One switch of the policy, as NAME=VALUE, such as exclusive=alone. May be repeated.
+    cap
+        How many calls may run at once.
+    mode
+        TOOL=read, TOOL=write or TOOL=exclusive. May be repeated.
+    safe
+        Declare this tool concurrency_safe. May be repeated.
+    unsafe
+        Declare this tool not concurrency_safe. May be repeated.
+    fail
+        Make this call fail: a position, a call ID, or a tool for all its calls. May be repeated.
+    succeed
+        Make this call succeed. May be repeated.
+    app
+        Take today's tools and policy from this MODULE:ATTRIBUTE, an Executor or a list of tools.
+    """
+
+    policy: str | None = None
+    switch: _Repeated = None
+    cap: int | None = None
+    mode: _Repeated = None
+    safe: _Repeated = None
+    unsafe: _Repeated = None
+    fail: _Repeated = None
+    succeed: _Repeated = None
+    app: str | None = None
+
+    def to_changes(self) -> Changes:
+        return Changes(
+            policy=self.policy,
+            switches=_pairs("--switch", "NAME=VALUE", self.switch),
+            cap=self.cap,
+            modes=_pairs("--mode", "TOOL=MODE", self.mode),
+            safe=dict.fromkeys(self.safe or (), True) | dict.fromkeys(self.unsafe or (), False),
+            fail=self.fail or (),
+            succeed=self.succeed or (),
+            app=None if self.app is None else App.of(self.app),
+        )
+
+    def arguments(self) -> Iterator[str]:
+        """As they were given on the command line."""
+        for field in fields(self):
+            given: list[str] | str | int | None = getattr(self, field.name)
+            for value in given if isinstance(given, list) else [] if given is None else [given]:
+                yield from (f"--{field.name}", str(value))
+
+
+NO_CHANGES: Final = ChangeOptions()
+
+
+def _pairs(option: str, form: str, given: list[str] | None) -> dict[str, Any]:
+    if bad := [pair for pair in given or () if "=" not in pair]:
+        raise UsageError(f"{option} takes {form}, not {bad[0]!r}")
+    return dict(pair.rsplit("=", 1) for pair in given or ())

@@ -1,0 +1,38 @@
+from msgspec import structs
+
+from ...replay import diff
+from ...storage import Store
+from ..debugging import FullOption
+from ..options import JsonOption, StoreOption
+from ..output import print_json
+
+
+def run(
+    a: str,
+    b: str,
+    /,
+    *,
+    full: FullOption = False,
+    store: StoreOption = None,
+    json: JsonOption = False,
+) -> int:
+    """Put two turns side by side: calls, schedule, outcomes, findings and latency.
+
+    Parameters
+    ----------
+    a
+        A turn, response, call or trace ID, or the start of one.
+    b
+        Another.
+    """
+    source = Store(store)
+    before, after = source.resolve(a), source.resolve(b)
+    difference = diff(before, after, (source.findings(before.id), source.findings(after.id)))
+    if json:
+        print_json({"same": difference.same, **structs.asdict(difference)})
+    else:
+        from ..reports.comparison import print_diff
+        from ..reports.page import Page
+
+        print_diff(Page(full=full), difference, before, after)
+    return 0

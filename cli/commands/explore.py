@@ -1,0 +1,62 @@
+from typing import Annotated
+
+from cyclopts import Parameter
+from msgspec import structs
+
+from ...replay import Schedule, explore
+from ...storage import Store
+from ..change_options import NO_CHANGES, ChangeOptions
+from ..debugging import pasteable
+from ..options import JsonOption, StoreOption
+from ..output import print_json
+
+
+def run(
+    turn: Annotated[str, Parameter(name="ID")],
+    /,
+    *,
+    budget: int | None = None,
+    seed: int = 0,
+    store: StoreOption = None,
+    json: JsonOption = False,
+    change: ChangeOptions = NO_CHANGES,
+) -> int:
+    """Try a turn's other completion orders, single failures and interrupts. No handler runs.
+
+    Exits with 1 if a finding of severity error can be reached.
+
+    Parameters
+    ----------
+    turn
+        A turn, response, call or trace ID, or the start of one.
+    budget
+        Try every schedule up to this many, and sample this many beyond it. Default: 10,000, and
+        fewer for a turn of over 20 calls.
+    seed
+        For sampling.
+    """
+    record = Store(store).resolve(turn)
+    found = explore(record, change.to_changes(), budget=budget, seed=seed)
+
+    def command_for(schedule: Schedule) -> str:
+        words = ["whatif", record.id, *change.arguments()]
+        if schedule.fail is not None:
+            words += ["--fail", str(schedule.fail)]
+        if schedule.interrupt_after is not None:
+            words += ["--interrupt-after", str(schedule.interrupt_after)]
+        if schedule.order or schedule.interrupt_after is None:
+            words += ["--order", ",".join(map(str, schedule.order))]
+        return pasteable(*words, store=store)
+
+    if json:
+        reachable = [
+            structs.asdict(each) | {"command": command_for(each.shortest)}
+            for each in found.reachable
+        ]
+        print_json({"turn_id": record.id} | structs.asdict(found) | {"reachable": reachable})
+    else:
+        from ..reports.exploration import print_exploration
+        from ..reports.page import Page
+
+        print_exploration(Page(), found, record, command_for)
+    return int(any(each.finding.severity == "error" for each in found.reachable))

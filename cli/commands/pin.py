@@ -1,0 +1,46 @@
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from ...replay import pin
+from ...storage import Store
+from ..change_options import NO_CHANGES, ChangeOptions
+from ..options import JsonOption, StoreOption
+from ..output import print_json
+
+
+def run(
+    turn: Annotated[str, Parameter(name="ID")],
+    /,
+    *,
+    output: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
+    store: StoreOption = None,
+    json: JsonOption = False,
+    change: ChangeOptions = NO_CHANGES,
+) -> int:
+    """Write a pytest that holds your tools and policy to the right schedule for this turn.
+
+    The test expects what the turn would do after the changes given. With no --policy, and a write
+    that would still follow a failure, it expects what planned does. Without --app, it asks for a
+    pytest fixture named executor.
+
+    Parameters
+    ----------
+    turn
+        A turn, response, call or trace ID, or the start of one.
+    output
+        The test's file; its fixture goes beside it. Default: tests/test_turn_ID.py.
+    """
+    record = Store(store).resolve(turn)
+    name = f"test_turn_{''.join(filter(str.isalnum, record.id))[:12]}.py"
+    test = Path("tests", name) if output is None else output / name if output.is_dir() else output
+    written = pin(record, test, app=change.app, fix=change.to_changes())
+    if json:
+        print_json(written._asdict() | {"expected": written.expected._asdict()})
+    else:
+        from ..reports.page import Page
+        from ..reports.pin import print_pin
+
+        print_pin(Page(), written)
+    return 0

@@ -1,0 +1,81 @@
+from collections import Counter
+from typing import Annotated
+
+from cyclopts import Parameter
+from msgspec import structs
+
+from ...replay import App, LiveRun, replay, run_live
+from ...replay.replayer import ReplayReport
+from ...storage import Store
+from ...storage.layout import Layout
+from ..debugging import FullOption, UsageError, check_one_or_all, pasteable, records_with_progress
+from ..options import NO_FILTERS, Filters, JsonOption, StoreOption
+from ..output import print_json
+
+
+def run(
+    turn: Annotated[str | None, Parameter(name="ID")] = None,
+    /,
+    *,
+    every: Annotated[bool, Parameter(name="--all", show_default=False)] = False,
+    app: str | None = None,
+    live: Annotated[list[str] | None, Parameter(consume_multiple=False)] = None,
+    full: FullOption = False,
+    store: StoreOption = None,
+    json: JsonOption = False,
+    filters: Filters = NO_FILTERS,
+) -> int:
+    """Re-execute a turn from its record and compare. Exits with 1 if the two differ.
+
+    Parameters
+    ----------
+    turn
+        A turn, response, call or trace ID, or the start of one.
+    every
+        Replay every turn that the filters match.
+    app
+        Use today's tools and policy, from this MODULE:ATTRIBUTE: an Executor or a list of tools.
+    live
+        Really run this read tool of the app's on its recorded arguments. May be repeated.
+    """
+    check_one_or_all(turn, every, filters)
+    if live and (app is None or every):
+        raise UsageError("--live needs one turn's ID, and --app to find the handler in")
+    source = Store(store)
+    today = None if app is None else App.of(app)
+    if turn is None:
+        records = records_with_progress(source, filters, "Replaying")
+        return _report_all([replay(record, today).report() for record in records], full, json)
+
+    record = source.resolve(turn)
+    result = replay(record, today)
+    runs: list[LiveRun] = []
+    if today and live:
+        key = Layout(source.folder).key
+        runs = run_live(
+            record, today, live, redaction_key=key.read_bytes() if key.exists() else None
+        )
+    if json:
+        print_json(
+            {**structs.asdict(result.report()), "emitted": result.turn.emitted, "live": runs}
+        )
+    else:
+        from ..reports.page import Page
+        from ..reports.replay import print_replay
+
+        next_step = app and pasteable("whatif", record.id, "--app", app, store=store)
+        print_replay(Page(full=full), record, result, runs, next_step)
+    return int(result.status == "diverged" or not all(run.same for run in runs))
+
+
+def _report_all(reports: list[ReplayReport], full: bool, json: bool) -> int:
+    counts = Counter(report.status for report in reports)
+    if json:
+        totals = {status: counts[status] for status in ("identical", "diverged", "observed")}
+        print_json(totals | {"turns": reports})
+    else:
+        from ..reports.page import Page
+        from ..reports.replay import print_replays
+
+        print_replays(Page(full=full), reports)
+    return int(counts["diverged"] > 0)

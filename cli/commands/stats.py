@@ -1,0 +1,25 @@
+from ...storage import Store
+from ...storage.stats import model_stats, tool_stats
+from ..debugging import FullOption
+from ..options import NO_FILTERS, Filters, JsonOption, StoreOption
+from ..output import print_json
+
+
+def run(
+    *,
+    full: FullOption = False,
+    store: StoreOption = None,
+    json: JsonOption = False,
+    filters: Filters = NO_FILTERS,
+) -> int:
+    """Latency, queue time, errors and skips by tool; how each model mixes reads and writes."""
+    source, turns = Store(store), filters.to_filter()
+    tools, models = tool_stats(source, turns), model_stats(source, turns)
+    if json:
+        print_json({"tools": [t._asdict() for t in tools], "models": [m._asdict() for m in models]})
+    else:
+        from ..reports.page import Page
+        from ..reports.stats import print_stats
+
+        print_stats(Page(full=full), tools, models)
+    return 0

@@ -1,0 +1,1 @@
+"""What the debugger's commands print for people."""

@@ -1,0 +1,51 @@
+"""`explore`: what else could have happened, each with the way to see it."""
+
+from collections.abc import Callable
+
+from ...model import TurnRecord
+from ...model.wording import Names, count
+from ...replay import Exploration, Schedule
+from .page import Page, dim
+from .verdict import print_finding
+
+
+def print_exploration(
+    page: Page, found: Exploration, turn: TurnRecord, command_for: Callable[[Schedule], str]
+) -> None:
+    if found.reachable:
+        reachable = f"{count(len(found.reachable), 'finding')} can be reached"
+        page.headline(f"{reachable} under {found.policy}", found.reachable[0].finding.severity)
+    else:
+        none = "No schedule" if found.exhaustive else "No sampled schedule"
+        page.headline(f"{none} leads to a finding under {found.policy}", "ok")
+    tried = count(found.schedules, "schedule")
+    how = (
+        f"Exhaustive: all {tried}, within a budget of {found.budget:,}."
+        if found.exhaustive
+        else f"Sampled: {tried} with seed {found.seed}, as there are more than the budget."
+    )
+    page.say(
+        dim(f"{how} A schedule is a completion order with at most one added failure or interrupt."),
+        0,
+    )
+    names = Names(turn)
+    for each in found.reachable:
+        page.say("")
+        print_finding(page, each.finding, ": as recorded" if each.recorded else ": latent")
+        page.say(
+            f"In {each.schedules:,} of {tried}. The shortest: {_steps(each.shortest, names, turn)}.",
+            4,
+        )
+        page.command(command_for(each.shortest), 4)
+
+
+def _steps(schedule: Schedule, names: Names, turn: TurnRecord) -> str:
+    steps = [
+        f"{names[at]} {'fails' if at == schedule.fail or turn.calls[at].failed else 'ends'}"
+        for at in schedule.order
+    ]
+    if schedule.interrupt_after is not None:
+        steps.insert(schedule.interrupt_after, "the turn is interrupted")
+    if len(steps) > 12:
+        steps[5:-5] = [count(len(steps) - 10, "more step")]
+    return ", then ".join(steps) or "any order"

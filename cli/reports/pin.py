@@ -1,0 +1,27 @@
+"""`pin`: what was written, and whether it passes yet."""
+
+from ...model.wording import listing
+from ...replay import Pin
+from ..debugging import shell_line
+from .page import Page, coloured
+
+
+def print_pin(page: Page, written: Pin) -> None:
+    page.headline(f"Wrote {written.test}")
+    page.say(f"Its redacted fixture is {written.fixture.name}, beside it; commit both.", 0)
+    page.heading(f"It expects, as under {written.policy}")
+    page.listed(
+        written.expected.outcomes,
+        lambda call: (call[0], coloured(" ".join(call[1:]), "".join(call[1:2]))),
+        "ww",
+    )
+    if written.expected.findings:
+        page.say(f"That still leaves {listing(written.expected.findings)}.")
+    if written.passes_now is None:
+        page.heading("It needs a pytest fixture named executor that returns your Executor")
+        page.say("Or pin again with --app MODULE:ATTRIBUTE.")
+    elif written.passes_now:
+        page.heading("It passes on today's code")
+    else:
+        page.heading("It fails on today's code, and will pass once that is fixed")
+    page.command(shell_line(["pytest", str(written.test)]))

@@ -1,0 +1,114 @@
+"""`show`: the verdict first, then the evidence."""
+
+from collections.abc import Sequence
+from typing import Final
+
+from ...model import CallRecord, TurnRecord
+from ...model.critical_path import describe_path
+from ...model.findings import Finding
+from ...model.narration import narrate, story
+from ...model.text import format_duration
+from ...model.verdict import EFFECTS, Verdict, particulars
+from ...model.wording import Names, count, shorten
+from .page import Cell, Page, Styled, coloured, dim
+
+_MOST_CONTENTS: Final = 12
+
+
+def print_verdict(page: Page, turn: TurnRecord, verdict: Verdict, next_step: str | None) -> None:
+    names = Names(turn)
+    page.headline(verdict.headline, verdict.severity)
+    if verdict.writes or verdict.unknown_modes:
+        page.heading("Writes")
+    if verdict.writes:
+        page.listed(
+            verdict.writes,
+            lambda w: (coloured(EFFECTS[w.effect], w.effect), f"{w.name} {w.note}"),
+            "lw",
+        )
+    if verdict.unknown_modes:
+        page.say(f"The trace does not say the mode of {count(verdict.unknown_modes, 'call')}.")
+    if verdict.fix:
+        page.heading("Fix to try")
+        page.say(verdict.fix)
+        if next_step:
+            page.command(next_step)
+    if verdict.findings:
+        page.heading("Findings")
+        for finding in verdict.findings:
+            print_finding(page, finding)
+    if turn.calls:
+        page.heading("Calls")
+        page.listed(
+            turn.calls,
+            lambda call: _call_row(call, turn.duration),
+            "rwlrllr",
+            ("#", "tool", "mode", "group", "outcome", "", "took"),
+        )
+    if events := story(turn):
+        page.heading("Timeline")
+        page.listed(events, lambda e: (dim(_time(e.at)), narrate(e, turn, names)), "rw")
+    if verdict.critical_path:
+        page.heading("Critical path")
+        page.say(describe_path(verdict.critical_path, names))
+    if turn.calls:
+        page.heading("Arguments and results")
+        shown = turn.calls if page.full else turn.calls[:_MOST_CONTENTS]
+        for call in shown:
+            _print_contents(page, call)
+        if len(shown) < len(turn.calls):
+            page.say(dim(f"--full shows {count(len(turn.calls) - len(shown), 'more call')}."))
+    page.heading("Turn")
+    page.rows(((dim(label), fact) for label, fact in particulars(turn).items()), "lw")
+
+
+def print_finding(page: Page, finding: Finding, note: str = "") -> None:
+    page.say(coloured(f"{finding.rule} ({finding.severity}){note}", finding.severity))
+    page.say(finding.message, 4)
+
+
+def _call_row(call: CallRecord, length: int | None) -> Sequence[Cell]:
+    outcome = coloured(call.outcome or call.state)
+    return (
+        str(call.position),
+        shorten(call.name, 64),
+        call.tags.mode or "unknown",
+        "" if call.group is None else str(call.group),
+        outcome,
+        Styled(_bar(call, length), outcome.style),
+        _time(call.duration),
+    )
+
+
+def _bar(call: CallRecord, length: int | None, width: int = 16) -> str:
+    """Dots while the call waits, blocks while it runs."""
+    if not length or (call.started and call.started_at is None):
+        return ""
+    end = length if call.ended_at is None else call.ended_at
+    start = end if call.started_at is None else call.started_at
+    arrival = start if call.arrival.at is None else call.arrival.at
+    arrived, started, ended = (round(width * at / length) for at in (arrival, start, end))
+    if not call.started:
+        return " " * arrived + "·" * (ended - arrived)
+    started = min(started, width - 1)
+    return (" " * arrived + "·" * width)[:started] + "█" * max(ended - started, 1)
+
+
+def _print_contents(page: Page, call: CallRecord) -> None:
+    page.say(f"#{call.position} {shorten(call.name, 64)}  {shorten(call.id, 80)}")
+    parts = {
+        "in": "(not recorded)" if call.arguments is None else call.arguments,
+        "out": call.output,
+        "error": call.error if call.error != call.output else None,
+        "trace": call.finish.traceback if page.full and call.finish else None,
+    }
+    rows: list[Sequence[Cell]] = []
+    for label, text in parts.items():
+        if text:
+            lines = text.splitlines() if page.full else [shorten(text, max(page.width - 11, 20))]
+            rows += [(dim(f"{'' if at else label:5}"), line) for at, line in enumerate(lines)]
+    page.rows(rows, "lw", indent=4)
+
+
+def _time(microseconds: int | None) -> str:
+    return "" if microseconds is None else format_duration(microseconds)
