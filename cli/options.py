@@ -27,7 +27,7 @@ class Filters:
     Parameters
     ----------
     since
-        From this time on: 2h, 7d, 2027-01-31 or 2027-01-31T14:05 (local time).
+        From this time on: 2h, 7d, 2027-01-31 or 2027-01-31T14:05 (UTC unless it has a zone).
     until
         Before this time.
     tool

@@ -31,7 +31,7 @@ class TurnFilter:
     """A turn must meet every condition given. `tool`, `outcome` and `reason` must fit one call."""
 
     since: datetime | timedelta | str | None = None
-    """A time (local, if it has no zone), or how long ago: `timedelta(hours=2)`, `"2h"`."""
+    """A time (UTC, if it has no zone), or how long ago: `timedelta(hours=2)`, `"2h"`."""
     until: datetime | timedelta | str | None = None
     tool: str | None = None
     outcome: str | None = None
@@ -160,7 +160,7 @@ def microseconds(moment: datetime | timedelta | str) -> int:
         since_epoch = (
             datetime.now(UTC) - _EPOCH - moment
             if isinstance(moment, timedelta)
-            else moment.astimezone(UTC) - _EPOCH
+            else moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH
         )
     except (ValueError, OverflowError, QueryError):
         raise QueryError(

@@ -170,14 +170,15 @@ def _by_quoted_id(db: Connection, text: str) -> list[int]:
 
 
 def _ids(condition: str) -> str:
+    """A nested turn's trace ID may be its parent's own ID, which then means the parent alone."""
     return f"""
         FROM (
-            SELECT seq, turn_id AS id FROM data.turns
-            UNION ALL SELECT seq, trace_id FROM data.turns
-            UNION ALL SELECT seq, response_id FROM data.turns
-            UNION ALL SELECT seq, call_id FROM data.all_calls
-            UNION ALL SELECT seq, original_id FROM data.all_calls
-        ) WHERE {condition}
+            SELECT seq, turn_id AS id, true AS own FROM data.turns
+            UNION ALL SELECT seq, trace_id, false FROM data.turns
+            UNION ALL SELECT seq, response_id, false FROM data.turns
+            UNION ALL SELECT seq, call_id, false FROM data.all_calls
+            UNION ALL SELECT seq, original_id, false FROM data.all_calls
+        ) WHERE {condition} QUALIFY own = bool_or(own) OVER (PARTITION BY id)
     """
 
 

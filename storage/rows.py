@@ -32,7 +32,8 @@ class Rows:
         size = self._add_calls(seq, turn) + self._add_log(seq, turn)
         started_at = opened.started_at if 0 <= (opened.started_at or 0) < _LATEST_TIME else None
         self.tables["turns"].append((
-            seq, turn.id, None, turn.response_id, opened.conversation, turn.response.model,
+            seq, turn.id, None if turn.trace_id == turn.id else turn.trace_id,
+            turn.response_id, opened.conversation, turn.response.model,
             turn.response.format, turn.policy and turn.policy.name, opened.origin, opened.host,
             turn.status, started_at, stored_at if started_at is None else started_at,
             turn.duration, len(turn.calls), turn.ended and turn.ended.stop_reason, turn.error,

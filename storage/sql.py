@@ -17,6 +17,7 @@ _PIVOT: Final = re.compile(r"\s*(?:pivot|with|select|from)\b", re.IGNORECASE)
 def run(
     db: Connection, query: str, parameters: Sequence[object] | Mapping[str, object]
 ) -> tuple[list[str], list[Row]]:
+    db.execute("SET TimeZone = 'UTC'")
     db.execute("SET enable_external_access = false; SET lock_configuration = true")
     try:
         _check(db, query)

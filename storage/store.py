@@ -8,9 +8,10 @@ from typing import Final, Self
 from ..model import Event, TurnRecord
 from ..model.findings import Finding
 from ..model.text import printable, well_formed
+from ..model.wording import format_time
 from . import database, fold, intake, pruning, queries, sql
 from .errors import AmbiguousIdError, StoreError, StoreNotFoundError, TurnNotFoundError
-from .filters import Conditions, TurnFilter, as_datetime
+from .filters import Conditions, TurnFilter
 from .intake import Added
 from .layout import Layout, store_folder
 from .pruning import Pruned
@@ -213,6 +214,6 @@ class Store:
 
 
 def _described(turn: TurnSummary) -> str:
-    started = turn.started_at and f"{as_datetime(turn.started_at).astimezone():%Y-%m-%d %H:%M:%S}"
+    started = turn.started_at and format_time(turn.started_at)
     facts = (turn.turn_id, started, turn.response_id, turn.conversation)
     return "  " + printable("  ".join(fact for fact in facts if fact))

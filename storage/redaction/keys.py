@@ -24,27 +24,10 @@ _HARMLESS_TOKENS: Final = (
 )
 _HARMLESS: Final = (*(f"{kind}token" for kind in _HARMLESS_TOKENS), "oldpwd")
 _CARD_HOLDERS: Final = ("card", "number", "pan", "cc")
-_NOT_VALUES: Final = frozenset(
-    [
-        "none",
-        "null",
-        "nil",
-        "true",
-        "false",
-        "undefined",
-        "str",
-        "string",
-        "bytes",
-        "int",
-        "bool",
-        "secretstr",
-        "required",
-        "optional",
-        "bearer",
-        "basic",
-        "token",
-    ]
-)
+_NOT_VALUES: Final = {
+    *("none", "null", "nil", "true", "false", "undefined", "required", "optional"),
+    *("str", "string", "bytes", "int", "bool", "secretstr", "bearer", "basic", "token"),
+}
 
 _ASSIGNED_VALUE: Final = r"""(?x:
     \\*["']? (?P<sign> [ \t]*[:=][ \t]* | [ ] ) (?:
@@ -61,7 +44,7 @@ def normalised(key: str) -> str:
 
 class SecretKeys:
     def __init__(self, extra: frozenset[str]) -> None:
-        self._extra = frozenset(filter(None, map(normalised, extra)))
+        self._extra = {normalised(key) for key in extra} - {""}
         self._names = self._extra | set(_WHOLE_NAMES)
         self._endings = tuple(map(normalised, _ENDINGS))
         own = ["[_. -]*".join(name) for name in sorted(self._extra)]

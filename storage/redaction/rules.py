@@ -81,7 +81,7 @@ def _compiled_shapes() -> list[
 
 def _matcher(pattern: str) -> Callable[[str | bytes], bool]:
     """A search by Rust's regex engine, which pydantic already brings."""
-    from pydantic_core import SchemaValidator  # here, as commands that only read never need it
+    from pydantic_core import SchemaValidator, core_schema  # here, as only writers need it
 
-    schema = {"type": "str", "pattern": pattern}
+    schema = core_schema.str_schema(pattern=pattern)
     return SchemaValidator(schema, {"cache_strings": False}).isinstance_python

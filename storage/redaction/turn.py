@@ -3,7 +3,7 @@
 import hashlib
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
-from typing import Any, Final, TypeVar
+from typing import Any, Final
 
 import msgspec
 from msgspec.structs import replace
@@ -31,7 +31,6 @@ MAX_OUTPUT_BYTES: Final = 16 * 2**20
 
 _DEFAULTS: Final = Redaction()
 _encode: Final = msgspec.json.Encoder().encode
-_Text = TypeVar("_Text", str, str | None)
 
 # A stray write shows its keys to later turns, which never saw what makes them secret.
 _secret_resources: Final = OrderedDict[str, str]()
@@ -151,7 +150,9 @@ class TurnRedactor:
                     error=text(event.error),
                 )
             case HistoryFault():
-                return replace(event, detail=text(event.detail), call_id=_label(event.call_id))
+                return replace(
+                    event, detail=self._scrub.text(event.detail), call_id=_label(event.call_id)
+                )
             case _:
                 return event
 
@@ -167,7 +168,7 @@ class TurnRedactor:
         error, traceback = self._text(event.error), self._text(event.traceback)
         return replace(event, output=output, error=error, traceback=traceback, change=change)
 
-    def _text(self, text: _Text) -> _Text:
+    def _text(self, text: str | None) -> str | None:
         return text if text is None else self._scrub.text(text)
 
     def _within_limits(self, event: Event) -> Event:

@@ -1,0 +1,63 @@
+"""`turnscope sql`: one read-only query."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime
+
+import msgspec
+
+from ...model.text import printable
+from ...model.wording import count, shorten
+from ...storage import Store
+from ..columns import print_columns
+from ..options import JsonOption, StoreOption
+from ..output import print_json
+
+
+def run(
+    query: str, /, *, width: int = 80, store: StoreOption = None, json: JsonOption = False
+) -> int:
+    """Query the tables turns, calls, decisions and findings. It cannot change the store.
+
+    Parameters
+    ----------
+    query
+        A DuckDB query, such as "DESCRIBE calls".
+    width
+        Cut longer values short; 0 cuts none. JSON is never cut.
+    """
+    columns, rows = Store(store).sql(query)
+    if json:
+        names = list(_distinct(columns))
+        print_json([dict(zip(names, row, strict=True)) for row in rows])
+    elif columns == ["explain_key", "explain_value"]:
+        print(*(printable(plan, multiline=True) for _, plan in rows))
+    else:
+        print_columns(columns, ([_shown(value, width) for value in row] for row in rows))
+        print(count(len(rows), "row"), file=sys.stderr)
+    return 0
+
+
+def _distinct(columns: list[str]) -> Iterator[str]:
+    """A join can give two columns one name, and an object would keep only the last."""
+    taken, repeats = set(columns), Counter[str]()
+    for column in columns:
+        name = column
+        while repeats[column] and name in taken:
+            name = f"{column}_{repeats[column]}"
+            repeats[column] += name in taken
+        repeats[column] += 1
+        taken.add(name)
+        yield name
+
+
+def _shown(value: object, width: int) -> str:
+    if value is None:
+        return "NULL"
+    if isinstance(value, datetime):
+        return value.isoformat(" ")
+    text = str(value)
+    if isinstance(value, list | dict | bool):
+        text = msgspec.json.encode(value, enc_hook=str).decode()
+    return shorten(text, width) if 0 < width < len(text) else text
