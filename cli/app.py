@@ -9,6 +9,7 @@ from cyclopts import App, CycloptsError, Parameter
 
 from ..model import TurnscopeError
 from ..model.text import printable
+from .commands import browse
 
 # Each command is the function `run` of the module with its name, imported only when it is used.
 COMMANDS: Final[dict[str, str]] = {
@@ -33,6 +34,7 @@ def build_app() -> App:
         default_parameter=Parameter(negative=()),
         result_action="return_value",
     )
+    app.default(browse.run)
     for name, summary in COMMANDS.items():
         module = "import_" if name == "import" else name
         app.command(f"{__package__}.commands.{module}:run", name=name, help=summary)

@@ -1,0 +1,56 @@
+"""The app: its themes, the keys that work everywhere, and the command palette."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, ClassVar
+
+from textual.app import App, SystemCommand
+from textual.binding import Binding, BindingType
+from textual.screen import Screen
+
+from .browser import BrowserScreen
+from .help import HelpScreen
+from .session import Session
+from .theme import DARK, LIGHT
+from .widgets import View
+
+
+class TurnscopeApp(App[None]):
+    TITLE = "turnscope"
+    CSS_PATH = "app.tcss"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("colon", "command_palette", "Commands", show=False),
+        Binding("t", "toggle_dark", "Theme", tooltip="Switch between light and dark", show=False),
+        Binding("q", "quit", "Quit", tooltip="Quit", show=False),
+    ]
+
+    def __init__(self, folder: Path, search: str | None = None, *, poll_seconds: float = 1) -> None:
+        super().__init__()
+        self._browser = BrowserScreen(Session(folder, poll_seconds), search or "")
+        self.register_theme(DARK)
+        self.register_theme(LIGHT)
+        self.theme = LIGHT.name if os.environ.get("TURNSCOPE_THEME") == "light" else DARK.name
+
+    def get_default_screen(self) -> Screen[None]:
+        return self._browser
+
+    def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
+        if isinstance(screen, View):
+            yield from screen.commands()
+        yield SystemCommand("Save a screenshot", "As an SVG file", self.deliver_screenshot)
+
+    def action_toggle_dark(self) -> None:
+        self.theme = LIGHT.name if self.theme == DARK.name else DARK.name
+
+    def action_help(self) -> None:
+        if isinstance(self.screen, View):
+            self.push_screen(HelpScreen(self.screen))
+
+
+def run_tui(folder: Path, search: str | None = None) -> None:
+    """Browse a store. `search` fills the filter, and if only one turn fits it, that turn opens."""
+    app = TurnscopeApp(folder, search)
+    app.run()
+    if app.return_code:
+        raise SystemExit(app.return_code)

@@ -1,0 +1,5 @@
+"""The list of turns."""
+
+from .screen import BrowserScreen
+
+__all__ = ["BrowserScreen"]

@@ -1,0 +1,81 @@
+"""The turns that fit a search, of which only the pages near the screen are held."""
+
+from dataclasses import dataclass, field, replace
+from typing import Final, NamedTuple, Self
+
+from ...storage import Sort, Store, TurnFilter, TurnSummary
+
+PAGE: Final = 200
+_PAGES_HELD: Final = 12
+_MOST_BY_ID: Final = 1000
+_SHORTEST_ID: Final = 6
+"""Shorter text is more likely a word than the start of an ID."""
+
+
+class Order(NamedTuple):
+    sort: Sort
+    descending: bool
+
+
+ORDERS: Final = {
+    "newest first": Order("time", True),
+    "oldest first": Order("time", False),
+    "slowest first": Order("duration", True),
+    "most calls first": Order("calls", True),
+    "most findings first": Order("findings", True),
+    "by conversation": Order("conversation", False),
+}
+NEWEST, *_, GROUPED = ORDERS
+
+
+@dataclass
+class Listing:
+    filter: TurnFilter = field(default_factory=TurnFilter)
+    order: str = NEWEST
+    count: int = 0
+    by_id: list[TurnSummary] | None = None
+    """All of the turns, if the search was for an ID."""
+    pages: dict[int, list[TurnSummary]] = field(default_factory=dict[int, list[TurnSummary]])
+
+    @classmethod
+    def load(cls, store: Store, turns: TurnFilter, order: str) -> Self:
+        """With its first page."""
+        wanted = turns.id or (turns.text if len(turns.text or "") >= _SHORTEST_ID else None)
+        if wanted and turns in (TurnFilter(id=wanted), TurnFilter(text=wanted)):
+            found = store.find(wanted, limit=_MOST_BY_ID + 1)
+            if 0 < len(found) <= _MOST_BY_ID:
+                return cls(turns, order, len(found), found)
+        listing = cls(turns, order)
+        first = listing.read_page(store, 0)
+        count = len(first) if len(first) < PAGE else store.count(turns)
+        return replace(listing, count=count, pages={0: first})
+
+    def read_page(self, store: Store, number: int) -> list[TurnSummary]:
+        sort, descending = ORDERS[self.order]
+        offset = number * PAGE
+        return store.turns(self.filter, limit=PAGE, offset=offset, sort=sort, descending=descending)
+
+    def keep(self, number: int, page: list[TurnSummary]) -> None:
+        self.pages[number] = page
+        if len(self.pages) > _PAGES_HELD:
+            del self.pages[max(self.pages, key=lambda held: abs(held - number))]
+
+    def missing(self, first: int, last: int) -> list[int]:
+        """The pages to read for these rows."""
+        numbers = range(max(first, 0) // PAGE, min(last, self.count - 1) // PAGE + 1)
+        return [] if self.by_id else [number for number in numbers if number not in self.pages]
+
+    def at(self, index: int) -> TurnSummary | None:
+        """`None` until its page is read."""
+        page, row = (
+            (self.by_id, index) if self.by_id else (self.pages.get(index // PAGE), index % PAGE)
+        )
+        return page[row] if page and 0 <= row < len(page) else None
+
+    def index_of(self, turn_id: str) -> int | None:
+        pages = {0: self.by_id} if self.by_id else self.pages
+        for number, page in pages.items():
+            for row, turn in enumerate(page):
+                if turn.turn_id == turn_id:
+                    return number * PAGE + row
+        return None

@@ -1,0 +1,348 @@
+"""The first screen: find a turn."""
+
+from collections.abc import Callable, Iterable
+from importlib import import_module
+from typing import TYPE_CHECKING, ClassVar, Final, NamedTuple
+
+from textual import on
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal
+from textual.widgets import Input
+
+from ...model.findings import RULES
+from ...model.wording import count
+from ...storage import QueryError, Store, StoreNotFoundError, TurnFilter, TurnSummary
+from ..actions import TURN_ACTIONS, TURN_BINDINGS, WHAT_IF, TurnActions
+from ..cells import Line, Span, those_that_fit, wrap
+from ..marks import finding_label
+from ..session import Session
+from ..timeline import Timeline
+from ..widgets import Board, Menu, Rows
+from . import search
+from .listing import GROUPED, NEWEST, ORDERS, PAGE, Listing
+from .preview import MOST_CALLS, Preview, empty_lines, preview_lines
+from .table import TurnTable
+
+if TYPE_CHECKING:
+    from ..case import Case
+
+_TYPING_PAUSE: Final = 0.08
+_READ_AHEAD: Final = 60
+
+
+class _Loaded(NamedTuple):
+    listing: Listing
+    cursor: int = 0
+    version: int | None = None
+
+
+class BrowserScreen(TurnActions):
+    AUTO_FOCUS = "#turns"
+    NOTES: ClassVar = {"Filters": search.HELP}
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter", "open", "Open", tooltip="Open the turn", priority=True),
+        Binding(
+            "i", "incidents", "Incidents", tooltip="List each finding's turns, the worst first"
+        ),
+        Binding("slash", "search", "Filter", tooltip="Filter the turns"),
+        Binding("o", "overview", "Overview", tooltip="Overview: findings, tools and models"),
+        Binding("s", "sort", "Sort", tooltip="Sort the turns"),
+        Binding("v", "group", "Group", tooltip="Group by conversation, or stop"),
+        WHAT_IF,
+        *TURN_BINDINGS,
+        Binding("F", "follow", "Follow", tooltip="Follow new turns, or stop"),
+        Binding("ctrl+r", "reload", "Reload", tooltip="Reload", show=False),
+        Binding("down", "to_table", show=False),
+        Binding("escape", "back", "Clear", key_display="esc", tooltip="Clear the filter"),
+        Binding("q", "app.quit", "Quit"),
+    ]
+
+    def __init__(self, session: Session, first_search: str) -> None:
+        super().__init__("Turns", session)
+        self._open_if_alone, self._open_when_listed = bool(first_search), False
+        self._wanted, self._order = TurnFilter(), NEWEST
+        self._following, self._loaded = True, False
+        self._version: int | None = None
+        self._problem = ""
+        self._tally: dict[str, int] = {}
+        self._preview: Preview | None = None
+        self._completer = search.Completer()
+        self._box = Input(
+            first_search,
+            "Filter by any ID or text, or tool: outcome: finding: model: since:",
+            suggester=self._completer,
+            select_on_focus=False,
+            compact=True,
+            id="filter",
+        )
+        self._digest = Board(self._draw_digest, name="digest")
+        self._table = TurnTable()
+        self._about = Board(self._draw_preview, name="preview")
+        self._lanes = Timeline(name="preview-lanes", passive=True)
+
+    def body(self) -> ComposeResult:
+        sign = Board(lambda _: [[Span(" / ", "primary bold", "search")]], name="filter-sign")
+        yield Horizontal(sign, self._box, id="filter-bar")
+        yield self._digest
+        yield self._table
+        yield Board(lambda width: empty_lines(self.session.folder, width), name="empty")
+        yield self._about
+        yield self._lanes
+
+    def on_mount(self) -> None:
+        self._search(after=0)
+        self.set_interval(self.session.poll_seconds, self._poll)
+
+    def on_resize(self) -> None:
+        self.set_class(self.size.height >= 36, "-tall")
+        self._about.redraw()
+
+    def on_screen_resume(self) -> None:
+        self.title_bar.redraw()
+
+    def status(self) -> Iterable[Line]:
+        listing = self._table.listing
+        yield [Span(count(listing.count, "turn") if self._loaded else "loading…", "bold")]
+        yield [
+            Span("● live", "ok", "follow")
+            if self._following
+            else Span("‖ paused", "muted", "follow")
+        ]
+        if self.session.marked:
+            yield [Span("one marked for diff", "accent")]
+        yield [Span("by ID" if listing.by_id else listing.order, "muted", "sort")]
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action in TURN_ACTIONS or action == "open":
+            return self._table.selected is not None and not self._box.has_focus
+        applies = {
+            "back": bool(self._box.value) or self._box.has_focus,
+            "incidents": bool(self._tally),
+            "to_table": self._box.has_focus,
+        }
+        return applies.get(
+            action, action in ("search", "follow", "reload") or not self.has_class("-empty")
+        )
+
+    def with_case(self, then: Callable[["Case"], object]) -> None:
+        if turn := self._table.selected:
+            self.load_case(turn.turn_id, then)
+
+    def exported(self) -> tuple[TurnFilter | list[str], int]:
+        listing = self._table.listing
+        return [turn.turn_id for turn in listing.by_id or ()] or listing.filter, listing.count
+
+    def on_input_changed(self) -> None:
+        self._search(after=_TYPING_PAUSE if self._box.has_focus else 0)
+
+    def _search(self, after: float) -> None:
+        text = self._completer.complete(self._box.value) if self._box.has_focus else self._box.value
+        try:
+            wanted, self._problem = search.parse(text), ""
+        except QueryError as error:
+            self._problem = str(error)
+        else:
+            if wanted != self._wanted or not (self._loaded or self.busy_with("list")):
+                self._wanted = wanted
+                self._load(after=after)
+        self._digest.redraw()
+        self.refresh_bindings()
+
+    def _load(self, *, after: float = 0, in_place: bool = False) -> None:
+        """`in_place` keeps the cursor on its turn, unless it is at the top, where turns come in."""
+        wanted, order, table = self._wanted, self._order, self._table
+        before, cursor = table.listing, table.cursor if in_place else 0
+        turn = table.selected if cursor else None
+
+        def load() -> _Loaded:
+            try:
+                store = self.session.store
+            except StoreNotFoundError:
+                return _Loaded(Listing())
+            version, listing = store.version(), Listing.load(store, wanted, order)
+            near = cursor + (listing.count - before.count if turn and order == NEWEST else 0)
+            for number in listing.missing(near - _READ_AHEAD, near + _READ_AHEAD):
+                listing.keep(number, listing.read_page(store, number))
+            found = listing.index_of(turn.turn_id) if turn else None
+            return _Loaded(listing, near if found is None else found, version)
+
+        def show(loaded: _Loaded) -> None:
+            # The user may have moved on while the list was being read.
+            moved = table.cursor - cursor if in_place else 0
+            self._show(loaded._replace(cursor=loaded.cursor + moved), in_place)
+
+        self.fetch("list", load, show, otherwise=self._fail, after=after, queue=self.queue)
+
+    def _show(self, loaded: _Loaded, in_place: bool) -> None:
+        table, listing = self._table, loaded.listing
+        top = table.scroll_offset.y + loaded.cursor - table.cursor if in_place else 0
+        table.listing = listing
+        table.redraw(listing.count)
+        table.scroll_to_line(top)
+        if not in_place or loaded.cursor != table.cursor:
+            table.place_cursor(loaded.cursor)
+        self.set_class(not listing.count and listing.filter == TurnFilter(), "-empty")
+        if self.focused is None:
+            table.focus()
+        if self._open_when_listed or (self._open_if_alone and listing.count == 1):
+            self._open_when_listed = False
+            self.action_open()
+        if loaded.version != self._version:
+            self.fetch("tally", lambda: _tally(self.session.store), self._show_tally)
+        self._version, self._loaded, self._open_if_alone = loaded.version, True, False
+        self._read_pages()
+        self._select()
+        self._digest.redraw()
+        self.title_bar.redraw()
+
+    def _show_tally(self, tally: dict[str, int]) -> None:
+        self._tally = tally
+        self._digest.redraw()
+        self.refresh_bindings()
+        # Now that the user has something to read, get the next screen ready.
+        self.fetch("warm up", lambda: import_module("..turn.screen", __package__), id, after=0.1)
+
+    def _fail(self, problem: str) -> None:
+        self._problem, self._version = problem, None
+        self._digest.redraw()
+
+    def _poll(self) -> None:
+        def version() -> int | None:
+            try:
+                return self.session.store.version()
+            except StoreNotFoundError:
+                return None
+
+        def compare(now: int | None) -> None:
+            if now != self._version and not self.busy_with("list"):
+                self.action_reload()
+
+        if self._following and self.is_active and not self.busy_with("poll"):
+            self.fetch("poll", version, compare, otherwise=self._fail)
+
+    @on(TurnTable.Scrolled)
+    def _read_pages(self) -> None:
+        table, listing = self._table, self._table.listing
+        top = table.scroll_offset.y
+        missing = listing.missing(top - _READ_AHEAD, top + table.size.height + _READ_AHEAD)
+        missing.sort(key=lambda number: abs(number * PAGE + PAGE // 2 - top))
+        if not missing or self.busy_with("page"):
+            return
+
+        def keep(page: list[TurnSummary]) -> None:
+            waited = table.selected is None
+            listing.keep(missing[0], page)
+            table.redraw()
+            if waited:
+                self._select()
+            self.call_later(self._read_pages)
+
+        self.fetch("page", lambda: listing.read_page(self.session.store, missing[0]), keep)
+
+    @on(Rows.Moved, "#turns")
+    def _select(self) -> None:
+        turn = self._table.selected
+        if turn is None or not (self._preview and self._preview.record.id == turn.turn_id):
+            self._show_preview(None)
+        if turn and len(turn.tools) <= MOST_CALLS:
+            self.fetch(
+                "preview",
+                lambda: Preview.load(self.session.store, turn.turn_id),
+                self._show_preview,
+                after=0.03,
+                queue=self.queue,
+            )
+        else:
+            self.workers.cancel_group(self, "preview")
+        self.refresh_bindings()
+
+    def _show_preview(self, preview: Preview | None) -> None:
+        self._preview = preview
+        self._lanes.show(preview.lanes if preview else [])
+        self._about.redraw()
+
+    def _draw_preview(self, width: int) -> list[Line]:
+        if turn := self._table.selected:
+            return preview_lines(turn, self._preview, width, 4 if self.has_class("-tall") else 2)
+        return []
+
+    def _draw_digest(self, width: int) -> list[Line]:
+        """One line under the filter: what can be typed, what is wrong, or the store's findings."""
+        if self._box.has_focus and (choices := self._completer.choices(self._box.value)):
+            return [those_that_fit(([Span(choice, "accent")] for choice in choices), width, "  ")]
+        if self._problem:
+            return wrap([Span(self._problem, "error")], width, [Span("✗ ", "error")], most=3)
+        if self._loaded and not self._table.count:
+            return [[Span("No turn fits this filter. Escape clears it.", "warning")]]
+        chips: list[Line] = []
+        for rule, turns in self._tally.items():
+            label = finding_label(rule, f"{turns:,} ")
+            role = f"{label.role} {'bold underline' if rule == self._wanted.finding else ''}"
+            chips.append([Span(label.text, role, f"filter({search.term('finding', rule)!r})")])
+        return [those_that_fit(chips, width, "   ")]
+
+    def action_filter(self, text: str | None) -> None:
+        if text is not None:
+            self._table.focus()
+            self._box.value = text
+            self._box.cursor_position = len(text)
+
+    def action_search(self) -> None:
+        self._box.focus()
+        if self._version is not None and "tool" not in self._completer.values:
+            store = self.session.store
+            self.fetch("values", lambda: search.recorded_values(store), self._completer.learn)
+
+    @on(Input.Submitted)
+    def action_to_table(self) -> None:
+        self.action_filter(self._completer.complete(self._box.value))
+        self.call_after_refresh(self._digest.redraw)
+
+    def action_back(self) -> None:
+        self.set_focus(None)
+        self.action_filter("")
+
+    @on(Rows.Chosen, "#turns")
+    def action_open(self) -> None:
+        if self.busy_with("list") and self._table.listing.filter != self._wanted:
+            self._open_when_listed = True
+        elif turn := self._table.selected:
+            self.open_turn(turn.turn_id, self._wanted.id or self._wanted.text or "")
+
+    def action_incidents(self) -> None:
+        rules = [*self._tally]
+        after = rules.index(self._wanted.finding) + 1 if self._wanted.finding in rules else 0
+        self.action_filter(search.term("finding", rules[after]) if after < len(rules) else "")
+
+    def action_overview(self) -> None:
+        from ..overview import OverviewScreen
+
+        self.open(OverviewScreen(self.session, self._wanted, self._box.value, self.action_filter))
+
+    def action_sort(self) -> None:
+        choices = [(name, "now" if name == self._order else "") for name in ORDERS]
+        self.open(Menu("Sort", choices), self._sort)
+
+    def action_group(self) -> None:
+        self._sort(NEWEST if self._order == GROUPED else GROUPED)
+
+    def _sort(self, order: str | None) -> None:
+        if order:
+            self._order = order
+            self._load()
+
+    def action_follow(self) -> None:
+        self._following = not self._following
+        self.title_bar.redraw()
+
+    def action_reload(self) -> None:
+        listing = self._table.listing
+        self._load(in_place=(listing.filter, listing.order) == (self._wanted, self._order))
+
+
+def _tally(store: Store) -> dict[str, int]:
+    """How many turns have each finding, the worst first."""
+    _, rows = store.sql("SELECT rule, count(*) FROM findings GROUP BY rule")
+    counts = {rule: turns for rule, turns in rows}
+    return {rule: counts[rule] for rule in RULES if rule in counts}

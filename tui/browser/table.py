@@ -1,0 +1,154 @@
+"""The table of turns. Its columns come and go with the width; the response ID always stays."""
+
+from collections import Counter
+from collections.abc import Callable
+from datetime import date
+from functools import lru_cache
+from typing import Final, NamedTuple
+
+from textual.message import Message
+
+from ...model.text import format_duration
+from ...storage import TurnSummary
+from ...storage.filters import as_datetime
+from ..cells import Line, Span, cell, fit, joined
+from ..marks import finding_label, outcome_strip
+from ..widgets import Rows
+from .listing import GROUPED, Listing
+
+
+def _time(turn: TurnSummary, width: int) -> Line:
+    if turn.started_at is None:
+        return [Span("unknown", "muted")]
+    moment = as_datetime(turn.started_at).astimezone()
+    short = "%H:%M:%S" if moment.date() == date.today() else "%m-%d %H:%M"
+    return [Span(moment.strftime("%m-%d %H:%M:%S" if width >= 14 else short), "muted")]
+
+
+def _response(turn: TurnSummary, width: int) -> Line:
+    """Both ends of a long ID are kept, as some providers' IDs start alike."""
+    name = turn.response_id or turn.turn_id
+    if len(name) > width:
+        name = f"{name[: width - 9]}…{name[-8:]}"
+    return [Span(name, "" if turn.response_id else "muted")]
+
+
+def _calls(turn: TurnSummary, width: int) -> Line:
+    return outcome_strip([outcome or "running" for outcome in turn.outcomes], width)
+
+
+def _findings(turn: TurnSummary, width: int) -> Line:
+    if not turn.findings:
+        return [] if turn.status == "complete" else [Span(turn.status, "muted italic")]
+    worst, *others = map(finding_label, turn.findings)
+    if sum(len(label.text) + 2 for label in (worst, *others)) - 2 <= width:
+        return joined([[worst], *([label] for label in others)], "  ")
+    marks = [label.saying(label.text[0]) for label in others]
+    return [worst, *marks] if len(worst.text) + len(marks) >= width else [worst, Span(" "), *marks]
+
+
+def tools_of(turn: TurnSummary) -> str:
+    uses = Counter(turn.tools).most_common(20)
+    return ", ".join(tool if n == 1 else f"{tool} ×{n}" for tool, n in uses)  # noqa: RUF001
+
+
+class _Column(NamedTuple):
+    title: str
+    width: int
+    draw: Callable[[TurnSummary, int], Line]
+    right: bool = False
+
+
+def _plain(value: Callable[[TurnSummary], str | None]) -> Callable[[TurnSummary, int], Line]:
+    return lambda turn, _: [Span(value(turn) or "", "muted")]
+
+
+_COLUMNS: Final = [
+    _Column("Conversation", 18, _plain(lambda turn: turn.conversation)),
+    _Column("Time", 11, _time),
+    _Column("Response ID", 28, _response),
+    _Column("Model", 18, _plain(lambda turn: turn.model)),
+    _Column("Policy", 9, _plain(lambda turn: turn.policy or "observed")),
+    _Column("Calls", 6, _calls),
+    _Column("Took", 7, _plain(lambda t: (t.duration and format_duration(t.duration)) or ""), True),
+    _Column("Findings", 22, _findings),
+    _Column("Tools", 16, _plain(tools_of)),
+]
+_BY_NEED: Final = (
+    "Response ID",
+    "Calls",
+    "Findings",
+    "Time",
+    "Took",
+    "Model",
+    "Policy",
+    "Conversation",
+    "Tools",
+)
+_GROWTH: Final = (("Time", 3), ("Calls", 6), ("Tools", 28), ("Findings", 21), ("Response ID", 10))
+
+
+@lru_cache(maxsize=8)
+def _layout(width: int, grouped: bool) -> tuple[list[_Column], Span]:
+    """The columns that fit, and the gap between them."""
+    gap = 1 if width < 110 else 2
+    widths: dict[str, int] = {}
+    spare = width + gap
+    least = {column.title: column.width for column in _COLUMNS}
+    for title in dict.fromkeys((_BY_NEED[0], *["Conversation"] * grouped, *_BY_NEED)):
+        if widths and least[title] + gap > spare:
+            break
+        widths[title] = least[title]
+        spare -= least[title] + gap
+    for title, most in (*_GROWTH, ("Tools", width), ("Findings", width)):
+        if title in widths and spare > 0:
+            widths[title] += min(most, spare)
+            spare -= min(most, spare)
+    columns = [c._replace(width=widths[c.title]) for c in _COLUMNS if c.title in widths]
+    if not grouped:
+        columns.sort(key=lambda column: ("Conversation", "Tools").count(column.title))
+    return columns, Span(" " * gap)
+
+
+class TurnTable(Rows):
+    HEADER_HEIGHT = 1
+
+    class Scrolled(Message):
+        pass
+
+    def __init__(self) -> None:
+        super().__init__(name="turns")
+        self.listing = Listing()
+
+    @property
+    def selected(self) -> TurnSummary | None:
+        return self.listing.at(self.cursor)
+
+    def watch_scroll_y(self, old_value: float, new_value: float) -> None:
+        super().watch_scroll_y(old_value, new_value)
+        self.post_message(self.Scrolled())
+
+    def header(self, y: int, width: int) -> Line:
+        columns, gap = _layout(width, self.listing.order == GROUPED)
+        titles = (cell(c.title, c.width, "muted bold", right=c.right) for c in columns)
+        return joined(titles, gap.text)
+
+    def row(self, index: int, width: int) -> Line:
+        if (turn := self.listing.at(index)) is None:
+            return [Span("…", "faint")]
+        grouped = self.listing.order == GROUPED
+        columns, gap = _layout(width, grouped)
+        cells = [column.draw(turn, column.width) for column in columns]
+        if grouped and columns[0].title == "Conversation":
+            cells[0] = self._bracket(index, turn)
+        fitted = (fit(line, c.width, right=c.right) for line, c in zip(cells, columns, strict=True))
+        return joined(fitted, gap.text)
+
+    def _bracket(self, index: int, turn: TurnSummary) -> Line:
+        if turn.conversation is None:
+            return [Span("  none", "muted italic")]
+        neighbours = (self.listing.at(index - 1), self.listing.at(index + 1))
+        above, below = (bool(n and n.conversation == turn.conversation) for n in neighbours)
+        if above:
+            return [Span("│" if below else "╰", "accent")]
+        return [Span(f"{'╭' if below else '╶'} {turn.conversation}", "accent")]

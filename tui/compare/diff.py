@@ -1,0 +1,140 @@
+"""Two turns on one time axis, with what differs marked."""
+
+from collections.abc import Iterable, Sequence
+from typing import Final, Self
+
+from textual.app import ComposeResult
+
+from ...model import TurnRecord
+from ...model.text import format_duration
+from ...model.wording import count, listing, shorten
+from ...replay import Assumption, CallDiff, Diff, diff
+from ...replay.comparison import CallSummary
+from ...storage import Store
+from ..cells import Line, Span, heading, joined, labelled, wrap
+from ..marks import finding_label, status_label
+from ..timeline import Lane, Timeline, lanes_of
+from ..widgets import Board, Page, View
+
+_STACKED: Final = 8
+"""Turns with more calls than this are shown call by call, not one above the other."""
+_LISTED: Final = 100
+_DIFFERS: Final = Span("≠", "accent bold")
+
+
+class Comparison:
+    def __init__(
+        self,
+        turns: tuple[TurnRecord, TurnRecord],
+        titles: tuple[str, str],
+        diff: Diff,
+        assumptions: Sequence[Assumption] = (),
+    ) -> None:
+        self.diff, self._turns, self._assumptions = diff, turns, assumptions
+        before, after = (lanes_of(turn, title=t) for turn, t in zip(turns, titles, strict=True))
+        for assumption in assumptions:
+            if "duration" in assumption.unknown:
+                after[assumption.position + 1].note = "assumed; duration unknown"
+        paired = [before[0], after[0]]
+        stacked = len(diff.calls) <= _STACKED
+        for pair in diff.calls:
+            for lanes, call, title in ((before, pair.before, ""), (after, pair.after, titles[1])):
+                if call:
+                    lane = lanes[call.position + 1]
+                    lane.flag = [_DIFFERS] if _differences(pair) else []
+                    if title and pair.before and not stacked:
+                        lane.label = f"↳ {title}"
+                    paired.append(lane)
+        self.lanes: list[Lane] = before + after if stacked else paired
+
+    @classmethod
+    def of_stored(cls, store: Store, *turn_ids: str) -> Self:
+        first, second = map(store.load, turn_ids)
+        findings = (store.findings(first.id), store.findings(second.id))
+        a, b = (shorten(turn.response_id or turn.id, 14) for turn in (first, second))
+        return cls((first, second), (f"A {a}", f"B {b}"), diff(first, second, findings))
+
+    def summary(self, width: int) -> list[Line]:
+        diff, arrow = self.diff, Span(" → ", "muted")
+        gone = [[Span(f"✓ no {finding.rule}", "ok bold")] for finding in diff.gone]
+        new = [[finding_label(finding.rule, "new ")] for finding in diff.new]
+        kept = [[finding_label(f.rule, "still ")] for f in diff.after.findings if f not in diff.new]
+        findings = joined([*new, *gone, *kept], "  ") or [Span("none in either", "muted")]
+        at_least = any("duration" in assumption.unknown for assumption in self._assumptions)
+        before, after = (format_duration(turn.latency) for turn in (diff.before, diff.after))
+        cost = [Span(before), arrow, Span(f"{'at least ' if at_least else ''}{after}", "bold")]
+        if trips := diff.after.round_trips - diff.before.round_trips:
+            more = count(abs(trips), f"{'more' if trips > 0 else 'fewer'} model round trip")
+            cost.append(Span(f", and {more}", "warning" if trips > 0 else "ok"))
+        return [*labelled("Findings", findings, width, 10), *labelled("Latency", cost, width, 10)]
+
+    def details(self, width: int) -> list[Line]:
+        lines: list[Line] = []
+        changed = [pair for pair in self.diff.calls if _differences(pair)]
+        for pair in changed[:_LISTED]:
+            if call := pair.before or pair.after:
+                name = Span(f"#{call.position} {shorten(call.name, 40)}  ", "bold")
+                lines += wrap([name, *joined(_changes(pair))], width, [_DIFFERS, Span(" ")])
+        if len(changed) > _LISTED:
+            lines.append([Span(f"  and {len(changed) - _LISTED:,} more", "muted")])
+        if not changed:
+            lines.append([Span("Every call ends the same way in both.", "muted")])
+        for finding in self.diff.new:
+            lines += wrap([finding_label(finding.rule), Span(f"  {finding.message}")], width)
+        reasons: dict[str, list[str]] = {}
+        for assumption in self._assumptions:
+            call = self._turns[1].calls[assumption.position]
+            reasons.setdefault(assumption.why, []).append(f"#{call.position} {call.name}")
+        lines += [[], heading("Assumed")] if reasons else []
+        for why, calls in reasons.items():
+            lines += wrap([Span(listing(calls)), Span(f": {why}", "muted")], width, [Span("~ ")])
+        return lines
+
+
+def _differences(pair: CallDiff) -> list[str]:
+    """A reason is part of the outcome, and a new outcome explains a new output."""
+    fields = dict.fromkeys("outcome" if field == "reason" else field for field in pair.changed)
+    return [field for field in fields if not (field == "output" and "outcome" in fields)]
+
+
+def _changes(pair: CallDiff) -> Iterable[Line]:
+    before, after = pair.before, pair.after
+    if before is None or after is None:
+        yield [Span(f"only in the {'first' if before else 'second'} turn")]
+        return
+    for field in _differences(pair):
+        label = Span("" if field == "outcome" else f"{field} ", "muted")
+        yield [label, _value(before, field), Span(" → ", "muted"), _value(after, field)]
+
+
+def _value(call: CallSummary, field: str) -> Span:
+    if field == "outcome":
+        label = status_label(call.outcome or "running")
+        return label.saying(f"{label.text} ({call.reason})") if call.reason else label
+    value = getattr(call, field)
+    return Span("unknown" if value is None else shorten(str(value), 100))
+
+
+class DiffScreen(View):
+    AUTO_FOCUS = "Timeline"
+
+    def __init__(self, crumb: str, comparison: Comparison | None = None) -> None:
+        super().__init__(crumb)
+        self._first = comparison
+        self._summary = Board(name="summary")
+        self.timeline = Timeline()
+        self._details = Page(name="differences", title="Differences")
+
+    def body(self) -> ComposeResult:
+        yield self._summary
+        yield self.timeline
+        yield self._details
+
+    def on_mount(self) -> None:
+        if self._first:
+            self.show(self._first)
+
+    def show(self, comparison: Comparison) -> None:
+        self._summary.redraw(comparison.summary)
+        self.timeline.show(comparison.lanes)
+        self._details.redraw(comparison.details)

@@ -1,0 +1,137 @@
+"""The recorded turn beside a simulation of it, which the keys change."""
+
+from collections.abc import Iterable
+from typing import ClassVar, Final, TypeVar
+
+from msgspec import structs
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+
+from ...model import PRESETS, CallRecord, Mode, TurnRecord
+from ...model.wording import count, listing
+from ...replay import Changes, what_if
+from ..cells import Line, Span, joined, labelled
+from ..widgets import Board
+from .diff import Comparison, DiffScreen
+
+T = TypeVar("T")
+
+POLICY_BINDING: Final = Binding("p", "next_policy", "Policy", tooltip="Try the next policy")
+_MODES: Final[tuple[Mode, ...]] = ("read", "write", "exclusive")
+
+
+def following(options: Iterable[T], current: object) -> T:
+    """The option after the current one, going round."""
+    listed = [*options]
+    return listed[next((at + 1 for at, x in enumerate(listed) if x == current), 0) % len(listed)]
+
+
+def policy_line(record: TurnRecord, changes: Changes, width: int) -> list[Line]:
+    chosen = changes.policy_for(record).name
+    options = [
+        Span(f"● {name}  ", "primary bold")
+        if name == chosen
+        else Span(f"○ {name}  ", "muted", f"policy({name!r})")
+        for name in dict.fromkeys([*PRESETS, chosen])
+    ]
+    return labelled("Policy", options, width, 10)
+
+
+def under(policy: str, record: TurnRecord, changes: Changes) -> Changes:
+    """The recorded policy stands for its preset, so that its cap is kept."""
+    recorded = record.policy is not None and record.policy.name == policy
+    return structs.replace(changes, policy=None if recorded else PRESETS[policy])
+
+
+def describe(record: TurnRecord, changes: Changes) -> list[str]:
+    """All that is changed but the policy."""
+
+    def named(position: object) -> str:
+        return f"#{position} {record.calls[int(str(position))].name}"
+
+    parts = [
+        f"{tool} is {'' if m == 'exclusive' else 'a '}{m}" for tool, m in changes.modes.items()
+    ]
+    parts += [f"{named(position)} fails" for position in changes.fail]
+    parts += [f"{named(position)} succeeds" for position in changes.succeed]
+    if order := changes.order:
+        parts.append(f"first to end: {listing([named(position) for position in order])}")
+    if changes.interrupt_after is not None:
+        parts.append(f"an interrupt comes after {count(changes.interrupt_after, 'call')}")
+    return parts
+
+
+class WhatIfScreen(DiffScreen):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        POLICY_BINDING,
+        Binding("o", "outcome", "Outcome", tooltip="Make the call fail, or succeed"),
+        Binding("m", "mode", "Mode", tooltip="Give the call's tool the next mode"),
+        Binding("r", "reset", "Reset", tooltip="Undo all changes"),
+    ]
+
+    def __init__(self, record: TurnRecord, changes: Changes) -> None:
+        super().__init__("What if")
+        self._record, self._changes = record, changes
+        self._controls = Board(self._draw_controls, name="controls")
+
+    def body(self) -> ComposeResult:
+        yield self._controls
+        yield from super().body()
+
+    def on_mount(self) -> None:
+        self._simulate(self._changes)
+
+    def status(self) -> Iterable[Line]:
+        yield [Span("simulated", "accent")]
+        yield [Span("no handler runs", "muted")]
+
+    def _draw_controls(self, width: int) -> list[Line]:
+        changed = joined([Span(part)] for part in describe(self._record, self._changes))
+        hint = [Span("none; pick a call, then o for its outcome or m for its mode", "muted")]
+        return [
+            *policy_line(self._record, self._changes, width),
+            *labelled("Changes", changed or hint, width, 10)[:3],
+        ]
+
+    def _simulate(self, changes: Changes) -> None:
+        record, self._changes = self._record, changes
+        self._controls.redraw()
+
+        def compare() -> Comparison:
+            result = what_if(record, changes)
+            was = f"recorded: {record.policy.name}" if record.policy else "observed"
+            titles = (was, f"what if: {changes.policy_for(record).name}")
+            turns = (result.recorded, result.simulated)
+            return Comparison(turns, titles, result.diff, result.assumptions)
+
+        self.fetch("simulate", compare, self.show)
+
+    def _selected(self) -> CallRecord | None:
+        lane = self.timeline.lane
+        if lane is None or lane.position is None:
+            self.say("Move to a call first")
+            return None
+        return self._record.calls[lane.position]
+
+    def action_policy(self, name: str) -> None:
+        self._simulate(under(name, self._record, self._changes))
+
+    def action_next_policy(self) -> None:
+        self.action_policy(following(PRESETS, self._changes.policy_for(self._record).name))
+
+    def action_mode(self) -> None:
+        if call := self._selected():
+            modes = dict(self._changes.modes)
+            mode = following(_MODES, modes.pop(call.name, call.tags.mode))
+            modes |= {} if mode == call.tags.mode else {call.name: mode}
+            self._simulate(structs.replace(self._changes, modes=modes))
+
+    def action_outcome(self) -> None:
+        """The opposite of what was recorded, or the recorded outcome again."""
+        if call := self._selected():
+            field = "succeed" if call.failed else "fail"
+            forced = sorted({*getattr(self._changes, field)} ^ {call.position})
+            self._simulate(structs.replace(self._changes, **{field: forced}))
+
+    def action_reset(self) -> None:
+        self._simulate(Changes())

@@ -1,0 +1,76 @@
+"""Help: the keys of the screen that it was called from, and what the symbols mean."""
+
+from collections.abc import Iterable
+from typing import ClassVar, Final
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+
+from .cells import Line, Span, cell, fit, heading, labelled, wrap
+from .marks import MODES, SEVERITIES, STATUSES
+from .timeline import lane
+from .widgets import Page, View
+
+_SYMBOLS: Final[dict[str, list[tuple[Span, str]]]] = {
+    "Calls": [(mark, status) for status, mark in STATUSES.items()],
+    "Modes": [(mark, mode or "unknown") for mode, mark in MODES.items()],
+    "Findings": [(mark, severity) for severity, mark in SEVERITIES.items()],
+    "Timeline": [
+        (lane.ARRIVAL, "the call arrives"),
+        (lane.WAITING, "it waits"),
+        (Span(lane.RUNNING, "ok"), "it runs"),
+        (Span(lane.CRITICAL, "ok"), "on the critical path"),
+        (Span("╭", "muted"), "a planner group"),
+        (Span(lane.BARRIER, "muted"), "a barrier: runs alone"),
+        (lane.RESPONSE_END, "the response ends"),
+        (lane.INTERRUPT, "an interrupt"),
+        (lane.PLAYHEAD, "the replay's position"),
+        (Span("≠", "accent"), "a difference"),
+    ],
+}
+_COLUMN: Final = 25
+
+
+class HelpScreen(View):
+    AUTO_FOCUS = "Page"
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("question_mark,f1", "back", show=False)]
+
+    def __init__(self, about: View) -> None:
+        super().__init__("Help")
+        self._notes = about.NOTES
+        keys: dict[str, tuple[list[str], str]] = {}
+        actives = sorted(
+            about.active_bindings.values(), key=lambda active: active.node is not about
+        )
+        for _, binding, _, _ in actives:
+            if meaning := binding.tooltip or binding.description:
+                shown = about.app.get_key_display(binding)
+                keys.setdefault(binding.action, ([], meaning))[0].append(shown)
+        self._keys = [(" ".join([*dict.fromkeys(shown)][:2]), x) for shown, x in keys.values()]
+
+    def body(self) -> ComposeResult:
+        yield Page(self._draw, name="help", title="Help")
+
+    def _draw(self, width: int) -> list[Line]:
+        keys = [[*cell(key, 10, "accent bold"), Span(f" {meaning}")] for key, meaning in self._keys]
+        lines = [heading("Keys"), *_columns(keys, 52, width)]
+        for title, notes in self._notes.items():
+            lines += [[], heading(title)]
+            for term, meaning in notes:
+                lines += wrap([Span(meaning)], width, cell(term, 30, "accent"))
+        lines += [[], heading("Symbols")]
+        for title, symbols in _SYMBOLS.items():
+            entries = ([mark, Span(f" {meaning}")] for mark, meaning in symbols)
+            for at, row in enumerate(_columns(entries, _COLUMN, width - 11)):
+                lines += labelled("" if at else title, row, width + 1, 11)[:1]
+        return lines
+
+
+def _columns(entries: Iterable[Line], column: int, width: int) -> list[Line]:
+    """Down, then across."""
+    listed, across = [*entries], max(width // column, 1)
+    down = -(-len(listed) // across)
+    size = column if across > 1 else width
+    return [
+        [span for entry in listed[row::down] for span in fit(entry, size)] for row in range(down)
+    ]

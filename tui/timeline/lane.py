@@ -1,0 +1,205 @@
+"""One row of a timeline, and how it is drawn."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Final
+
+from ...model import CallRecord, TurnRecord
+from ...model.critical_path import critical_path
+from ...model.findings import Finding
+from ...model.text import format_duration
+from ...model.wording import shorten
+from ..cells import Line, Span, fit, width_of
+from ..marks import SEVERITIES, STATUSES, status_of
+from .axis import Window
+
+ARRIVAL: Final = Span("›", "muted")  # noqa: RUF001
+WAITING: Final = Span("┄", "muted")
+RUNNING: Final = "━"
+CRITICAL: Final = "█"
+RESPONSE_END: Final = Span("┊", "faint")
+INTERRUPT: Final = Span("╏", "warning")
+PLAYHEAD: Final = Span("│", "accent")
+BARRIER: Final = "╪"
+_BLANK: Final = Span(" ")
+
+
+@dataclass(slots=True)
+class Lane:
+    """A call of `turn`, or with no position its response."""
+
+    turn: TurnRecord
+    position: int | None
+    label: str
+    offset: int = 0
+    """When `turn` opened, on the timeline's clock."""
+    depth: int = 0
+    critical: bool = False
+    flag: Line = field(default_factory=Line)
+    """Why the lane deserves a look: a finding, or a difference."""
+    note: str = ""
+
+    @property
+    def call(self) -> CallRecord | None:
+        return None if self.position is None else self.turn.calls[self.position]
+
+    @property
+    def extent(self) -> tuple[int, int] | None:
+        """When the call ran, or else waited."""
+        call, ended = self.call, self.turn.ended
+        times = (call.started_at, call.ended_at) if call else (0, ended and ended.at)
+        if call and call.started_at is None:
+            times = (call.arrival.at, call.ended_at)
+        known = [at + self.offset for at in times if at is not None]
+        return (known[0], known[-1]) if known else None
+
+    def group_bracket(self) -> Span:
+        """Joins the calls of a planner group. A call that must run alone is a barrier."""
+        call, policy = self.call, self.turn.policy
+        if call is None or call.group is None or policy is None:
+            return _BLANK
+        calls, at = self.turn.calls, call.position
+        above = at > 0 and calls[at - 1].group == call.group
+        below = at + 1 < len(calls) and calls[at + 1].group == call.group
+        if above or below:
+            return Span("│" if above and below else "╰" if above else "╭", "muted")
+        return Span("╶" if call.tags.safe or policy.overlap == "all" else BARRIER, "muted")
+
+
+def lanes_of(
+    turn: TurnRecord,
+    findings: Sequence[Finding] = (),
+    title: str = "response",
+    offset: int = 0,
+    depth: int = 0,
+) -> list[Lane]:
+    """The response's lane, then one for each call. `findings` come worst first."""
+    flags: dict[int | None, Line] = {
+        at: [SEVERITIES[found.severity]] for found in reversed(findings) for at in found.positions
+    }
+    critical = {leg.position for leg in critical_path(turn)}
+    labels = [(None, title), *((call.position, call.name) for call in turn.calls)]
+    return [
+        Lane(turn, at, label, offset, depth, at in critical, flags.get(at, []))
+        for at, label in labels
+    ]
+
+
+class Track:
+    """The cells of one lane under the axis."""
+
+    def __init__(self, lane: Lane, window: Window, width: int, tail: int) -> None:
+        """The last `tail` cells lie past the window's end, to give notes some room."""
+        self._lane, self._window, self._scale = lane, window, width - tail
+        self._cells = [_BLANK] * width
+        self._inked: list[int] = []
+
+    def draw(self, state: TurnRecord, now: int | None) -> Line:
+        """`state` is the lane's turn as far as a replay has got, `now` its playhead."""
+        lane, turn = self._lane, self._lane.turn
+        if state.ended and state.response.streamed:
+            self._put(state.ended.at, RESPONSE_END)
+        for interrupt in state.interrupts:
+            self._put(interrupt.at, INTERRUPT)
+        if now is not None:
+            self._put(now - lane.offset, PLAYHEAD)
+        self._inked.clear()
+        until = (turn.duration or 0) if now is None else now - lane.offset
+        if lane.position is None:
+            note = self._response(state, until)
+        else:
+            if state is not turn:
+                self._call(turn.calls[lane.position], turn.duration or 0, ghost=True)
+            arrived = lane.position < len(state.calls)
+            note = self._call(state.calls[lane.position], until) if arrived else None
+        return self._with_note(Span(lane.note, "muted italic") if lane.note else note)
+
+    def _response(self, state: TurnRecord, until: int) -> Span | None:
+        ended = state.ended
+        if state.response.streamed and (end := ended.at if ended else until) is not None:
+            self._fill(0, end, Span(CRITICAL if self._lane.critical else RUNNING, "accent"))
+        elif ended:
+            self._put(ended.at, Span("╹", "accent"))
+        if ended and ended.error:
+            return Span(f"✗ broke: {shorten(ended.error, 80)}", "error")
+        if ended and state.policy and not state.response.streamed:
+            return Span("read whole", "muted")
+        return None
+
+    def _call(self, call: CallRecord, until: int, *, ghost: bool = False) -> Span | None:
+        status = STATUSES[status_of(call)]
+        end = until if call.ended_at is None else call.ended_at
+        if call.started_at is None and call.ended_at is None and call.outcome:
+            if call.arrival.at is None or call.started:
+                return Span("no times recorded", "muted")
+        waited = end if call.started_at is None else call.started_at
+        self._fill(call.arrival.at, waited, Span(WAITING.text, "faint") if ghost else WAITING)
+        if not ghost:
+            self._put(call.arrival.at, ARRIVAL)
+        bar = CRITICAL if self._lane.critical else RUNNING
+        self._fill(call.started_at, end, Span(bar, "faint" if ghost else status.role))
+        if ghost:
+            return None
+        if call.outcome and not call.started:
+            self._put(end, status)
+        return _remark(call)
+
+    def _put(self, at: int | None, mark: Span) -> None:
+        if at is not None:
+            self._fill(at, at, mark)
+
+    def _fill(self, start: int | None, end: int, mark: Span) -> None:
+        if start is None:
+            return
+        first, last = (
+            self._window.column(at + self._lane.offset, self._scale) for at in (start, end)
+        )
+        last = max(last, first + 1)  # however short, it shows
+        self._inked += (first, last)
+        first, last = max(first, 0), min(last, len(self._cells))
+        if first < last:
+            self._cells[first:last] = [mark] * (last - first)
+
+    def _with_note(self, note: Span | None) -> Line:
+        """The note goes after the bar, or before it if there is more room there."""
+        cells, width = self._cells, len(self._cells)
+        first, last = min(self._inked, default=0), max(self._inked, default=-1)
+        if self._inked and (last <= 0 or first >= width):
+            arrow = [Span("◂" if last <= 0 else "▸", "muted")]
+            return [*arrow, *_runs(cells[1:])] if last <= 0 else [*_runs(cells[:-1]), *arrow]
+        if note is None:
+            return _runs(cells)
+        needed, after = width_of([note]), width - last - 1
+        if after < needed:  # the wait is the least telling part, so the note may cover it
+            first = next((x for x, c in enumerate(cells) if c.text not in " ›┄┊╏│"), 0)  # noqa: RUF001
+        before = first - 3
+        size = min(needed, max(after, before))
+        if size < min(needed, 8):
+            return _runs(cells)
+        if after >= size:
+            return [*_runs(cells[: last + 1]), *fit([note], size), *_runs(cells[last + 1 + size :])]
+        return [
+            *_runs(cells[: first - size - 2]),
+            _BLANK,
+            *fit([note], size),
+            _BLANK,
+            *_runs(cells[first:]),
+        ]
+
+
+def _remark(call: CallRecord) -> Span | None:
+    role = STATUSES[status_of(call)].role
+    if call.reason:
+        return Span(call.reason, role)
+    if call.error:
+        return Span(shorten(call.error, 100), role)
+    if call.outcome is None and not call.started and call.decisions:
+        return Span(f"waits: {call.decisions[-1].rule}", "muted")
+    if call.late:
+        return Span(f"ran on, ended {call.late.outcome} at {format_duration(call.late.at)}", role)
+    return None if call.outcome in ("ok", None) else Span(call.outcome, role)
+
+
+def _runs(cells: list[Span]) -> Line:
+    return [mark.saying(mark.text * len([*run])) for mark, run in groupby(cells)]

@@ -1,0 +1,171 @@
+"""The timeline: labels on the left, bars under a ruler on the right."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Final
+
+from rich.cells import cell_len
+from textual import events
+from textual.binding import Binding, BindingType
+from textual.message import Message
+
+from ...model import TurnRecord
+from ...model.text import format_duration
+from ..cells import Line, Span, cell, fit
+from ..marks import MODES, STATUSES, status_of
+from ..widgets import Rows
+from .axis import Window
+from .lane import ARRIVAL, BARRIER, CRITICAL, RUNNING, WAITING, Lane, Track
+
+_LEGEND: Final = (
+    f"{ARRIVAL.text} arrived  {WAITING.text} waiting  {RUNNING} running  "
+    f"{CRITICAL} critical path  {BARRIER} runs alone"
+)
+_TOOK: Final = 8
+
+
+class Timeline(Rows):
+    HEADER_HEIGHT = 1
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("plus,equals_sign", "zoom(2)", "Zoom in", show=False),
+        Binding("minus", "zoom(0.5)", "Zoom out", show=False),
+        Binding("z", "zoom_to_lane", "Zoom to the call, or back out", show=False),
+        Binding("L,shift+right", "pan(0.25)", "Pan right", show=False),
+        Binding("H,shift+left", "pan(-0.25)", "Pan left", show=False),
+    ]
+
+    @dataclass
+    class Sought(Message):
+        """The ruler was clicked at this time."""
+
+        at: float
+
+    def __init__(self, *, name: str | None = None, passive: bool = False) -> None:
+        """A `passive` timeline is only to be looked at."""
+        super().__init__(name=name, title="Timeline")
+        self.border_subtitle = _LEGEND
+        self.can_focus = not passive
+        self.lanes: list[Lane] = []
+        self.window = Window.over(0)
+        self._replayed: tuple[TurnRecord, TurnRecord] | None = None
+        self._now: int | None = None
+        self._timed = False
+        self._digits = self._longest_label = 0
+
+    @property
+    def lane(self) -> Lane | None:
+        return self.lanes[self.cursor] if self.lanes else None
+
+    def show(self, lanes: list[Lane]) -> None:
+        self.lanes = lanes
+        ends = [(lane.turn.duration or 0) + lane.offset for lane in lanes if lane.position is None]
+        self._timed = any(ends)
+        whole = Window.over(max(ends, default=0))
+        self._digits = len(str(max((lane.position or 0 for lane in lanes), default=0)))
+        self._longest_label = max((cell_len(x.label[:60]) + 2 * x.depth for x in lanes), default=0)
+        self._look_at(whole.showing(*self.window[:2]) if self.window.zoomed else whole)
+        self.redraw(len(lanes))
+
+    def show_replay(self, turn: TurnRecord, state: TurnRecord, now: int | None) -> None:
+        """Draw `turn` only as far as `state`, and what is yet to come as a ghost."""
+        self._replayed, self._now = (turn, state), now
+        window = self.window
+        if now is not None and not window.start <= now <= window.start + window.length:
+            self._look_at(window.showing(now - window.length / 2, window.length))
+        self.redraw()
+
+    def selectable(self, index: int) -> bool:
+        return self.can_focus
+
+    def header(self, y: int, width: int) -> Line:
+        labels, track, tail = self._layout(width)
+        ruler = [" "] * track
+        for column, label in self.window.ticks(track - tail) if self._timed else ():
+            if column + len(label) < track:
+                ruler[column : column + len(label) + 1] = f"╷{label}"
+        title = cell(f"  {'#':>{self._digits}}     Call", labels - _TOOK - 1, "muted")
+        line = [*title, *cell("Took ", _TOOK + 1, "muted", right=True), Span(" ")]
+        at = -1 if self._now is None else self.window.column(self._now, track - tail)
+        if not 0 <= at < track:
+            return [*line, Span("".join(ruler), "muted")]
+        before, after = "".join(ruler[:at]), "".join(ruler[at + 1 :])
+        return [*line, Span(before, "muted"), Span("▼", "accent"), Span(after, "muted")]
+
+    def row(self, index: int, width: int) -> Line:
+        lane = self.lanes[index]
+        state = lane.turn
+        if self._replayed and self._replayed[0] is state:
+            state = self._replayed[1]
+        labels, track, tail = self._layout(width)
+        bars = Track(lane, self.window, track, tail).draw(state, self._now)
+        return [*self._label(lane, state, labels), Span(" "), *bars]
+
+    def _label(self, lane: Lane, state: TurnRecord, width: int) -> Line:
+        indent = Span("  " * lane.depth)
+        if lane.position is None:
+            took = state.ended.at if state.ended and state.response.streamed else None
+            name = [Span(" " * (self._digits + 7)), indent, Span(lane.label, "accent")]
+        else:
+            arrived = lane.position < len(state.calls)
+            call = (state if arrived else lane.turn).calls[lane.position]
+            took = call.duration if arrived else None
+            name = [
+                indent,
+                lane.group_bracket(),
+                Span(f" {lane.position:>{self._digits}} ", "muted"),
+                STATUSES[status_of(call)] if arrived else Span(" "),
+                Span(" "),
+                MODES[call.tags.mode],
+                Span(f" {lane.label}", "" if arrived else "muted"),
+            ]
+        return [
+            *fit(name, width - _TOOK - 3),
+            Span(" "),
+            *fit(lane.flag, 1),
+            *cell("" if took is None else format_duration(took), _TOOK, "muted", right=True),
+            Span(" "),
+        ]
+
+    def _layout(self, width: int) -> tuple[int, int, int]:
+        """The widths of the labels, of the track, and of the track's part past the window."""
+        labels = min(self._digits + self._longest_label + _TOOK + 10, max(width // 2, 20))
+        track = max(width - labels - 1, 4)
+        return labels, track, track // 6 if track > 70 else 1
+
+    def _look_at(self, window: Window) -> None:
+        self.window = window
+        zoom = f" · {format_duration(window.length)} of {format_duration(window.whole)}"
+        self.border_title = f"Timeline{zoom if window.zoomed else ''}"
+        self.redraw()
+
+    def action_zoom(self, factor: float) -> None:
+        extent = self.lane and self.lane.extent
+        about = self._now if self._now is not None else extent[0] if extent else self.window.start
+        self._look_at(self.window.zoom(factor, about))
+
+    def action_zoom_to_lane(self) -> None:
+        start, end = (self.lane and self.lane.extent) or (0, self.window.whole)
+        close = self.window.showing(start - (end - start) * 0.2, (end - start) * 1.4)
+        self._look_at(Window.over(close.whole) if close == self.window else close)
+
+    def action_pan(self, share: float) -> None:
+        self._look_at(self.window.pan(share))
+
+    def _time_under(self, event: events.MouseEvent) -> float | None:
+        labels, track, tail = self._layout(self.line_width - 1)
+        column = event.get_content_offset_capture(self).x - labels - 2
+        return self.window.time(column, track - tail) if column >= 0 else None
+
+    def on_click(self, event: events.Click) -> None:
+        on_ruler = event.get_content_offset_capture(self).y == 0
+        if on_ruler and (at := self._time_under(event)) is not None:
+            self.post_message(self.Sought(at))
+
+    def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
+        self._wheel(event, 1.5)
+
+    def on_mouse_scroll_down(self, event: events.MouseScrollDown) -> None:
+        self._wheel(event, 1 / 1.5)
+
+    def _wheel(self, event: events.MouseEvent, factor: float) -> None:
+        if event.ctrl and (at := self._time_under(event)) is not None:
+            self._look_at(self.window.zoom(factor, at))

@@ -1,0 +1,133 @@
+"""The panes under the timeline, and the verdict above it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Final
+
+import msgspec
+
+from ...model import CallRecord, Decision, Event, TurnRecord
+from ...model.critical_path import describe_path
+from ...model.findings import Finding
+from ...model.narration import why
+from ...model.text import format_duration
+from ...model.verdict import Verdict, particulars
+from ...model.wording import Names, count, shorten
+from ...replay import Divergence
+from ..cells import Line, Span, cell, fit, heading, labelled, wrap
+from ..marks import STATUSES, finding_label, status_of
+from ..widgets import Rows
+from .player import Player
+from .values import told
+
+_LISTED: Final = 12
+
+
+def divergence_lines(divergence: Divergence, width: int) -> list[Line]:
+    title = f"≠ The replay diverges at step {divergence.step + 1} ({divergence.aspect})"
+    return [
+        [Span(title, "error bold", f"seek({divergence.step + 1})")],
+        *wrap([Span(divergence.recorded)], width, [Span("  Recorded  ", "muted")], most=2),
+        *wrap([Span(divergence.replayed)], width, [Span("  Replayed  ", "muted")], most=2),
+    ]
+
+
+def finding_lines(finding: Finding, width: int) -> list[Line]:
+    return [
+        [finding_label(finding.rule)],
+        *wrap([Span(finding.message)], width, [Span("  ")]),
+        *wrap([Span(finding.fix, "muted")], width, [Span("  ")]),
+    ]
+
+
+def turn_lines(turn: TurnRecord, verdict: Verdict, width: int) -> list[Line]:
+    lines = [line for found in verdict.findings for line in (*finding_lines(found, width), [])]
+    lines = lines or [[Span("✓ No findings", "ok")], []]
+    facts = particulars(turn)
+    if verdict.critical_path:
+        facts["critical path"] = describe_path(verdict.critical_path, Names(turn))
+    for label, fact in facts.items():
+        lines += labelled(label.capitalize(), [Span(fact)], width, 15)
+    return lines
+
+
+def scheduler_lines(player: Player, width: int) -> list[Line]:
+    """Who runs, who waits and why, the context, and the results so far."""
+    state, names = player.state, player.names
+    calls: dict[str, list[CallRecord]] = {"running": [], "waiting": [], "done": []}
+    for call in state.calls:
+        calls[call.state].append(call)
+    emitted = set(state.emitted)
+
+    def running(call: CallRecord) -> str:
+        if call.stopped_by:
+            return f"being cancelled: {why(call.stopped_by, names)}"
+        timed = player.now is not None and call.started_at is not None
+        return f"for {format_duration((player.now or 0) - (call.started_at or 0))}" if timed else ""
+
+    def waiting(call: CallRecord) -> str:
+        return why(call.decisions[-1], names) if call.decisions else "just arrived"
+
+    def done(call: CallRecord) -> str:
+        held = call.position not in emitted and call.outcome != "lost"
+        return " ".join(filter(None, (call.outcome, call.reason, held and "· not handed out yet")))
+
+    def entry(call: CallRecord, note: str) -> Line:
+        return [STATUSES[status_of(call)], Span(f" {names[call.position]}  "), Span(note, "muted")]
+
+    def section(title: str, entries: list[Line], total: int, most: int = 1) -> Iterator[Line]:
+        if total > len(entries):
+            entries.append([Span(f"and {total - len(entries):,} more", "muted")])
+        for at, line in enumerate(entries or [[Span("none", "faint")]]):
+            yield from wrap(line, width, cell("" if at else title, 9, "primary bold"), most=most)
+
+    lines: list[Line] = []
+    for (title, found), note in zip(calls.items(), (running, waiting, done), strict=True):
+        listed = found[-_LISTED:] if note is done else found[:_LISTED]
+        lines += section(title.capitalize(), [entry(c, note(c)) for c in listed], len(found), 2)
+    context = [
+        [Span(f"{key} ", "accent"), Span(shorten(msgspec.json.encode(value).decode(), 200))]
+        for key, value in [*state.context.items()][:_LISTED]
+    ]
+    latest = [state.calls[position] for position in state.emitted[-_LISTED:]]
+    results = [entry(call, shorten(told(state, call) or "", 200)) for call in latest]
+    lines += section("Context", context, len(state.context))
+    return [*lines, *section("Results", results, len(state.emitted))]
+
+
+class Log(Rows):
+    """Every event of the replay in words. The cursor is the replay's step."""
+
+    def __init__(self, player: Player, marks: dict[int, Span]) -> None:
+        super().__init__(name="log")
+        self.player, self.marks = player, marks
+
+    def row(self, index: int, width: int) -> Line:
+        events: Sequence[Event] = self.player.replay.events
+        if index >= len(events):
+            return [Span(" " * 11), Span("The rest is shown as it was recorded", "muted italic")]
+        event = events[index]
+        routine = isinstance(event, Decision) and event.action == "emit"
+        role = "muted" if routine or index >= self.player.step else ""
+        return [
+            *cell("" if event.at is None else format_duration(event.at), 8, "muted", right=True),
+            Span(" "),
+            *fit([self.marks[index + 1]] if index + 1 in self.marks else [], 2),
+            Span(self.player.sentence(event), role),
+        ]
+
+
+def response_lines(turn: TurnRecord, width: int) -> list[Line]:
+    """What the call pane shows for the response's lane."""
+    response, ended = turn.response, turn.ended
+    facts = {
+        "ID": response.response_id,
+        "Model": response.model,
+        "Format": response.format
+        and f"{response.format}, {'streamed' if response.streamed else 'whole'}",
+        "Asked for": count(len(turn.calls), "call"),
+        "Ended": ended and ended.at is not None and f"at {format_duration(ended.at)}",
+        "Stop reason": ended and ended.stop_reason,
+        "Error": turn.error,
+    }
+    rows = (labelled(label, [Span(fact)], width) for label, fact in facts.items() if fact)
+    return [heading("The response"), *(line for lines in rows for line in lines)]

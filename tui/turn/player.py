@@ -1,0 +1,107 @@
+"""Where a replay stands. Every state is the reducer over re-executed events."""
+
+from collections.abc import Iterable
+from typing import Final
+
+from ...model import Decision, Event, TurnRecord
+from ...model.narration import narrate
+from ...model.text import format_duration
+from ...model.wording import Names
+from ...replay import Replay
+from ..cells import Line, Span, cell, wrap
+
+SPEEDS: Final = (0.5, 1, 2, 4, 8, 16, 64)
+_STEPS_A_SECOND: Final = 2
+_FRAMES_A_SECOND: Final = 16
+
+
+class Player:
+    """Step n shows the first n events. The last step is the turn as it was recorded."""
+
+    def __init__(self, record: TurnRecord, replay: Replay) -> None:
+        self.record, self.replay = record, replay
+        self.last = len(replay.events) + (replay.divergence is not None)
+        self.step = self.last
+        self.state = record
+        self.playing = False
+        self.speed: float = 1
+        self.names = Names(record)
+
+    @property
+    def at_end(self) -> bool:
+        return self.step == self.last
+
+    @property
+    def event(self) -> Event | None:
+        """The one that was applied last."""
+        return self.replay.events[self.step - 1] if self.step <= len(self.replay.events) else None
+
+    @property
+    def now(self) -> int | None:
+        return None if self.at_end or self.event is None else self.event.at
+
+    @property
+    def pace(self) -> tuple[float, int]:
+        """Seconds from one frame to the next, and steps in a frame."""
+        rate = self.speed * _STEPS_A_SECOND
+        return 1 / min(rate, _FRAMES_A_SECOND), max(round(rate / _FRAMES_A_SECOND), 1)
+
+    def seek(self, step: int) -> None:
+        before, self.step = self.step, max(min(step, self.last), 1)
+        if self.at_end:
+            self.state, self.playing = self.record, False
+        elif self.step > before:
+            for event in self.replay.events[before : self.step]:
+                self.state.apply(event)
+        elif self.step < before:
+            self.state = self.replay.state_at(self.step)
+
+    def step_at(self, time: float) -> int:
+        steps = enumerate(self.replay.events, 1)
+        return max(
+            (n for n, event in steps if event.at is not None and event.at <= time), default=1
+        )
+
+    def decisions(self) -> Iterable[int]:
+        steps = enumerate(self.replay.events, 1)
+        return (n for n, event in steps if isinstance(event, Decision) and event.action != "emit")
+
+    def next_of(self, steps: Iterable[int], direction: int) -> int:
+        """The nearest of `steps` that way, going round at the ends."""
+        return min(
+            steps, key=lambda n: (direction * (n - self.step) - 1) % self.last, default=self.step
+        )
+
+    def sentence(self, event: Event) -> str:
+        return narrate(event, self.record, self.names)
+
+    def draw(self, width: int, marks: dict[int, Span]) -> list[Line]:
+        """A bar to seek on, with `marks` at their steps, and what happened at this step."""
+        count = f"{self.step:>{len(str(self.last))}}/{self.last}"
+        left = [
+            Span(" ‖ " if self.playing else " ▶ ", "accent bold", "play"),
+            Span("Replay " if self.record.policy else "Observed ", "bold", "play"),
+        ]
+        right = [Span(f" {count} ", "muted"), *cell(f"{self.speed:g}×", 5, "muted")]  # noqa: RUF001
+        cells = max(width - sum(len(span.text) for span in left + right), 2)
+        scale = (cells - 1) / max(self.last - 1, 1)
+        here = round((self.step - 1) * scale)
+        bar = [
+            Span(
+                *(("━", "accent") if x < here else ("─", "faint")), f"seek({round(x / scale) + 1})"
+            )
+            for x in range(cells)
+        ]
+        for step, mark in marks.items():
+            bar[round((step - 1) * scale)] = Span(mark.text, mark.role, f"seek({step})")
+        bar[here] = Span("●", "accent")
+        return [[*left, *bar, *right], *wrap(self._caption(), width - 1, [Span("   ")], most=1)]
+
+    def _caption(self) -> Line:
+        if self.at_end or self.event is None:
+            return [Span("The whole turn. Press → to step through it, or space to play.", "muted")]
+        at = "" if self.event.at is None else f"{format_duration(self.event.at)}  "
+        divergence = self.replay.divergence
+        if divergence and self.step > divergence.step:
+            return [Span("≠ diverged  ", "error bold"), Span(self.sentence(self.event))]
+        return [Span(at, "muted"), Span(self.sentence(self.event))]

@@ -1,0 +1,285 @@
+"""The screen of one turn."""
+
+from collections.abc import Callable, Iterable
+from typing import ClassVar, Final
+
+from textual import on
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Container
+from textual.timer import Timer
+
+from ...model import CallArrived, CallFinished, CallStarted, Decision
+from ...model.wording import shorten
+from ..actions import TURN_BINDINGS, WHAT_IF, TurnActions
+from ..case import Case
+from ..cells import Line, Span
+from ..marks import SEVERITIES
+from ..session import Session
+from ..timeline import Timeline
+from ..verdict import verdict_lines
+from ..widgets import Board, Page, Rows, Scroller, tab_title
+from . import panes
+from .player import SPEEDS, Player
+from .values import call_lines, call_values, response_values
+from .viewer import ViewerScreen
+
+_TABS: Final = ("Call", "Scheduler", "Log", "Findings")
+_CALL, _SCHEDULER = 0, 1
+_BADGES: Final = {
+    "identical": Span("✓ replay identical", "ok bold"),
+    "diverged": Span("≠ replay diverged", "error bold"),
+    "observed": Span("observed", "muted"),
+}
+
+
+class TurnScreen(TurnActions):
+    AUTO_FOCUS = "Timeline"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("right,l", "step(1)", "Step", key_display="→", tooltip="Step forward"),
+        Binding("left,h", "step(-1)", "Back", key_display="←", tooltip="Step back"),
+        Binding("space", "play", "Play", tooltip="Play or pause the replay"),
+        WHAT_IF,
+        Binding("enter", "details", "Details", tooltip="Show the call's values", priority=True),
+        Binding("n", "finding(1)", "Finding", tooltip="Jump to the next finding"),
+        Binding("N", "finding(-1)", "Previous finding", show=False),
+        Binding("right_square_bracket", "turn_tab(1)", "Next tab"),
+        Binding("left_square_bracket", "turn_tab(-1)", "Previous tab", show=False),
+        Binding("full_stop", "decision(1)", "Decision", tooltip="Jump to the next decision"),
+        Binding("comma", "decision(-1)", "Previous decision", show=False),
+        Binding("0", "seek(1)", "Rewind", tooltip="Go to the replay's start", show=False),
+        Binding(
+            "dollar_sign", "finish", "Whole turn", tooltip="Go to the replay's end", show=False
+        ),
+        Binding("greater_than_sign", "speed(1)", "Faster", tooltip="Play faster", show=False),
+        Binding("less_than_sign", "speed(-1)", "Slower", tooltip="Play slower", show=False),
+        Binding("z", "zoom", "Zoom", tooltip="Zoom to the call, or back out"),
+        *TURN_BINDINGS,
+        Binding("u", "parent", "Parent", tooltip="Open the turn that ran this sub-agent"),
+        Binding("f", "fill", "Full screen", tooltip="Fill the screen with a pane", show=False),
+    ]
+
+    def __init__(self, session: Session, case: Case, search: str = "") -> None:
+        """The cursor starts on a call whose ID is in `search`, else on the first call that went wrong."""
+        super().__init__(shorten(case.name, 60), session)
+        self._case, self._wanted = case, search
+        self._player = Player(case.record, case.replay)
+        self._marks: dict[int, Span] = {}
+        self._timer: Timer | None = None
+        self._tab = _CALL
+        self._verdict = Board(self._draw_verdict, name="verdict")
+        self._timeline = Timeline()
+        self._transport = Board(lambda w: self._player.draw(w, self._marks), name="transport")
+        self._call = Page(self._draw_call, name="call")
+        self._scheduler = Page(lambda w: panes.scheduler_lines(self._player, w), name="scheduler")
+        self._log = panes.Log(self._player, self._marks)
+        self._findings = Page(self._draw_findings, name="findings")
+        self._panes: list[Scroller] = [self._call, self._scheduler, self._log, self._findings]
+
+    def body(self) -> ComposeResult:
+        yield self._verdict
+        yield self._timeline
+        yield self._transport
+        yield Container(*self._panes, id="panes")
+
+    def on_mount(self) -> None:
+        self._arrange()
+        self._show(self._case)
+        self._timeline.place_cursor(self._case.lane_to_start_on(self._wanted))
+        self.set_interval(self.session.poll_seconds, self._follow)
+
+    def with_case(self, then: Callable[[Case], object]) -> None:
+        then(self._case)
+
+    def exported(self) -> tuple[list[str], int]:
+        return [self._case.record.id], 1
+
+    def status(self) -> Iterable[Line]:
+        record = self._case.record
+        yield [_BADGES[self._case.replay.status]]
+        if record.status != "complete":
+            yield [Span(record.status, "warning")]
+        for fact in (
+            record.policy and record.policy.name,
+            record.response.model,
+            record.opened.conversation,
+        ):
+            if fact:
+                yield [Span(shorten(fact, 40), "muted")]
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        applies = {
+            "finding": bool(self._case.finding_steps),
+            "parent": self._case.record.opened.parent is not None,
+            "decision": self._case.record.policy is not None,
+            "turn_tab": not self._roomy,
+        }
+        return applies.get(action, True)
+
+    @property
+    def _roomy(self) -> bool:
+        width, height = self.app.size
+        return width >= 120 and height >= 36
+
+    def on_resize(self) -> None:
+        self._arrange()
+        self._verdict.redraw()
+
+    def _arrange(self) -> None:
+        """All four panes side by side if there is room, else one at a time under tabs."""
+        roomy = self._roomy
+        self.set_class(roomy, "-roomy")
+        for at, pane in enumerate(self._panes):
+            pane.border_title = _TABS[at] if roomy else tab_title(_TABS, at)
+            pane.display = roomy or at == self._tab
+        if self.focused in self._panes and not roomy:
+            self._panes[self._tab].focus()
+        self.refresh_bindings()
+
+    def _show(self, case: Case) -> None:
+        self._case = case
+        self._player = self._log.player = Player(case.record, case.replay)
+        self._marks.clear()
+        self._marks.update(
+            {n: SEVERITIES[found.severity] for n, found in case.finding_steps.items()}
+        )
+        if divergence := case.replay.divergence:
+            self._marks[min(divergence.step + 1, self._player.last)] = Span("≠", "error bold")
+        self._timeline.show(case.lanes)
+        for board in (self.title_bar, self._verdict, self._findings):
+            board.redraw()
+        self._show_step()
+
+    def _follow(self) -> None:
+        """A turn that is still running is read again, unless it is being stepped through."""
+
+        def refresh(case: Case) -> None:
+            if self._player.at_end:
+                self._show(case)
+
+        record = self._case.record
+        if record.status == "running" and self.is_active and not self.busy_with("follow"):
+            self.fetch("follow", lambda: Case.load(self.session.store, record.id), refresh)
+
+    def _show_step(self) -> None:
+        player = self._player
+        self._timeline.show_replay(player.record, player.state, player.now)
+        self._log.redraw(player.last)
+        self._log.place_cursor(player.step - 1)
+        for widget in (self._transport, self._scheduler, self._call):
+            widget.redraw()
+        if self._timer:
+            self._timer.stop()
+        if player.playing:
+            pause, steps = player.pace
+            self._timer = self.set_timer(pause, lambda: self._seek(player.step + steps))
+
+    def _draw_verdict(self, width: int) -> list[Line]:
+        case = self._case
+        lines = verdict_lines(case.record, case.verdict, width, 1 + (self.app.size.height > 22))
+        if divergence := case.replay.divergence:
+            return [*panes.divergence_lines(divergence, width), lines[0]]
+        return lines
+
+    def _draw_findings(self, width: int) -> list[Line]:
+        return panes.turn_lines(self._case.record, self._case.verdict, width)
+
+    def _draw_call(self, width: int) -> list[Line]:
+        lane = self._timeline.lane or self._case.lanes[0]
+        state = self._player.state if lane.turn is self._case.record else lane.turn
+        if lane.position is None:
+            return panes.response_lines(state, width)
+        if lane.position >= len(state.calls):
+            return [[Span(lane.label, "bold"), Span("  has not arrived yet", "muted")]]
+        return call_lines(state, state.calls[lane.position], width)
+
+    def _seek(self, step: int) -> None:
+        """Go to a step, with the cursor on the call that it concerns."""
+        player = self._player
+        player.seek(step)
+        if isinstance(event := player.event, CallArrived | Decision | CallStarted | CallFinished):
+            self._timeline.place_cursor(self._case.lane_of(event.position))
+        self._show_step()
+
+    def action_seek(self, step: int) -> None:
+        self._player.playing = False
+        self._watch_scheduler()
+        self._seek(step)
+
+    def _watch_scheduler(self) -> None:
+        if self._tab == _CALL and self._player.at_end:
+            self.action_tab(_SCHEDULER)
+
+    def action_step(self, by: int) -> None:
+        self.action_seek(1 if by > 0 and self._player.at_end else self._player.step + by)
+
+    def action_finish(self) -> None:
+        self.action_seek(self._player.last)
+
+    def action_decision(self, direction: int) -> None:
+        self.action_seek(self._player.next_of(self._player.decisions(), direction))
+
+    def action_finding(self, direction: int) -> None:
+        self.action_seek(self._player.next_of(self._case.finding_steps, direction))
+
+    def action_play(self) -> None:
+        player = self._player
+        self._watch_scheduler()
+        player.playing = not player.playing
+        self._seek(1 if player.at_end else player.step)
+
+    def action_speed(self, by: int) -> None:
+        at = SPEEDS.index(self._player.speed) + by
+        self._player.speed = SPEEDS[max(min(at, len(SPEEDS) - 1), 0)]
+        self._transport.redraw()
+
+    def action_zoom(self) -> None:
+        self._timeline.action_zoom_to_lane()
+
+    def action_tab(self, index: int) -> None:
+        if index != self._tab:
+            self._tab = index
+            self.minimize()
+            self._arrange()
+
+    def action_turn_tab(self, by: int) -> None:
+        self.action_tab((self._tab + by) % len(_TABS))
+
+    def action_fill(self) -> None:
+        if self.maximized or self.focused is None:
+            self.minimize()
+        else:
+            self.maximize(self.focused, container=False)
+
+    def action_parent(self) -> None:
+        if parent := self._case.record.opened.parent:
+            self.open_turn(parent.turn_id)
+
+    def action_details(self) -> None:
+        lane = self._timeline.lane or self._case.lanes[0]
+        if lane.call:
+            first = "Error" if lane.call.error else "Output"
+            values = call_values(lane.turn, lane.call)
+            self.open(ViewerScreen(shorten(lane.label, 40), values, first))
+        elif lane.turn is self._case.record:
+            self.open(ViewerScreen("response", response_values(lane.turn), "Assistant"))
+        else:
+            self.open_turn(lane.turn.id)
+
+    def on_timeline_sought(self, event: Timeline.Sought) -> None:
+        self.action_seek(self._player.step_at(event.at))
+
+    @on(Rows.Moved, "Timeline")
+    def _show_call(self) -> None:
+        if self._tab == _SCHEDULER and self._player.at_end:
+            self.action_tab(_CALL)
+        self._call.scroll_to_line(0)
+        self._call.redraw()
+
+    @on(Rows.Chosen, "Timeline")
+    def _open_call(self) -> None:
+        self.action_details()
+
+    @on(Rows.Moved, "#log")
+    def _seek_to_log(self) -> None:
+        self.action_seek(self._log.cursor + 1)

@@ -1,0 +1,132 @@
+"""The texts that belong to a call: what went in, what came out, and what the model was told."""
+
+from collections.abc import Callable
+from typing import Final
+
+import msgspec
+
+from ...model import CallRecord, TurnRecord
+from ...model.narration import narrate
+from ...model.text import format_duration
+from ...model.verdict import EFFECTS, effect_of
+from ...model.wording import Names, shorten
+from ...tracer.results import result_messages, result_of
+from ...tracer.wire import FORMATS
+from ..cells import Line, Span, joined, labelled, wrap
+from ..document import Document
+from ..marks import MODES, status_label, status_of
+
+Values = dict[str, Callable[[], str]]
+"""By title. A value is built only when it is looked at."""
+
+_PREVIEW_CHARACTERS: Final = 3000
+_PREVIEW_ROWS: Final = 10
+_INDENT: Final = 11
+
+
+def told(turn: TurnRecord, call: CallRecord) -> str | None:
+    """The text that the model got. An observed turn's results were not built by the executor."""
+    return result_of(turn, call).text if turn.policy else call.output
+
+
+def call_values(turn: TurnRecord, call: CallRecord) -> Values:
+    values: Values = {title: text.__str__ for title, text in _texts(call).items()}
+    if call.decisions:
+        values["Decisions"] = lambda: "\n".join(_decisions(turn, call))
+    wire = turn.response.format
+    if turn.policy and wire and call.position in turn.emitted:
+        values["Result"] = lambda: _json(FORMATS[wire].results([result_of(turn, call)]))
+    return values
+
+
+def response_values(turn: TurnRecord) -> Values:
+    values: Values = {}
+    wire, ended = turn.response.format, turn.ended
+    if turn.policy and wire and ended:
+        arrivals = [call.arrival for call in turn.calls]
+        values["Assistant"] = lambda: _json(FORMATS[wire].assistant(ended.assistant, arrivals))
+        if turn.closed:
+            values["Results"] = lambda: _json(result_messages(turn))
+    return values | {"Context": lambda: _json(turn.context)}
+
+
+def call_lines(turn: TurnRecord, call: CallRecord, width: int) -> list[Line]:
+    """All about a call, with only the start of each long value."""
+    tags, finish = call.tags, call.finish
+    facts = [
+        [status_label(status_of(call))],
+        call.reason and [Span(call.reason, "warning")],
+        call.duration is not None and [Span(f"took {format_duration(call.duration)}")],
+        call.queue_time and [Span(f"waited {format_duration(call.queue_time)}", "muted")],
+    ]
+    lines = wrap([Span(f"{call.name}  ", "bold"), *joined(filter(None, facts))], width)
+
+    def add(label: str, value: Line) -> None:
+        lines.extend(labelled(label, value, width, _INDENT))
+
+    def add_text(label: str, text: str) -> None:
+        for at, row in enumerate(_preview(text, width - _INDENT, label)):
+            lines.append([Span(f"{'' if at else label:{_INDENT}}", "muted"), *row])
+
+    texts = _texts(call)
+    for label, text in texts.items():
+        add_text(label, text)
+    if finish and finish.clip:
+        add("", [Span(f"Only the start of {finish.clip.size:,} bytes was stored.", "warning")])
+    if finish and finish.change:
+        change = {"set": finish.change.set, "delete": finish.change.delete}
+        add_text("Context", _json({verb: keys for verb, keys in change.items() if keys}))
+    if tags.mode != "read" and call.outcome:
+        add("Effect", [Span(EFFECTS[effect_of(turn, call)])])
+    for at, sentence in enumerate(_decisions(turn, call)[-_PREVIEW_ROWS:]):
+        add("" if at else "Decisions", [Span(sentence)])
+    if call.position in turn.emitted and (result := told(turn, call)) is not None:
+        if result == call.output:
+            add("Model got", [Span("the output, as it is", "muted")])
+        else:
+            add_text("Model got", result)
+    options = [
+        tags.safe and "safe to overlap",
+        tags.aborts_siblings and "aborts siblings",
+        turn.policy and f"{tags.on_interrupt}s on interrupt",
+        tags.touches and f"touches {shorten(', '.join(tags.touches[:20]), 300)}",
+        call.group is not None and f"group {call.group}",
+    ]
+    mode = MODES[tags.mode].saying(tags.mode or "unknown")
+    add("Mode", joined([[mode], *([Span(option)] for option in options if option)]))
+    original = call.arrival.original_id
+    add("ID", [Span(call.id), Span(f"  (sent as {original})" if original else "", "muted")])
+    return lines
+
+
+def _texts(call: CallRecord) -> dict[str, str]:
+    texts = {
+        "Error": call.error,
+        "Arguments": call.arguments,
+        "Output": call.output,
+        "Traceback": call.finish and call.finish.traceback,
+    }
+    return {title: text for title, text in texts.items() if text}
+
+
+def _decisions(turn: TurnRecord, call: CallRecord) -> list[str]:
+    names = Names(turn)
+    subject = names[call.position]
+    return [
+        f"{format_duration(decision.at)}: "
+        + narrate(decision, turn, names).removeprefix(f"{subject}'s ").removeprefix(f"{subject} ")
+        for decision in call.decisions
+    ]
+
+
+def _preview(text: str, width: int, label: str) -> list[Line]:
+    document = Document(text[:_PREVIEW_CHARACTERS], width, indent=len(text) > 2 * width)
+    role = "error" if label == "Error" else ""
+    rows = [document.row(at, role) for at in range(min(len(document), _PREVIEW_ROWS))]
+    if len(document) > _PREVIEW_ROWS or len(text) > _PREVIEW_CHARACTERS:
+        rows.append([Span(f"… {len(text):,} characters; enter shows all", "muted italic")])
+    return rows
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()

@@ -1,0 +1,155 @@
+"""A call's values in full, with search."""
+
+from bisect import bisect_left
+from collections.abc import Iterable
+from typing import ClassVar, Final
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.message import Message
+from textual.strip import Strip
+from textual.widgets import Input
+
+from ...model.text import printable
+from ...model.wording import count
+from ..cells import Line, Span
+from ..document import Document
+from ..widgets import Scroller, View, paint, tab_title
+from .values import Values
+
+_AT_ONCE: Final = 20_000
+"""So many characters are shown straight away; a worker lays out the rest."""
+
+
+class Reader(Scroller):
+    class Resized(Message):
+        pass
+
+    def __init__(self) -> None:
+        super().__init__(id="text")
+        self.document = Document("", 80)
+        self.matches: list[int] = []
+        self.match_length = self.current = 0
+
+    def on_resize(self) -> None:
+        if self.line_width != self.document.width:
+            self.post_message(self.Resized())
+
+    def render_line(self, y: int) -> Strip:
+        index, line = y + self.scroll_offset.y, Line()
+        if index < len(self.document):
+            current = self.matches[self.current] if self.matches else -1
+            line = self.document.marked_row(index, self.matches, self.match_length, current)
+        return paint(self, line, self.line_width)
+
+
+class ViewerScreen(View):
+    AUTO_FOCUS = "#text"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("right_square_bracket,right,l,tab", "turn_tab(1)", "Next value"),
+        Binding(
+            "left_square_bracket,left,h,shift+tab", "turn_tab(-1)", "Previous value", show=False
+        ),
+        Binding("slash", "search", "Search", tooltip="Search this value"),
+        Binding("n", "next_match(1)", "Next match"),
+        Binding("N", "next_match(-1)", "Previous match"),
+        Binding("y,c", "copy", "Copy", tooltip="Copy this value"),
+    ]
+
+    def __init__(self, crumb: str, values: Values, first: str) -> None:
+        super().__init__(crumb)
+        self._values, self._titles = values, [*values]
+        self._tab = self._titles.index(first) if first in values else 0
+        self._value = ""
+        self._text = Reader()
+        self._search = Input(placeholder="Search", id="search", compact=True)
+        self._search.display = False
+
+    def body(self) -> ComposeResult:
+        yield self._text
+        yield self._search
+
+    def on_mount(self) -> None:
+        self.action_tab(self._tab)
+
+    def status(self) -> Iterable[Line]:
+        text = self._text
+        if text.matches:
+            yield [Span(f"match {text.current + 1:,} of {len(text.matches):,}", "warning")]
+        elif self._search.value:
+            yield [Span("no match", "error")]
+        yield [Span(count(len(self._value), "character"), "muted")]
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return bool(self._text.matches) if action == "next_match" else True
+
+    def action_turn_tab(self, by: int) -> None:
+        self.action_tab((self._tab + by) % len(self._titles))
+
+    def action_tab(self, index: int) -> None:
+        self._tab = index
+        self._value = self._values[self._titles[index]]()
+        self._text.border_title = tab_title(self._titles, index)
+        self._show(Document(self._value[:_AT_ONCE], self._text.line_width or 80), 0)
+        self._lay_out()
+
+    def on_reader_resized(self) -> None:
+        self._lay_out()
+
+    def _lay_out(self) -> None:
+        text, value, width = self._text, self._value, self._text.line_width
+        if width > 0:
+            self.workers.cancel_group(self, "search")
+            self.fetch(
+                "layout",
+                lambda: Document(value, width),
+                lambda whole: self._show(whole, text.document.offset_of(text.scroll_offset.y)),
+            )
+
+    def _show(self, document: Document, top: int) -> None:
+        text = self._text
+        text.document, text.matches = document, []
+        text.set_height(len(document))
+        text.scroll_to_line(document.row_at(top))
+        text.refresh()
+        self.on_input_changed()
+
+    def action_search(self) -> None:
+        self._search.display = True
+        self._search.focus()
+
+    def on_input_changed(self) -> None:
+        text, needle = self._text, printable(self._search.value)
+        document = text.document
+
+        def found(matches: list[int]) -> None:
+            text.matches, text.match_length = matches, len(needle)
+            text.current = bisect_left(matches, document.offset_of(text.scroll_offset.y))
+            self.action_next_match(0)
+            self.refresh_bindings()
+
+        self.fetch("search", lambda: document.find(needle), found)
+
+    def on_input_submitted(self) -> None:
+        self._text.focus()
+
+    def action_next_match(self, by: int) -> None:
+        text = self._text
+        if text.matches:
+            text.current = (text.current + by) % len(text.matches)
+            row = text.document.row_at(text.matches[text.current])
+            if not 0 <= row - text.scroll_offset.y < text.size.height:
+                text.scroll_to_line(row - text.size.height // 2)
+        text.refresh()
+        self.title_bar.redraw()
+
+    def action_copy(self) -> None:
+        self.copy(self._value, f"the {self._titles[self._tab].lower()}")
+
+    def action_back(self) -> None:
+        if not self._search.display:
+            return super().action_back()
+        self._search.clear()
+        self._search.display = False
+        self._text.focus()
+        return None

@@ -1,0 +1,240 @@
+"""Widgets that paint lines of spans. They build only the rows that are on the screen."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+from rich.segment import Segment
+from textual import events
+from textual.binding import Binding, BindingType
+from textual.geometry import Size
+from textual.message import Message
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+from textual.widget import Widget
+
+from ..cells import Line, Span, action_at, fit
+from ..theme import style_of
+
+Draw = Callable[[int], list[Line]]
+"""Lays content out for a width."""
+
+
+def _nothing(width: int) -> list[Line]:
+    return []
+
+
+def paint(widget: Widget, line: Line, width: int, backdrop: str = "") -> Strip:
+    dark = widget.app.current_theme.dark  # pyright: ignore[reportUnknownMemberType]
+    base = style_of(backdrop, dark, widget.rich_style)
+    spans = fit(line, width)
+    return Strip([Segment(s.text, style_of(s.role, dark, base)) for s in spans if s.text], width)
+
+
+class _Drawing:
+    """A `Draw` and its lines at the latest width."""
+
+    def __init__(self, draw: Draw) -> None:
+        self.draw = draw
+        self._width = -1
+        self._lines: list[Line] = []
+
+    def lines(self, width: int) -> list[Line]:
+        if width != self._width:
+            self._width, self._lines = width, self.draw(width)
+        return self._lines
+
+    def line(self, index: int, width: int) -> Line:
+        lines = self.lines(width)
+        return lines[index] if index < len(lines) else []
+
+
+class Board(Widget):
+    """A few lines, as tall as they need to be. Spans with an action can be clicked."""
+
+    ALLOW_SELECT = False
+
+    def __init__(self, draw: Draw = _nothing, *, name: str | None = None) -> None:
+        super().__init__(id=name)
+        self._drawing = _Drawing(draw)
+
+    def redraw(self, draw: Draw | None = None) -> None:
+        self._drawing = _Drawing(draw or self._drawing.draw)
+        width, height = self.size
+        grows = self.styles.is_auto_height
+        self.refresh(layout=grows and (not width or len(self._drawing.lines(width)) != height))
+
+    def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
+        return len(self._drawing.lines(width))
+
+    def render_line(self, y: int) -> Strip:
+        return paint(self, self._drawing.line(y, self.size.width), self.size.width)
+
+    async def on_click(self, event: events.Click) -> None:
+        if at := event.get_content_offset(self):
+            line = self._drawing.line(at.y, self.size.width)
+            if action := action_at(line, at.x):
+                await self.screen.run_action(action)
+
+
+class Scroller(ScrollView, can_focus=True, inherit_bindings=False):
+    """Scrolls up and down only, which leaves the left and right keys to the screen."""
+
+    ALLOW_SELECT = False
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("down,j", "move(1)", "Down", show=False),
+        Binding("up,k", "move(-1)", "Up", show=False),
+        Binding("pagedown,ctrl+d", "page(1)", "Page down", show=False),
+        Binding("pageup,ctrl+u", "page(-1)", "Page up", show=False),
+        Binding("g,home", "edge(-1)", "Top", show=False),
+        Binding("G,end", "edge(1)", "Bottom", show=False),
+    ]
+
+    @property
+    def line_width(self) -> int:
+        return self.scrollable_content_region.width
+
+    def set_height(self, lines: int) -> None:
+        self.virtual_size = Size(0, lines)
+
+    def scroll_to_line(self, y: int) -> None:
+        self.scroll_to(y=y, animate=False, immediate=True, force=True)
+
+    def action_move(self, by: int) -> None:
+        self.scroll_to_line(self.scroll_offset.y + by)
+
+    def action_page(self, direction: int) -> None:
+        self.action_move(direction * max(self.size.height - 2, 1))
+
+    def action_edge(self, direction: int) -> None:
+        self.action_move(direction * self.virtual_size.height)
+
+
+class Page(Scroller):
+    """Lines that may be more than fit. They are laid out only while the page is shown."""
+
+    def __init__(self, draw: Draw = _nothing, *, name: str | None = None, title: str = "") -> None:
+        super().__init__(id=name)
+        self.border_title = title
+        self._drawing = _Drawing(draw)
+
+    def redraw(self, draw: Draw | None = None) -> None:
+        self._drawing = _Drawing(draw or self._drawing.draw)
+        self.on_resize()
+        self.refresh()
+
+    def on_resize(self) -> None:
+        if self.display and self.line_width > 0:
+            self.set_height(len(self._drawing.lines(self.line_width)))
+
+    def on_show(self) -> None:
+        self.on_resize()
+
+    def render_line(self, y: int) -> Strip:
+        line = self._drawing.line(y + self.scroll_offset.y, self.line_width)
+        return paint(self, line, self.line_width)
+
+
+class Rows(Scroller):
+    """Any number of rows with a cursor, under an optional header. Subclasses supply `row`."""
+
+    HEADER_HEIGHT: ClassVar[int] = 0
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "choose", "Open", show=False)]
+
+    @dataclass
+    class Moved(Message):
+        """The user moved the cursor."""
+
+        rows: "Rows"
+
+        @property
+        def control(self) -> "Rows":
+            return self.rows
+
+    @dataclass
+    class Chosen(Message):
+        rows: "Rows"
+
+        @property
+        def control(self) -> "Rows":
+            return self.rows
+
+    def __init__(self, *, name: str | None = None, title: str = "") -> None:
+        super().__init__(id=name)
+        self.border_title = title
+        self.count = 0
+        self.cursor = 0
+        self._painted: dict[tuple[int, int, bool], Strip] = {}
+
+    def row(self, index: int, width: int) -> Line:
+        raise NotImplementedError
+
+    def header(self, y: int, width: int) -> Line:
+        return []
+
+    def selectable(self, index: int) -> bool:
+        return True
+
+    def redraw(self, count: int | None = None) -> None:
+        if count is not None:
+            self.count = count
+            self.cursor = max(min(self.cursor, count - 1), 0)
+            self.set_height(count + self.HEADER_HEIGHT)
+        self._painted.clear()
+        self.refresh()
+
+    def place_cursor(self, index: int) -> None:
+        before, self.cursor = self.cursor, max(min(index, self.count - 1), 0)
+        for row in (before, self.cursor):
+            self.refresh_line(row + self.HEADER_HEIGHT)
+        self.on_resize()
+
+    def on_resize(self) -> None:
+        shown = self.size.height - self.HEADER_HEIGHT
+        if shown > 0:
+            top = min(self.scroll_offset.y, self.cursor if self.cursor > 1 else 0)
+            self.scroll_to_line(max(top, self.cursor - shown + 1))
+
+    def notify_style_update(self) -> None:
+        super().notify_style_update()
+        self._painted.clear()
+
+    def render_line(self, y: int) -> Strip:
+        width = self.line_width
+        if y < self.HEADER_HEIGHT:
+            return paint(self, [Span(" "), *self.header(y, width - 1)], width)
+        index = y - self.HEADER_HEIGHT + self.scroll_offset.y
+        if index >= self.count:
+            return paint(self, [], width)
+        key = (index, width, current := index == self.cursor and self.selectable(index))
+        if key not in self._painted:
+            if len(self._painted) > 500:
+                self._painted.clear()
+            line = [Span("▌" if current else " ", "primary"), *self.row(index, width - 1)]
+            self._painted[key] = paint(self, line, width, "on-selection" if current else "")
+        return self._painted[key]
+
+    def action_move(self, by: int) -> None:
+        target = max(min(self.cursor + by, self.count - 1), 0)
+        onward, back = range(target, self.count), range(target, -1, -1)
+        for candidates in (onward, back) if by >= 0 else (back, onward):
+            if (index := next(filter(self.selectable, candidates), None)) is not None:
+                if index != self.cursor and self.count:
+                    self.place_cursor(index)
+                    self.post_message(self.Moved(self))
+                return
+
+    def action_choose(self) -> None:
+        if self.count and self.selectable(self.cursor):
+            self.post_message(self.Chosen(self))
+
+    def on_click(self, event: events.Click) -> None:
+        """A click selects a row, and a click on the selected row opens it."""
+        at = event.get_content_offset(self)
+        if at is None or at.y < self.HEADER_HEIGHT:
+            return
+        index = at.y - self.HEADER_HEIGHT + self.scroll_offset.y
+        if index == self.cursor:
+            self.action_choose()
+        elif index < self.count and self.selectable(index):
+            self.action_move(index - self.cursor)
