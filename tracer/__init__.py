@@ -7,6 +7,7 @@ from .executor import Executor
 from .history import normalize
 from .outputs import Image
 from .tools import Tool, ToolError, tool
+from .tracing import Tracing
 from .turn import Call, Turn
 from .wire import NotAResponseError
 
@@ -23,6 +24,7 @@ __all__ = [
     "Retention",
     "Tool",
     "ToolError",
+    "Tracing",
     "Turn",
     "normalize",
     "tool",

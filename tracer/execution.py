@@ -35,6 +35,7 @@ from .handler import HandlerRun, current_run
 from .recording import Recording
 from .threads import Ending
 from .toolbox import Prepared, Toolbox
+from .tracing import LiveSpans, place_under
 from .wire import WireCall
 
 _HOST: Final = platform.node()
@@ -48,6 +49,7 @@ class Setup(NamedTuple):
     policy: Policy
     recorder: Recorder | None
     timeout: float | None
+    spans: LiveSpans | None = None
 
 
 class Execution:
@@ -63,22 +65,27 @@ class Execution:
         self._parent = parent = current_run.get()
         self.turn_id = os.urandom(16).hex()
         self.context: dict[str, Any] = detached(dict(context)) if context else {}
+        started_at = time.time_ns() // 1000
+        place = parent and place_under(parent.host.record, parent.call.position)
+        self._spans = spans = setup.spans and setup.spans.open_turn(self.turn_id, started_at, place)
         opened = TurnOpened(
             0,
             self.turn_id,
-            time.time_ns() // 1000,
+            started_at,
             setup.policy,
             _HOST,
             conversation,
             snapshot(attributes) if attributes else {},
             snapshot(context) if context else {},
             parent and CallRef(parent.host.turn_id, parent.call.position),
+            trace=spans.place if spans else place,
         )
         self._engine = Engine(opened)
         self.record = self._engine.record
         self._recording = None
-        if setup.recorder:
-            self._recording = Recording(self.record, setup.recorder.open_turn(self.turn_id))
+        log = setup.recorder and setup.recorder.open_turn(self.turn_id)
+        if log := log or (spans and setup.spans and setup.spans.unstored_log()):
+            self._recording = Recording(self.record, log, spans)
             self._recording.protect_values(self.context.values())
         # Turns that name no conversation may well be one, and doubt is unsafe.
         self._conversation: Hashable = conversation or setup.toolbox
@@ -249,7 +256,8 @@ class Execution:
             arguments[name] = call.call_id
         timeout = tool.options.get("timeout", self._setup.timeout)
         run = self.runs[call.position] = HandlerRun(self, call, tool, arguments, timeout)
-        self._tasks[call.position] = self.spawn(run.run())
+        work = self._spans.run_call(call.position, run.run) if self._spans else run.run()
+        self._tasks[call.position] = self.spawn(work)
 
     def _cancel(self, run: HandlerRun) -> None:
         run.cancel()

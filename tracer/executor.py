@@ -14,6 +14,7 @@ from .execution import Execution, Setup
 from .intake import intake_for
 from .toolbox import Toolbox
 from .tools import check_timeout
+from .tracing import LiveSpans, Tracing
 from .turn import Turn
 from .wire import Json
 
@@ -34,6 +35,7 @@ class Executor:
 
     One executor serves any number of turns at once, from any threads and event loops.
     `store=None` records nothing. `timeout` is for tools that set none of their own.
+    `tracing=None` makes no spans, whatever provider or `OTEL_` variables are set.
     """
 
     def __init__(
@@ -45,6 +47,7 @@ class Executor:
         timeout: float | None = None,
         redaction: Redaction | None = None,
         retention: Retention | None = None,
+        tracing: Tracing | None = Tracing(),  # noqa: B008
     ) -> None:
         check_timeout(timeout)
         self.policy = resolve_policy(policy)
@@ -53,7 +56,8 @@ class Executor:
         if store is not None:
             folder = store_folder(None if store is _Default.STORE else os.fspath(store))
             recorder = Recorder(folder, redaction=redaction, retention=retention)
-        self._setup = Setup(self.toolbox, self.policy, recorder, timeout)
+        spans = tracing and LiveSpans(tracing, recorder and recorder.folder, redaction)
+        self._setup = Setup(self.toolbox, self.policy, recorder, timeout, spans)
 
     def turn(
         self,
@@ -90,7 +94,9 @@ class Executor:
         return self.toolbox.request(format, only, serial_writes)
 
     def close(self) -> None:
-        """Fold what was recorded into DuckDB. The end of the process does so too."""
+        """Fold what was recorded into DuckDB and send waiting spans, as the process's end does."""
+        if self._setup.spans:
+            self._setup.spans.flush()
         if self._setup.recorder:
             self._setup.recorder.close()
 

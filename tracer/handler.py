@@ -11,7 +11,7 @@ from typing import Any, Final, Literal, Protocol
 
 from anyio import CancelScope
 
-from ..model import CallArrived, CallFinished, ContextChange, Effect
+from ..model import CallArrived, CallFinished, ContextChange, Effect, TurnRecord
 from ..model.text import well_formed
 from .context import ContextModifier, snapshot
 from .outputs import render_output
@@ -25,6 +25,8 @@ class Host(Protocol):
 
     @property
     def turn_id(self) -> str: ...
+    @property
+    def record(self) -> TurnRecord: ...
     def now(self) -> int: ...
     def interrupt(self, *, force: bool = False) -> None: ...
     def is_interrupted(self) -> bool: ...

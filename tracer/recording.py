@@ -7,6 +7,7 @@ from ..model import CallFinished, Event, LateOutcome, TurnClosed, TurnRecord
 from ..storage import TurnLog
 from .results import results_digest
 from .toolbox import Prepared
+from .tracing import LiveTurn, UnstoredLog
 
 
 @runtime_checkable
@@ -15,11 +16,14 @@ class _Secret(Protocol):
 
 
 class Recording:
-    __slots__ = ("_altered", "_log", "_record", "_stored", "_written")
+    __slots__ = ("_altered", "_log", "_record", "_spans", "_stored", "_written")
 
-    def __init__(self, record: TurnRecord, log: TurnLog) -> None:
+    def __init__(
+        self, record: TurnRecord, log: TurnLog | UnstoredLog, spans: LiveTurn | None = None
+    ) -> None:
         self._record = record
         self._log = log
+        self._spans = spans
         self._stored: list[Event] = []
         self._written = 0
         self._altered = False
@@ -45,6 +49,8 @@ class Recording:
             self._written += len(events)
             self._stored += stored
             self._altered |= stored is not events
+            if self._spans:
+                self._spans.observe(stored)
 
     def closing_event(self, at: int) -> TurnClosed:
         """Replay sees only the stored events, so the digest is of the results that those give."""
@@ -52,7 +58,8 @@ class Recording:
         if len(self._stored) != self._written:
             return TurnClosed(at, None, incomplete=True)
         stored = TurnRecord.from_events(self._stored) if self._altered else self._record
-        return TurnClosed(at, results_digest(stored), self._log.failed)
+        span_ids = self._spans.span_ids() if self._spans else ()
+        return TurnClosed(at, results_digest(stored), self._log.failed, span_ids)
 
     def write_late(self, finish: CallFinished) -> None:
         """Called from an abandoned thread, perhaps long after the turn closed."""

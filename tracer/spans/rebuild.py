@@ -119,7 +119,7 @@ def _steps_of(pieces: _Pieces) -> list[Step]:
 
 
 def _with_one_name_per_key(steps: list[Step], bare: list[Step]) -> list[Step]:
-    """Calls contend by equal keys, so a key that came with one span must replace all its aliases."""
+    """Calls contend by equal keys, so a key that one span names replaces all its aliases."""
     known: dict[str, str] = {}
     for (_, event), (_, stripped) in zip(steps, bare, strict=True):
         if keys_in(event) != keys_in(stripped):

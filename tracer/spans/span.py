@@ -5,7 +5,7 @@ from typing import Any, Final
 
 from msgspec import Struct
 
-from ...model import TraceRef, TurnRecord
+from ...model import TurnRecord
 
 _SPAN_IDS: Final = 2**64 - 1
 """How many there are: all zeros is not one."""
@@ -46,12 +46,6 @@ class SpanIds:
         if closed and position < len(closed.span_ids):
             return closed.span_ids[position]
         return _nth_id(self._first, position + 1)
-
-
-def under_call(turn: TurnRecord, position: int) -> TraceRef:
-    """The place of a sub-agent's turn, which this call's handler runs."""
-    ids, ref = SpanIds(turn), turn.opened.trace
-    return TraceRef(ids.trace, None, ids.call(position), ref and ref.service)
 
 
 def _first_id(turn_id: str) -> int:

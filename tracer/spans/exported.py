@@ -1,0 +1,56 @@
+"""A live turn whose spans Turnscope sends itself, as the `OTEL_EXPORTER_OTLP_*` variables say."""
+
+import sys
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from functools import cache, partial
+from pathlib import Path
+
+from ...model import Event, TraceRef
+from .growing import GrowingTurn
+from .otlp.background import BackgroundExport
+from .otlp.destination import Destination
+from .otlp.ledger import Ledger
+from .span import Span
+
+
+@cache
+def shared_export(destination: Destination, store: Path | None, content: bool) -> BackgroundExport:
+    """One for the process, however many executors it makes."""
+    ledger = store and Ledger.of(store, destination, content=content)
+    return BackgroundExport(destination, ledger)
+
+
+class ExportedTurn:
+    def __init__(
+        self, export: BackgroundExport, turn_id: str, place: TraceRef | None, *, content: bool
+    ) -> None:
+        place = place or _under_current_span() or TraceRef(turn_id)
+        self.place = TraceRef(place.trace_id, None, place.parent_span_id, export.service)
+        self._export = export
+        self._turn = GrowingTurn(content=content)
+        self._dropped = False
+
+    def observe(self, events: Sequence[Event]) -> None:
+        self._dropped = self._dropped or not self._export.submit(partial(self._spans, events))
+
+    async def run_call(self, position: int, run: Callable[[], Awaitable[None]]) -> None:
+        await run()
+
+    def span_ids(self) -> tuple[str, ...]:
+        return ()
+
+    def _spans(self, events: Sequence[Event]) -> Iterator[Span]:
+        turn = self._turn
+        for call in turn.advance(events):
+            yield turn.spans.of_call(call)
+        if turn.record.closed:
+            yield turn.spans.of_turn()
+
+
+def _under_current_span() -> TraceRef | None:
+    """A program with no global provider may still have a current span, say from `traceparent`."""
+    if api := sys.modules.get("opentelemetry.trace"):
+        context = api.get_current_span().get_span_context()
+        if context.is_valid:
+            return TraceRef(f"{context.trace_id:032x}", None, f"{context.span_id:016x}")
+    return None

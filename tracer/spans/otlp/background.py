@@ -1,0 +1,179 @@
+"""Live export with no tracer provider: one thread makes the spans, and another sends them.
+
+A turn only puts its events in a queue, so no collector can hold it up.
+"""
+
+import atexit
+import logging
+import math
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Final
+
+from .. import names
+from ..span import Span
+from .delivery import Reply, deliver, transport_for
+from .destination import Destination
+from .encoding import Batch, Batcher
+from .ledger import Ledger
+from .resource import configured_resource
+
+LINGER_SECONDS: Final = 1.0
+MAX_WAITING_BYTES: Final = 128 * 2**20
+MAX_WAITING_JOBS: Final = 500_000
+SECONDS_TO_CLOSE: Final = 2.0
+
+Job = Callable[[], Iterable[Span]]
+
+logger: Final = logging.getLogger("turnscope")
+
+
+class BackgroundExport:
+    """Retries for as long as the process lives. What it must drop, the ledger shows as unsent."""
+
+    def __init__(self, destination: Destination, ledger: Ledger | None) -> None:
+        self._destination = destination
+        self._ledger = ledger
+        self._resource = configured_resource()
+        self.service = str(self._resource[names.SERVICE])
+        self._start_afresh()
+        atexit.register(self._finish)
+        if sys.platform != "win32":
+            os.register_at_fork(after_in_child=self._start_afresh)
+
+    def submit(self, job: Job) -> bool:
+        """False if there is no room for it."""
+        if self._jobs.qsize() >= MAX_WAITING_JOBS:
+            self._warn("turns come faster than their spans can be made, so some are dropped")
+            return False
+        self._jobs.put(job)
+        if not self._started and self._starting.acquire(blocking=False):
+            self._started = True
+            for work in (self._encode_forever, self._send_forever):
+                threading.Thread(target=work, name="turnscope-export", daemon=True).start()
+        return True
+
+    def flush(self) -> None:
+        """Wait for what was submitted to be sent, unless the collector is failing."""
+        self._wait_for_all(lambda: self._failure is not None or self._stalled(SECONDS_TO_CLOSE))
+
+    def _start_afresh(self) -> None:
+        self._transport = transport_for(self._destination)
+        self._jobs = SimpleQueue[Job | threading.Event]()
+        self._batches = SimpleQueue[Batch | threading.Event]()
+        self._starting = threading.Lock()
+        self._started = False
+        self._hurry = threading.Event()
+        self._retry_now = threading.Event()
+        self._sending_since = math.inf
+        self._failure: Reply | None = None
+        self._warned: set[str] = set()
+        # Each has one writer, so none needs a lock.
+        self._bytes_in = self._bytes_out = self._spans_in = self._spans_out = 0
+
+    def _finish(self) -> None:
+        """At exit, give a collector that was down one more try, and a busy one its time."""
+        self._sending_since = max(self._sending_since, time.monotonic())
+        if self._unreachable():
+            self._failure = None
+            self._retry_now.set()
+        self._wait_for_all(lambda: self._unreachable() or self._stalled(self._destination.timeout))
+        if unsent := self._spans_in - self._spans_out:
+            self._warn(f"{unsent:,} spans were still unsent at exit")
+
+    def _unreachable(self) -> bool:
+        failure = self._failure
+        return failure is not None and failure.verdict == "unreachable"
+
+    def _stalled(self, seconds: float) -> bool:
+        return time.monotonic() - self._sending_since > seconds
+
+    def _wait_for_all(self, hopeless: Callable[[], bool]) -> None:
+        if self._started and not hopeless():
+            done = threading.Event()
+            self._jobs.put(done)
+            self._hurry.set()
+            while not done.wait(0.02) and not hopeless():
+                pass
+
+    def _encode_forever(self) -> None:
+        batcher = Batcher(self._resource)
+        while True:
+            first = self._jobs.get()
+            if not isinstance(first, threading.Event):
+                self._hurry.wait(LINGER_SECONDS)
+            self._hurry.clear()
+            self._encode(first, batcher)
+            while not self._jobs.empty():
+                self._encode(self._jobs.get(), batcher)
+            self._pass_on(batcher.finish())
+
+    def _encode(self, job: Job | threading.Event, batcher: Batcher) -> None:
+        if isinstance(job, threading.Event):
+            self._pass_on(batcher.finish())
+            self._batches.put(job)
+            return
+        try:
+            for span in job():
+                self._pass_on(batcher.add(span))
+        except Exception as error:
+            self._warn(f"a turn's spans could not be made ({type(error).__name__})")
+
+    def _pass_on(self, batch: Batch | None) -> None:
+        if batch is None:
+            return
+        if self._bytes_in - self._bytes_out + len(batch.body) > MAX_WAITING_BYTES:
+            self._warn(f"over {MAX_WAITING_BYTES >> 20} MiB of spans wait, so new ones are dropped")
+            return
+        self._bytes_in += len(batch.body)
+        self._spans_in += batch.spans
+        self._batches.put(batch)
+
+    def _send_forever(self) -> None:
+        self._note(Batch(b"", 0, {}))
+        while True:
+            batch = self._batches.get()
+            if isinstance(batch, threading.Event):
+                batch.set()
+                continue
+            self._sending_since = time.monotonic()
+            try:
+                self._settle(batch, deliver(self._transport, batch.body, math.inf, self._back_off))
+            except Exception as error:
+                self._warn(f"spans could not be sent ({type(error).__name__})")
+            self._bytes_out += len(batch.body)
+            self._spans_out += batch.spans
+            self._sending_since, self._failure = math.inf, None
+
+    def _back_off(self, reply: Reply, seconds: float) -> None:
+        self._retry_now.clear()
+        self._failure = reply
+        self._warn(f"spans wait for another try ({reply.message})")
+        self._retry_now.wait(seconds)
+
+    def _settle(self, batch: Batch, reply: Reply) -> None:
+        if reply.verdict != "taken":
+            self._warn(f"spans were refused ({reply.message})")
+            return
+        self._note(batch)
+        if reply.rejected:
+            self._warn(f"some spans were rejected ({reply.message})")
+        else:
+            self._warned.clear()
+
+    def _note(self, batch: Batch) -> None:
+        if self._ledger:
+            with suppress(OSError):  # at worst, a later export sends these again
+                self._ledger.note(batch.marks)
+
+    def _warn(self, problem: str) -> None:
+        """Once for each kind of problem, until a batch gets through again."""
+        kind = problem.partition("(")[0]
+        if kind not in self._warned:
+            self._warned.add(kind)
+            logger.warning("export to %s: %s", self._destination, problem)

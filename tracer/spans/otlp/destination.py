@@ -1,0 +1,136 @@
+"""Where spans go, from a URL and the standard `OTEL_EXPORTER_OTLP_*` variables."""
+
+import math
+import os
+import re
+from pathlib import Path
+from typing import Final, Literal, Self
+from urllib.parse import SplitResult, urlsplit
+
+from msgspec import Struct
+
+from ....model import TurnscopeError
+
+Protocol = Literal["http", "grpc"]
+
+_GRPC_PORT: Final = 4317
+_TRACES_PATH: Final = "/v1/traces"
+# Every OTLP/HTTP receiver takes protobuf, whichever encoding was asked for.
+_PROTOCOLS: Final[dict[str, Protocol]] = {
+    "grpc": "grpc",
+    "http/protobuf": "http",
+    "http/json": "http",
+}
+_HEADER: Final = re.compile(r"[\w.-]+\n[ -~]*", re.ASCII)
+
+
+class DestinationError(TurnscopeError):
+    """An endpoint or one of its settings is not valid."""
+
+
+class Destination(Struct, frozen=True):
+    url: str
+    protocol: Protocol = "http"
+    headers: tuple[tuple[str, str], ...] = ()
+    timeout: float = 10
+    """Seconds for one request."""
+    gzip: bool = False
+    certificate: str | None = None
+    client_certificate: str | None = None
+    client_key: str | None = None
+
+    @classmethod
+    def of(
+        cls,
+        endpoint: str | None = None,
+        protocol: Protocol | None = None,
+        headers: dict[str, str] | None = None,
+    ) -> Self:
+        """The endpoint, else the environment's. Over HTTP, a bare address gains `/v1/traces`."""
+        configured = _setting("ENDPOINT")
+        if not (given := endpoint or configured):
+            raise DestinationError("no OTLP endpoint is set")
+        url = _split(given)
+        # Another endpoint's settings do not apply, and its key must not be sent here.
+        own = not configured or _split(configured).netloc == url.netloc
+        setting = _setting if own else _nothing
+        protocol = protocol or _protocol(setting("PROTOCOL"), url)
+        if "://" not in given:
+            insecure = protocol == "http" or setting("INSECURE").lower() == "true"
+            url = url._replace(scheme="http" if insecure else "https")
+        is_base = not endpoint and not os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+        if protocol == "http" and (is_base or (endpoint and not url.path.strip("/"))):
+            url = url._replace(path=url.path.rstrip("/") + _TRACES_PATH)
+        return cls(
+            url.geturl(),
+            protocol,
+            _checked(_parse_headers(setting("HEADERS")), headers or {}),
+            _seconds(setting("TIMEOUT") or "10"),
+            setting("COMPRESSION").lower() == "gzip",
+            *(_file(setting(name)) for name in ("CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY")),
+        )
+
+    def __str__(self) -> str:
+        return shown(self.url)
+
+    __repr__ = __str__  # the headers hold keys
+
+
+def shown(url: str) -> str:
+    """The URL without what may be a credential."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def _setting(name: str) -> str:
+    values = (os.environ.get(f"OTEL_EXPORTER_OTLP_{signal}{name}") for signal in ("TRACES_", ""))
+    return next(filter(None, values), "").strip()
+
+
+def _nothing(name: str) -> str:
+    return ""
+
+
+def _split(endpoint: str) -> SplitResult:
+    try:
+        url = urlsplit(endpoint if "://" in endpoint else f"http://{endpoint}")
+        if url.scheme in ("http", "https") and url.hostname and url.port != 0:
+            return url
+    except ValueError:
+        pass
+    raise DestinationError("the OTLP endpoint must be a URL such as http://collector:4318")
+
+
+def _protocol(name: str, url: SplitResult) -> Protocol:
+    if not name:
+        return "grpc" if url.port == _GRPC_PORT else "http"
+    if name not in _PROTOCOLS:
+        raise DestinationError(f"the OTLP protocol is {name!r}; use grpc or http/protobuf")
+    return _PROTOCOLS[name]
+
+
+def _parse_headers(text: str) -> dict[str, str]:
+    from opentelemetry.util.re import parse_env_headers
+
+    return dict(parse_env_headers(text, liberal=True))
+
+
+def _checked(*sources: dict[str, str]) -> tuple[tuple[str, str], ...]:
+    headers = {k.strip().lower(): v.strip() for source in sources for k, v in source.items()}
+    for name, value in headers.items():
+        if not _HEADER.fullmatch(f"{name}\n{value}"):
+            raise DestinationError(f"the header {name!r} holds a character that no header can")
+    return tuple(sorted(headers.items()))
+
+
+def _seconds(text: str) -> float:
+    """In seconds, as the Python SDK reads it."""
+    if re.fullmatch(r"\d+(\.\d+)?", text) and 0 < float(text) < math.inf:
+        return float(text)
+    raise DestinationError(f"the OTLP timeout must be a number of seconds above 0, not {text!r}")
+
+
+def _file(path: str) -> str | None:
+    if path and not Path(path).is_file():
+        raise DestinationError(f"the OTLP certificate or key {path} is not a file")
+    return path or None

@@ -1,0 +1,98 @@
+"""Which spans a destination has taken, kept in the store so that none is sent twice.
+
+A ledger is a file of JSON lines that any process may append to. The first names the destination.
+"""
+
+import contextlib
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Final, Self
+
+import msgspec
+from msgspec import Struct
+
+from .. import names
+from ..span import Span
+from .destination import Destination
+
+Marks = dict[str, list[int]]
+"""The marks of some spans, by turn. In a ledger, no marks stand for all of a turn's."""
+
+_FOLDER: Final = "exports"
+
+
+def mark_of(span: Span) -> int:
+    """A call's position. The turn's own span counts them all, as a negative number."""
+    position = span.attributes.get(names.POSITION)
+    return -1 - span.attributes[names.CALLS] if position is None else position
+
+
+class Heading(Struct, frozen=True, array_like=True):
+    destination: str
+    content: bool
+
+
+class Sent(Struct):
+    turns: set[str] = set()
+    """Those of which every span was taken."""
+    parts: dict[str, set[int]] = {}
+
+
+_decode_line: Final = msgspec.json.Decoder(Heading | Marks).decode
+
+
+class Ledger:
+    def __init__(self, path: Path, heading: Heading) -> None:
+        self.heading = heading
+        self._path = path
+
+    @classmethod
+    def of(cls, store: Path, destination: Destination, *, content: bool) -> Self:
+        # A header can choose the account, as Honeycomb's key does; a bearer token only expires.
+        account = [header for header in destination.headers if header[0] != "authorization"]
+        identity = msgspec.json.encode([str(destination), account, content])
+        name = hashlib.sha256(identity).hexdigest()[:16]
+        return cls(store / _FOLDER / f"{name}.sent", Heading(str(destination), content))
+
+    @classmethod
+    def all_in(cls, store: Path) -> Iterator[Self]:
+        for path in sorted((store / _FOLDER).glob("*.sent")):
+            heading = next((line for line in _lines(path) if isinstance(line, Heading)), None)
+            if heading:
+                yield cls(path, heading)
+
+    def note(self, marks: Marks) -> None:
+        """Record that the destination took these spans. With none, only that it is one."""
+        line: list[Heading | Marks] = [{t: [] if _are_all(m) else m for t, m in marks.items()}]
+        if not self._path.exists():
+            self._path.parent.mkdir(0o700, exist_ok=True)
+            (self._path.parent / ".gitignore").write_text("*\n")
+            line.insert(0, self.heading)
+        elif not marks:
+            return
+        with self._path.open("ab", buffering=0) as file:
+            # The line break goes first, to end a line that a killed process left torn.
+            file.write(b"\n" + msgspec.json.Encoder().encode_lines(line))
+
+    def read(self) -> Sent:
+        sent = Sent()
+        for line in _lines(self._path):
+            for turn_id, marks in line.items() if isinstance(line, dict) else ():
+                known = sent.parts.pop(turn_id, set[int]()).union(marks)
+                if not marks or _are_all(known):
+                    sent.turns.add(turn_id)
+                else:
+                    sent.parts[turn_id] = known
+        return sent
+
+
+def _are_all(marks: list[int] | set[int]) -> bool:
+    return min(marks) == -len(marks)
+
+
+def _lines(path: Path) -> Iterator[Heading | Marks]:
+    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+        for line in file:
+            with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
+                yield _decode_line(line)

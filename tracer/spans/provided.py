@@ -1,0 +1,105 @@
+"""A live turn whose spans go through the application's own tracer provider."""
+
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Final, Self
+
+from opentelemetry import context, trace
+
+from ...model import CallRecord, Event, TraceRef
+from . import names
+from .growing import GrowingTurn
+from .mapping import call_span_name, call_start
+from .span import Span
+
+logger: Final = logging.getLogger("turnscope")
+
+
+class ProvidedTurn:
+    """The provider chooses the IDs, samples and exports. No error of its reaches the turn."""
+
+    def __init__(
+        self, tracer: trace.Tracer, span: trace.Span, service: str | None, *, content: bool
+    ) -> None:
+        own, parent = span.get_span_context(), trace.get_current_span().get_span_context()
+        parent_id = f"{parent.span_id:016x}" if parent.is_valid else None
+        self.place = TraceRef(f"{own.trace_id:032x}", f"{own.span_id:016x}", parent_id, service)
+        self._tracer = tracer
+        self._span = span
+        self._context = trace.set_span_in_context(span)
+        self._turn = GrowingTurn(content=content)
+        self._open: dict[int, trace.Span] = {}
+        self._ids: dict[int, str] = {}
+        self._broken = False
+
+    @classmethod
+    def start(
+        cls, provider: trace.TracerProvider, started_at: int, *, content: bool
+    ) -> Self | None:
+        """`None` if the provider makes no spans."""
+        try:
+            tracer = provider.get_tracer(names.SCOPE)
+            span = tracer.start_span(names.TURN_SPAN, start_time=started_at * 1000)
+        except Exception as error:
+            _complain(error)
+            return None
+        own = span.get_span_context()
+        if not own.is_valid or own == trace.get_current_span().get_span_context():
+            return None
+        resource = getattr(provider, "resource", None)
+        service = resource and resource.attributes.get(names.SERVICE)
+        return cls(tracer, span, service and str(service), content=content)
+
+    def observe(self, events: Sequence[Event]) -> None:
+        if self._broken:
+            return
+        turn = self._turn
+        try:
+            for call in turn.advance(events):
+                span = self._open.pop(call.position, None) or self._start(call)
+                _end(span, lambda call=call: turn.spans.of_call(call))
+            if turn.record.closed:
+                _end(self._span, turn.spans.of_turn)
+        except Exception as error:
+            self._break(error)
+
+    async def run_call(self, position: int, run: Callable[[], Awaitable[None]]) -> None:
+        """Run a handler under its call's span. The task is its own, so nothing needs restoring."""
+        if not self._broken:
+            try:
+                span = self._open[position] = self._start(self._turn.record.calls[position])
+                context.attach(trace.set_span_in_context(span))
+            except Exception as error:
+                self._break(error)
+        await run()
+
+    def span_ids(self) -> tuple[str, ...]:
+        return () if self._broken else tuple(self._ids[at] for at in sorted(self._ids))
+
+    def _start(self, call: CallRecord) -> trace.Span:
+        span = self._tracer.start_span(
+            call_span_name(call),
+            self._context,
+            attributes={names.OPERATION: names.EXECUTE_TOOL},  # for a sampler to go by
+            start_time=self._turn.spans.nanoseconds(call_start(call)),
+        )
+        self._ids[call.position] = f"{span.get_span_context().span_id:016x}"
+        return span
+
+    def _break(self, error: Exception) -> None:
+        self._broken = True
+        _complain(error)
+
+
+def _end(span: trace.Span, describe: Callable[[], Span]) -> None:
+    if not span.is_recording():
+        return
+    described = describe()
+    span.set_attributes(described.attributes)
+    if described.error is not None:
+        span.set_status(trace.StatusCode.ERROR, described.error)
+    span.end(described.end)
+
+
+def _complain(error: Exception) -> None:
+    logger.warning("a turn goes on without spans, as tracing it raised %r", error)

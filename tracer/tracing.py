@@ -1,0 +1,128 @@
+"""The seam between a live turn and its spans. Until spans are wanted, it loads nothing."""
+
+import logging
+import os
+import sys
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Final, Protocol
+
+from msgspec import Struct
+
+from ..model import Event, TraceRef, TurnRecord, TurnscopeError
+from ..storage import Redaction, TurnRedactor
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import TracerProvider
+
+    from .spans.otlp.background import BackgroundExport
+
+CONTENT_VARIABLE: Final = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+
+logger: Final = logging.getLogger("turnscope")
+
+
+class Tracing(Struct, frozen=True, kw_only=True):
+    """How an executor makes spans."""
+
+    provider: "TracerProvider | None" = None
+    """The default is the global one. With neither, `OTEL_EXPORTER_OTLP_ENDPOINT` is sent to."""
+    content: bool | None = None
+    """Whether spans hold redacted arguments, outputs and errors. By default, as the standard
+    `OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT` says, else no."""
+
+
+class LiveTurn(Protocol):
+    @property
+    def place(self) -> TraceRef: ...
+    def observe(self, events: Sequence[Event]) -> None:
+        """Take the turn's next events, in their redacted form."""
+
+    async def run_call(self, position: int, run: Callable[[], Awaitable[None]]) -> None: ...
+    def span_ids(self) -> tuple[str, ...]: ...
+
+
+class UnstoredLog(TurnRedactor):
+    """Stands in for the journal of a turn that has spans and no store."""
+
+    __slots__ = ()
+    failed = False
+
+    def write(self, events: Sequence[Event]) -> Sequence[Event]:
+        try:
+            return self.redact(events)
+        except Exception as error:
+            logger.warning("cannot redact a turn for its spans: %s", type(error).__name__)
+            return ()
+
+
+class LiveSpans:
+    """An executor's way to spans."""
+
+    def __init__(self, tracing: Tracing, store: Path | None, redaction: Redaction | None) -> None:
+        self._provider = tracing.provider
+        self._content = _content_is_asked_for() if tracing.content is None else tracing.content
+        self._redaction = redaction
+        self._export = None if self._current_provider() else self._own_export(store)
+
+    def open_turn(self, turn_id: str, started_at: int, place: TraceRef | None) -> LiveTurn | None:
+        if provider := self._current_provider():
+            from .spans.provided import ProvidedTurn
+
+            return ProvidedTurn.start(provider, started_at, content=self._content)
+        if self._export:
+            from .spans.exported import ExportedTurn
+
+            return ExportedTurn(self._export, turn_id, place, content=self._content)
+        return None
+
+    def unstored_log(self) -> UnstoredLog:
+        return UnstoredLog(self._redaction)
+
+    def flush(self) -> None:
+        if self._export:
+            self._export.flush()
+
+    def _current_provider(self) -> "TracerProvider | None":
+        """Asked at each turn, as a program may well set its provider after making its executor."""
+        if self._provider or not (api := sys.modules.get("opentelemetry.trace")):
+            return self._provider
+        # Another thread may be half way through importing it.
+        provider = api.get_tracer_provider() if hasattr(api, "get_tracer_provider") else None
+        return None if type(provider).__name__ == "ProxyTracerProvider" else provider
+
+    def _own_export(self, store: Path | None) -> "BackgroundExport | None":
+        if not _endpoint_is_set():
+            return None
+        from .spans.exported import shared_export
+        from .spans.otlp.destination import Destination
+
+        try:
+            return shared_export(Destination.of(), store, self._content)
+        except TurnscopeError as error:
+            logger.warning("no spans are exported: %s", error)
+            return None
+
+
+def place_under(turn: TurnRecord, position: int) -> TraceRef:
+    """The place of a sub-agent's turn, which this call's handler runs."""
+    from .spans.span import SpanIds
+
+    ids, own = SpanIds(turn), turn.opened.trace
+    return TraceRef(ids.trace, None, ids.call(position), own and own.service)
+
+
+def _endpoint_is_set() -> bool:
+    def setting(name: str) -> str:
+        return os.environ.get(f"OTEL_{name}", "").strip().lower()
+
+    endpoint = setting("EXPORTER_OTLP_TRACES_ENDPOINT") or setting("EXPORTER_OTLP_ENDPOINT")
+    wanted = "otlp" in (setting("TRACES_EXPORTER") or "otlp") and setting("SDK_DISABLED") != "true"
+    return bool(endpoint) and wanted
+
+
+def _content_is_asked_for() -> bool:
+    mode = os.environ.get(CONTENT_VARIABLE, "").strip().upper()
+    if mode == "TRUE":
+        logger.warning("%s=true is not valid; SPAN_ONLY puts content in spans", CONTENT_VARIABLE)
+    return mode in ("SPAN_ONLY", "SPAN_AND_EVENT")
