@@ -43,7 +43,7 @@ def markdown_report(turn: TurnRecord, verdict: Verdict) -> str:
         "Timeline": _table(("At", "Event"), timeline),
         "Critical path": verdict.critical_path
         and f"Through {_plain(describe_path(verdict.critical_path, names))}.",
-        "Reproduce": turn.policy and f"```console\nturnscope replay {turn.id[:12]}\n```",
+        "Reproduce": turn.policy and f"```console\nturnscope replay {_plain(turn.id)}\n```",
     }
     parts = [f"## {_plain(verdict.headline)}", "\n".join(facts)]
     parts += [f"### {title}\n\n{body}" for title, body in sections.items() if body]

@@ -23,9 +23,9 @@ from .wording import Names, count, failure_of, shorten
 
 # What each rule means; {} stands for the decision's blockers.
 _BECAUSE: Final = {
-    "safe": "it is safe to overlap, and so is all that is running",
+    "safe": "it may overlap other safe calls",
     "alone": "nothing else is running",
-    "unchecked": "this policy starts every call at once",
+    "unchecked": "this policy checks nothing",
     "response_open": "the response is still streaming",
     "unsafe_running": "{} must run alone",
     "needs_idle": "it must run alone, after {}",
@@ -88,7 +88,7 @@ def narrate(event: Event, turn: TurnRecord, names: Names) -> str:
             return f"{names[event.position]} starts"
         case CallFinished():
             took = turn.calls[event.position].duration
-            after = "" if took is None else f" after {format_duration(took)}"
+            after = f" after {format_duration(took)}" if took else ""
             return f"{names[event.position]} {_finish(event, after)}"
         case LateOutcome():
             return f"{names[event.finish.position]}, given up on, {_finish(event.finish, '')}"

@@ -22,15 +22,15 @@ class Names:
         short = shorten(name, 64)
         return short if name and self._uses[name] == 1 else f"{short or 'call'} #{position}"
 
-    def of(self, positions: Iterable[int]) -> str:
-        return listing([self[position] for position in positions])
+    def of(self, positions: Iterable[int], joint: str = "and") -> str:
+        return listing([self[position] for position in positions], joint)
 
 
-def listing(items: Sequence[str]) -> str:
+def listing(items: Sequence[str], joint: str = "and") -> str:
     """`a, b and c`; a long list is cut short and counted."""
     if len(items) > _LISTED + 1:
         items = [*items[:_LISTED], f"{len(items) - _LISTED:,} more"]
-    return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
+    return f"{', '.join(items[:-1])} {joint} {items[-1]}" if len(items) > 1 else "".join(items)
 
 
 def count(number: int, noun: str) -> str:

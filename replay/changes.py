@@ -51,6 +51,8 @@ class Changes(Struct, frozen=True, kw_only=True):
         try:
             policy = None if self.policy is None else Policy.of(self.policy)
             switched = Policy.of(msgspec.convert(self.switches, Policy, strict=False))
+        except msgspec.ValidationError as error:
+            raise SimulationError(f"a switch of the policy has a bad value: {error}") from None
         except ValueError as error:
             raise SimulationError(str(error)) from None
         structs.force_setattr(self, "policy", policy)

@@ -1,7 +1,7 @@
 """Explore: the other ways in which a recorded turn could have gone."""
 
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import chain, count, islice
 from math import factorial
@@ -43,6 +43,8 @@ class Reachable(Struct, frozen=True):
     """With no fault if that is possible, and then with the fewest steps."""
     recorded: bool
     """Whether the turn has this finding as it was recorded."""
+    by_failing: list[int] = []
+    """The calls whose failure can bring it about. Empty if it needs no added failure."""
 
 
 class Exploration(Struct, frozen=True):
@@ -182,6 +184,7 @@ class _Tally:
     def __init__(self) -> None:
         self.schedules = 0
         self._hits: Counter[str] = Counter()
+        self._faults: defaultdict[str, set[_Fault]] = defaultdict(set)
         self._best: dict[str, tuple[tuple[bool, int], Schedule]] = {}
 
     def add_all(self, runs: Iterator[_Run]) -> None:
@@ -190,6 +193,7 @@ class _Tally:
             for rule, cases in detect(run.turn).items():
                 if RULES[rule].severity != "info":  # those are about times and order themselves
                     self._hits[rule] += 1
+                    self._faults[rule].add(run.fault)
                     self._keep_if_shorter(rule, run, cases)
 
     def _keep_if_shorter(self, rule: str, run: _Run, cases: list[Case]) -> None:
@@ -208,12 +212,13 @@ class _Tally:
             rerun = schedule.applied_to(changes)
             turn = simulate(Script.of(record, rerun), rerun)
             findings += [finding for finding in check_turn(turn) if finding.rule == rule]
-        return [
-            Reachable(
-                found, self._hits[found.rule], self._best[found.rule][1], found.rule in recorded
-            )
-            for found in worst_first(findings)
-        ]
+        return [self._summed(found, found.rule in recorded) for found in worst_first(findings)]
+
+    def _summed(self, finding: Finding, recorded: bool) -> Reachable:
+        faults = self._faults[finding.rule]
+        failing = [] if _Fault() in faults else [at for at, _ in faults if at is not None]
+        shortest = self._best[finding.rule][1]
+        return Reachable(finding, self._hits[finding.rule], shortest, recorded, sorted(failing))
 
 
 def _steps_to_show(run: _Run, cases: list[Case]) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import Final, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ..model import CallArrived, CallFinished, CallRecord, Decision, TurnRecord
 from .changes import Changes
@@ -76,7 +76,12 @@ def what_if(record: TurnRecord, changes: Changes | None = None) -> WhatIf:
     if changes.app:
         doubts += [(doubt.position, "redacted") for doubt in changes.app.revise(record)[1]]
     assumptions = [_assumption(record.calls[at], doubt) for at, doubt in doubts]
-    return WhatIf(recorded, simulated, diff(recorded, simulated), assumptions)
+    difference = diff(recorded, simulated)
+    for at in {each.position for each in assumptions if "duration" in each.unknown}:
+        pair = difference.calls[at]
+        untimed = pair.after and structs.replace(pair.after, duration=None)
+        difference.calls[at] = structs.replace(pair, after=untimed)
+    return WhatIf(recorded, simulated, difference, assumptions)
 
 
 def baseline(script: Script) -> TurnRecord:

@@ -4,8 +4,9 @@ from typing import Annotated
 from cyclopts import Parameter
 from msgspec import structs
 
-from ...replay import App, LiveRun, replay, run_live
+from ...replay import App, LiveRun, run_live
 from ...replay.replayer import ReplayReport
+from ...replay.stored import StoredReplayer
 from ...storage import Store
 from ...storage.layout import Layout
 from ..debugging import FullOption, UsageError, check_one_or_all, pasteable, records_with_progress
@@ -44,11 +45,12 @@ def run(
     source = Store(store)
     today = None if app is None else App.of(app)
     if turn is None:
+        replayer = StoredReplayer(source, today, filters.to_filter())
         records = records_with_progress(source, filters, "Replaying")
-        return _report_all([replay(record, today).report() for record in records], full, json)
+        return _report_all([replayer.replay(record).report() for record in records], full, json)
 
     record = source.resolve(turn)
-    result = replay(record, today)
+    result = StoredReplayer(source, today).replay(record)
     runs: list[LiveRun] = []
     if today and live:
         key = Layout(source.folder).key

@@ -37,7 +37,7 @@ def print_backtest(page: Page, result: Backtest) -> None:
     if result.rules:
         page.heading("Turns with each finding")
         rows = ((rule, f"{n.before:,}", f"{n.after:,}") for rule, n in result.rules.items())
-        page.rows(rows, "lrr", ("", "recorded", "what if"))
+        page.rows(rows, "lrr", ("", "recorded", "what-if"))
     page.heading("Cost")
     before, after = result.latency_before, result.latency_after
     page.rows(
@@ -47,7 +47,7 @@ def print_backtest(page: Page, result: Backtest) -> None:
             ("extra model round trips", "", f"{result.extra_round_trips:+,}"),
         ],
         "lrr",
-        ("", "recorded", "what if"),
+        ("", "recorded", "what-if"),
     )
     if result.extra_round_trips:
         page.say(dim("Latency leaves out deferred calls, and the model's time to send them again."))

@@ -1,7 +1,6 @@
 """`whatif` and `diff`: two turns side by side."""
 
 from collections.abc import Sequence
-from os.path import commonprefix
 
 from ...model import TurnRecord
 from ...model.narration import narrate, story
@@ -18,15 +17,19 @@ def print_what_if(page: Page, result: WhatIf) -> None:
     difference, turn = result.diff, result.simulated
     verdict, names = verdict_of(turn, difference.after.findings), Names(turn)
     prevented = [found.rule for found in difference.gone if found.severity != "info"]
-    under = f"Under {difference.after.policy}"
+    caused = [found.rule for found in difference.new if found.severity != "info"]
+    policy = difference.after.policy
+    under = "Under that policy" if policy == "custom" else f"Under {policy}"
     if difference.same:
         page.headline(f"{under}, the turn would have gone as it did")
+    elif caused:
+        page.headline(f"{under}, this would have led to {listing(caused)}", verdict.severity)
     elif prevented and verdict.severity != "error":
-        page.headline(f"{under}, there would have been no {' or '.join(prevented)}", "ok")
+        page.headline(f"{under}, there would have been no {listing(prevented, 'or')}", "ok")
     else:
         page.headline(f"{under}, the turn would have gone differently", verdict.severity)
     page.say(verdict.headline, 0)
-    _print_diff(page, difference, ("recorded", "what if"), result.latency_is_lower_bound)
+    _print_diff(page, difference, ("recorded", "what-if"), result.latency_is_lower_bound)
     page.heading("Simulated timeline")
     page.listed(story(turn), lambda e: (dim(format_duration(e.at)), narrate(e, turn, names)), "rw")
     if result.assumptions:
@@ -70,9 +73,11 @@ def _print_diff(page: Page, difference: Diff, sides: tuple[str, str], lower_boun
     if difference.before.findings or difference.after.findings:
         page.heading("Findings")
     for finding in difference.gone:
-        page.say(coloured(f"{finding.rule} ({finding.severity}): gone", "ok"))
+        page.say(coloured(f"{finding.rule} ({finding.severity}): {sides[0]} only", "ok"))
     for finding in difference.after.findings:
-        print_finding(page, finding, ": new" if finding in difference.new else ": in both")
+        print_finding(
+            page, finding, f": {sides[1]} only" if finding in difference.new else ": in both"
+        )
     page.heading("Schedule and cost")
     before = _totals(difference.before, lower_bound=False)
     after = _totals(difference.after, lower_bound)
@@ -119,7 +124,10 @@ def _content_rows(call: CallDiff, field: str, width: int) -> list[Sequence[Cell]
     """Both values, from just before the first character at which they differ."""
     assert call.before is not None
     old, new = (getattr(side, field) or "(none)" for side in (call.before, call.after))
-    start = len(commonprefix([old, new]))
+    start = next(
+        (at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b),
+        min(len(old), len(new)),
+    )
     start = 0 if start < width - 20 else start - 20
     return [
         ("", dim(f"#{call.before.position} {shorten(call.before.name, 64)} {field}")),

@@ -32,10 +32,9 @@ def print_exploration(
     for each in found.reachable:
         page.say("")
         print_finding(page, each.finding, ": as recorded" if each.recorded else ": latent")
-        page.say(
-            f"In {each.schedules:,} of {tried}. The shortest: {_steps(each.shortest, names, turn)}.",
-            4,
-        )
+        needs = f"; reached if {names.of(each.by_failing, 'or')} fails" if each.by_failing else ""
+        page.say(f"In {each.schedules:,} of {tried}{needs}.", 4)
+        page.say(f"The shortest: {_steps(each.shortest, names, turn)}.", 4)
         page.command(command_for(each.shortest), 4)
 
 

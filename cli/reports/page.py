@@ -15,6 +15,7 @@ from ..output import console
 T = TypeVar("T")
 
 _MOST_ROWS: Final = 60
+_NARROWEST: Final = 12
 _COLOURS: Final = {
     "ok": "green",
     "done": "green",
@@ -78,7 +79,7 @@ class Page:
         """`layout` has a letter a column: aligned `l`eft or `r`ight, or `w`rapping to fit."""
         columns = [
             Column(
-                _text(dim(title)),
+                Text(title, "dim"),
                 justify="right" if kind == "r" else "left",
                 no_wrap=kind != "w",
                 overflow="fold" if kind == "w" else "ellipsis",
@@ -86,9 +87,16 @@ class Page:
             for kind, title in zip(layout, header or [""] * len(layout), strict=True)
         ]
         table = Table(*columns, box=None, show_header=bool(header), pad_edge=False)
+        widths = [max(map(len, title.split("\n"))) for title in header or [""] * len(layout)]
         for row in rows:
-            table.add_row(*map(_text, row))
-        self._print(table, indent)
+            cells = [*map(_text, row)]
+            table.add_row(*cells)
+            widths[: len(cells)] = map(max, widths, (cell.cell_len for cell in cells))
+        # Where a table cannot fit, Rich drops whole columns; better to let the terminal wrap it.
+        least = (
+            min(w, _NARROWEST) if kind == "w" else w for kind, w in zip(layout, widths, strict=True)
+        )
+        self._print(table, indent, sum(least) + 2 * (len(layout) - 1) + indent)
 
     def listed(
         self,
@@ -105,16 +113,18 @@ class Page:
         if hidden:
             self.say(dim(f"{hidden:,} rows are left out of the middle; --full shows them."))
 
-    def _print(self, content: RenderableType, indent: int = 0) -> None:
+    def _print(self, content: RenderableType, indent: int = 0, least_width: int = 0) -> None:
         """Without the spaces that Rich pads lines with, which get in the way once pasted."""
         segments: list[Segment] = []
-        for line in self._console.render_lines(Padding(content, (0, 0, 0, indent)), pad=False):
+        options = self._console.options.update_width(max(self.width, least_width))
+        padded = Padding(content, (0, 0, 0, indent))
+        for line in self._console.render_lines(padded, options, pad=False):
             while line and not line[-1].text.strip():
                 line.pop()
             if line:
                 line[-1] = Segment(line[-1].text.rstrip(), line[-1].style)
             segments += [*line, Segment.line()]
-        self._console.print(Segments(segments), end="")
+        self._console.print(Segments(segments), end="", crop=False)
 
 
 def _text(cell: Cell) -> Text:

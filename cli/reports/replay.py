@@ -30,12 +30,11 @@ def print_replay(
         page.headline(f"Turn {record.id[:12]} was only observed")
         page.say("It was imported with no scheduling decisions, so there is nothing to re-execute.")
     else:
-        page.headline(f"Turn {record.id[:12]} replayed identical to its record", "ok")
+        page.headline(f"Turn {record.id[:12]} replayed as recorded: identical", "ok")
         decisions = count(sum(len(call.decisions) for call in record.calls), "decision")
-        results = " and the result messages" if record.closed and record.closed.digest else ""
-        page.say(
-            f"Compared: {decisions}, {count(len(record.calls), 'outcome')}, their order, the context{results}."
-        )
+        results = ", and the result messages" if record.closed and record.closed.digest else ""
+        outcomes = count(len(record.calls), "outcome")
+        page.say(f"Compared {decisions}, {outcomes} and their order, the context{results}.")
         if record.emitted:
             page.say(f"Emitted in the order {shorten(' '.join(map(str, record.emitted)), 200)}.")
         if record.closed is None:

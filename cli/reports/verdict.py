@@ -39,9 +39,10 @@ def print_verdict(page: Page, turn: TurnRecord, verdict: Verdict, next_step: str
             print_finding(page, finding)
     if turn.calls:
         page.heading("Calls")
+        bar_width = min(max(page.width - 64, 4), 48)
         page.listed(
             turn.calls,
-            lambda call: _call_row(call, turn.duration),
+            lambda call: _call_row(call, turn.duration, bar_width),
             "rwlrllr",
             ("#", "tool", "mode", "group", "outcome", "", "took"),
         )
@@ -67,7 +68,7 @@ def print_finding(page: Page, finding: Finding, note: str = "") -> None:
     page.say(finding.message, 4)
 
 
-def _call_row(call: CallRecord, length: int | None) -> Sequence[Cell]:
+def _call_row(call: CallRecord, length: int | None, bar_width: int) -> Sequence[Cell]:
     outcome = coloured(call.outcome or call.state)
     return (
         str(call.position),
@@ -75,12 +76,12 @@ def _call_row(call: CallRecord, length: int | None) -> Sequence[Cell]:
         call.tags.mode or "unknown",
         "" if call.group is None else str(call.group),
         outcome,
-        Styled(_bar(call, length), outcome.style),
+        Styled(_bar(call, length, bar_width), outcome.style),
         _time(call.duration),
     )
 
 
-def _bar(call: CallRecord, length: int | None, width: int = 16) -> str:
+def _bar(call: CallRecord, length: int | None, width: int) -> str:
     """Dots while the call waits, blocks while it runs."""
     if not length or (call.started and call.started_at is None):
         return ""

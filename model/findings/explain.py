@@ -68,8 +68,7 @@ def _missing_result(turn: TurnRecord, names: Names, cases: list[Case]) -> str:
 
 def _overlapping_writes(turn: TurnRecord, names: Names, cases: list[Case]) -> str:
     subjects = _subjects(cases)
-    together = "at the same time" if len(subjects) == 2 else "while another of them was running"
-    return f"{names.of(subjects)} {'' if len(subjects) == 2 else 'each '}wrote {together}"
+    return f"The writes {names.of(subjects)} overlapped"
 
 
 def _read_during_write(turn: TurnRecord, names: Names, cases: list[Case]) -> str:
