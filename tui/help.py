@@ -1,6 +1,7 @@
 """Help: the keys of the screen that it was called from, and what the symbols mean."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import ClassVar, Final
 
 from textual.app import ComposeResult
@@ -44,7 +45,7 @@ class HelpScreen(View):
         )
         for _, binding, _, _ in actives:
             if meaning := binding.tooltip or binding.description:
-                shown = about.app.get_key_display(binding)
+                shown = about.app.get_key_display(replace(binding, key_display=None))
                 keys.setdefault(binding.action, ([], meaning))[0].append(shown)
         self._keys = [(" ".join([*dict.fromkeys(shown)][:2]), x) for shown, x in keys.values()]
 

@@ -52,3 +52,11 @@ def outcome_strip(statuses: Sequence[str], width: int) -> Line:
     counts = sorted(Counter(statuses).items(), key=lambda item: (item[0] == "ok", item[1]))
     parts = ([STATUSES[status].saying(f"{STATUSES[status].text}{n}")] for status, n in counts)
     return those_that_fit(parts, width, " ")
+
+
+def meter(share: float, width: int, role: str) -> Line:
+    """A bar and its percentage. Only none is shown as none, and only all as all."""
+    room = max(width - 5, 1)
+    filled = max(round(share * room), share > 0)
+    percent = "<1%" if 0 < share < 0.005 else ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
+    return [Span("━" * filled, role), Span("─" * (room - filled), "faint"), Span(f"{percent:>5}")]

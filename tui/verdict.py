@@ -2,36 +2,43 @@
 
 from typing import Final
 
-from ..model import TurnRecord
-from ..model.verdict import EFFECTS, Verdict
+from ..model import Effect, TurnRecord
+from ..model.verdict import Verdict
+from ..model.wording import listing
 from .cells import Line, Span, joined, wrap
 from .marks import SEVERITIES, STATUSES, status_of
 
-_LISTED: Final = 12
-_EFFECT_ROLES: Final = {"done": "bold", "none": "muted", "unknown": "error bold"}
-
-
-def _headline(turn: TurnRecord, verdict: Verdict, width: int) -> list[Line]:
-    if verdict.severity:
-        mark = SEVERITIES[verdict.severity]
-    else:
-        worst = next((call for call in turn.calls if call.outcome != "ok"), None)
-        mark = STATUSES[status_of(worst) if worst else "error" if turn.error else "ok"]
-    text = Span(verdict.headline, f"{mark.role if verdict.severity else ''} bold")
-    return wrap([text], width, [mark, Span(" ")], most=2)
+_EFFECTS: Final[dict[Effect, Span]] = {
+    "unknown": Span(" may have happened", "error bold"),
+    "done": Span(" happened", "bold"),
+    "none": Span(" did not", "bold"),
+}
 
 
 def verdict_lines(turn: TurnRecord, verdict: Verdict, width: int, most: int) -> list[Line]:
     """The headline, what became of the writes, and the fix; each in at most `most` rows."""
-    lines = _headline(turn, verdict, width)
-    writes = joined(
-        [Span(f"{write.name} "), Span(EFFECTS[write.effect], _EFFECT_ROLES[write.effect])]
-        for write in verdict.writes[:_LISTED]
-    )
-    if len(verdict.writes) > _LISTED:
-        writes = [Span(f"{len(verdict.writes):,} in all: ", "muted"), *writes, Span(" …", "muted")]
-    if writes:
-        lines += wrap(writes, width, [Span("  Writes  ", "muted")], most=2)
-    if verdict.fix:
-        lines += wrap([Span(verdict.fix)], width, [Span("  Fix     ", "muted")], most=most)
+    lines = _headline(turn, verdict, width, most)
+    for label, line in (("Writes", _writes(verdict)), ("Fix", verdict.fix and [Span(verdict.fix)])):
+        if line:
+            lines += wrap(line, width, [Span(f"  {label:8}", "muted")], most=most)
     return lines
+
+
+def _headline(turn: TurnRecord, verdict: Verdict, width: int, most: int) -> list[Line]:
+    if verdict.severity:
+        mark = SEVERITIES[verdict.severity]
+    else:
+        unusual = [call for call in turn.calls if call.outcome != "ok"]
+        worst = next((call for call in unusual if call.failed), unusual[0] if unusual else None)
+        mark = STATUSES[status_of(worst) if worst else "error" if turn.error else "ok"]
+    text = Span(verdict.headline, f"{mark.role if verdict.severity else ''} bold")
+    return wrap([text], width, [mark, Span(" ")], most=most)
+
+
+def _writes(verdict: Verdict) -> Line:
+    clauses: list[Line] = []
+    for effect, verb in _EFFECTS.items():
+        if names := [write.name for write in verdict.writes if write.effect == effect]:
+            alone = effect == "none" and not clauses
+            clauses.append([Span(listing(names)), verb.saying(verb.text + " happen" * alone)])
+    return joined(clauses, "; ")

@@ -1,5 +1,6 @@
 """The turns that fit a search, of which only the pages near the screen are held."""
 
+import time
 from dataclasses import dataclass, field, replace
 from typing import Final, NamedTuple, Self
 
@@ -7,6 +8,7 @@ from ...storage import Sort, Store, TurnFilter, TurnSummary
 
 PAGE: Final = 200
 _PAGES_HELD: Final = 12
+_DAY: Final = 86_400_000_000
 _MOST_BY_ID: Final = 1000
 _SHORTEST_ID: Final = 6
 """Shorter text is more likely a word than the start of an ID."""
@@ -36,6 +38,8 @@ class Listing:
     by_id: list[TurnSummary] | None = None
     """All of the turns, if the search was for an ID."""
     pages: dict[int, list[TurnSummary]] = field(default_factory=dict[int, list[TurnSummary]])
+    dated: bool = False
+    """Whether some turn seen so far needs a date beside its time."""
 
     @classmethod
     def load(cls, store: Store, turns: TurnFilter, order: str) -> Self:
@@ -44,11 +48,11 @@ class Listing:
         if wanted and turns in (TurnFilter(id=wanted), TurnFilter(text=wanted)):
             found = store.find(wanted, limit=_MOST_BY_ID + 1)
             if 0 < len(found) <= _MOST_BY_ID:
-                return cls(turns, order, len(found), found)
+                return cls(turns, order, len(found), found, dated=_not_all_today(found))
         listing = cls(turns, order)
         first = listing.read_page(store, 0)
         count = len(first) if len(first) < PAGE else store.count(turns)
-        return replace(listing, count=count, pages={0: first})
+        return replace(listing, count=count, pages={0: first}, dated=_not_all_today(first))
 
     def read_page(self, store: Store, number: int) -> list[TurnSummary]:
         sort, descending = ORDERS[self.order]
@@ -57,6 +61,7 @@ class Listing:
 
     def keep(self, number: int, page: list[TurnSummary]) -> None:
         self.pages[number] = page
+        self.dated = self.dated or _not_all_today(page)
         if len(self.pages) > _PAGES_HELD:
             del self.pages[max(self.pages, key=lambda held: abs(held - number))]
 
@@ -79,3 +84,8 @@ class Listing:
                 if turn.turn_id == turn_id:
                     return number * PAGE + row
         return None
+
+
+def _not_all_today(turns: list[TurnSummary]) -> bool:
+    today = time.time_ns() // 1000 // _DAY
+    return any(turn.started_at and turn.started_at // _DAY != today for turn in turns)

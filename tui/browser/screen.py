@@ -10,12 +10,12 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
 from textual.widgets import Input
 
-from ...model.findings import RULES
 from ...model.wording import count
-from ...storage import QueryError, Store, StoreNotFoundError, TurnFilter, TurnSummary
+from ...storage import QueryError, StoreNotFoundError, TurnFilter, TurnSummary
 from ..actions import TURN_ACTIONS, TURN_BINDINGS, WHAT_IF, TurnActions
 from ..cells import Line, Span, those_that_fit, wrap
 from ..marks import finding_label
+from ..overview import OverviewScreen, tally
 from ..session import Session
 from ..timeline import Timeline
 from ..widgets import Board, Menu, Rows
@@ -189,15 +189,15 @@ class BrowserScreen(TurnActions):
             self._open_when_listed = False
             self.action_open()
         if loaded.version != self._version:
-            self.fetch("tally", lambda: _tally(self.session.store), self._show_tally)
+            self.fetch("tally", lambda: tally(self.session.store), self._show_tally)
         self._version, self._loaded, self._open_if_alone = loaded.version, True, False
         self._read_pages()
         self._select()
         self._digest.redraw()
         self.title_bar.redraw()
 
-    def _show_tally(self, tally: dict[str, int]) -> None:
-        self._tally = tally
+    def _show_tally(self, counts: dict[str, int]) -> None:
+        self._tally = counts
         self._digest.redraw()
         self.refresh_bindings()
         # Now that the user has something to read, get the next screen ready.
@@ -316,9 +316,12 @@ class BrowserScreen(TurnActions):
         self.action_filter(search.term("finding", rules[after]) if after < len(rules) else "")
 
     def action_overview(self) -> None:
-        from ..overview import OverviewScreen
+        text = self._box.value
 
-        self.open(OverviewScreen(self.session, self._wanted, self._box.value, self.action_filter))
+        def narrow(terms: dict[str, str]) -> None:
+            self.action_filter(search.with_terms(text, terms))
+
+        self.open(OverviewScreen(self.session.store, self._wanted, text, narrow))
 
     def action_sort(self) -> None:
         choices = [(name, "now" if name == self._order else "") for name in ORDERS]
@@ -339,10 +342,3 @@ class BrowserScreen(TurnActions):
     def action_reload(self) -> None:
         listing = self._table.listing
         self._load(in_place=(listing.filter, listing.order) == (self._wanted, self._order))
-
-
-def _tally(store: Store) -> dict[str, int]:
-    """How many turns have each finding, the worst first."""
-    _, rows = store.sql("SELECT rule, count(*) FROM findings GROUP BY rule")
-    counts = {rule: turns for rule, turns in rows}
-    return {rule: counts[rule] for rule in RULES if rule in counts}

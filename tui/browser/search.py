@@ -35,6 +35,12 @@ def term(key: str, value: str) -> str:
     return f"{key}:{value}" if plain else '{}:"{}"'.format(key, value.replace('"', '""'))
 
 
+def with_terms(search: str, terms: Mapping[str, str]) -> str:
+    """The search with these terms in place of any with the same keys."""
+    kept = _TERM.sub(lambda found: "" if found[1] in terms else found[0], search).strip()
+    return " ".join([kept, *(term(key, value) for key, value in terms.items())]).strip()
+
+
 def id_search(text: str) -> str:
     """The search for the turns that an ID fits."""
     return term("id", text)

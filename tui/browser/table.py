@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable
-from datetime import date
 from functools import lru_cache
 from typing import Final, NamedTuple
 
@@ -11,7 +10,7 @@ from textual.message import Message
 from ...model.text import format_duration
 from ...storage import TurnSummary
 from ...storage.filters import as_datetime
-from ..cells import Line, Span, cell, fit, joined
+from ..cells import Line, Span, cell, fit, joined, those_that_fit
 from ..marks import finding_label, outcome_strip
 from ..widgets import Rows
 from .listing import GROUPED, Listing
@@ -20,9 +19,9 @@ from .listing import GROUPED, Listing
 def _time(turn: TurnSummary, width: int) -> Line:
     if turn.started_at is None:
         return [Span("unknown", "muted")]
-    moment = as_datetime(turn.started_at).astimezone()
-    short = "%H:%M:%S" if moment.date() == date.today() else "%m-%d %H:%M"
-    return [Span(moment.strftime("%m-%d %H:%M:%S" if width >= 14 else short), "muted")]
+    moment = as_datetime(turn.started_at)
+    form = "%m-%d %H:%M:%S" if width >= 14 else "%m-%d %H:%M" if width >= 11 else "%H:%M:%S"
+    return [Span(moment.strftime(form), "muted")]
 
 
 def _response(turn: TurnSummary, width: int) -> Line:
@@ -43,8 +42,8 @@ def _findings(turn: TurnSummary, width: int) -> Line:
     worst, *others = map(finding_label, turn.findings)
     if sum(len(label.text) + 2 for label in (worst, *others)) - 2 <= width:
         return joined([[worst], *([label] for label in others)], "  ")
-    marks = [label.saying(label.text[0]) for label in others]
-    return [worst, *marks] if len(worst.text) + len(marks) >= width else [worst, Span(" "), *marks]
+    more = [Span(f"+{len(others)}", "muted")]
+    return those_that_fit([[worst], more], width, " ") or [worst]
 
 
 def tools_of(turn: TurnSummary) -> str:
@@ -65,36 +64,44 @@ def _plain(value: Callable[[TurnSummary], str | None]) -> Callable[[TurnSummary,
 
 _COLUMNS: Final = [
     _Column("Conversation", 18, _plain(lambda turn: turn.conversation)),
-    _Column("Time", 11, _time),
+    _Column("Time UTC", 8, _time),
     _Column("Response ID", 28, _response),
     _Column("Model", 18, _plain(lambda turn: turn.model)),
     _Column("Policy", 9, _plain(lambda turn: turn.policy or "observed")),
-    _Column("Calls", 6, _calls),
+    _Column("Calls", 5, _calls),
     _Column("Took", 7, _plain(lambda t: (t.duration and format_duration(t.duration)) or ""), True),
-    _Column("Findings", 22, _findings),
+    _Column("Findings", 21, _findings),
     _Column("Tools", 16, _plain(tools_of)),
 ]
 _BY_NEED: Final = (
     "Response ID",
     "Calls",
     "Findings",
-    "Time",
+    "Time UTC",
     "Took",
     "Model",
     "Policy",
     "Conversation",
     "Tools",
 )
-_GROWTH: Final = (("Time", 3), ("Calls", 6), ("Tools", 28), ("Findings", 21), ("Response ID", 10))
+_GROWTH: Final = (
+    ("Findings", 3),
+    ("Calls", 7),
+    ("Tools", 28),
+    ("Findings", 19),
+    ("Response ID", 10),
+)
 
 
 @lru_cache(maxsize=8)
-def _layout(width: int, grouped: bool) -> tuple[list[_Column], Span]:
+def _layout(width: int, grouped: bool, dated: bool) -> tuple[list[_Column], Span]:
     """The columns that fit, and the gap between them."""
-    gap = 1 if width < 110 else 2
+    gap = 1 if width < 110 and (dated or grouped) else 2
     widths: dict[str, int] = {}
     spare = width + gap
     least = {column.title: column.width for column in _COLUMNS}
+    if dated:
+        least["Time UTC"] = 14 if gap == 2 else 11
     for title in dict.fromkeys((_BY_NEED[0], *["Conversation"] * grouped, *_BY_NEED)):
         if widths and least[title] + gap > spare:
             break
@@ -129,7 +136,7 @@ class TurnTable(Rows):
         self.post_message(self.Scrolled())
 
     def header(self, y: int, width: int) -> Line:
-        columns, gap = _layout(width, self.listing.order == GROUPED)
+        columns, gap = _layout(width, self.listing.order == GROUPED, self.listing.dated)
         titles = (cell(c.title, c.width, "muted bold", right=c.right) for c in columns)
         return joined(titles, gap.text)
 
@@ -137,7 +144,7 @@ class TurnTable(Rows):
         if (turn := self.listing.at(index)) is None:
             return [Span("…", "faint")]
         grouped = self.listing.order == GROUPED
-        columns, gap = _layout(width, grouped)
+        columns, gap = _layout(width, grouped, self.listing.dated)
         cells = [column.draw(turn, column.width) for column in columns]
         if grouped and columns[0].title == "Conversation":
             cells[0] = self._bracket(index, turn)

@@ -71,6 +71,7 @@ class Comparison:
     def details(self, width: int) -> list[Line]:
         lines: list[Line] = []
         changed = [pair for pair in self.diff.calls if _differences(pair)]
+        changed.sort(key=lambda pair: _differences(pair) == ["group"])
         for pair in changed[:_LISTED]:
             if call := pair.before or pair.after:
                 name = Span(f"#{call.position} {shorten(call.name, 40)}  ", "bold")
@@ -93,8 +94,9 @@ class Comparison:
 
 def _differences(pair: CallDiff) -> list[str]:
     """A reason is part of the outcome, and a new outcome explains a new output."""
-    fields = dict.fromkeys("outcome" if field == "reason" else field for field in pair.changed)
-    return [field for field in fields if not (field == "output" and "outcome" in fields)]
+    if {"outcome", "reason"}.isdisjoint(pair.changed):
+        return [*pair.changed]
+    return ["outcome", *(f for f in pair.changed if f not in ("outcome", "reason", "output"))]
 
 
 def _changes(pair: CallDiff) -> Iterable[Line]:
@@ -136,5 +138,8 @@ class DiffScreen(View):
 
     def show(self, comparison: Comparison) -> None:
         self._summary.redraw(comparison.summary)
+        first_time = not self.timeline.lanes
         self.timeline.show(comparison.lanes)
+        if first_time:
+            self.timeline.place_cursor(1)
         self._details.redraw(comparison.details)

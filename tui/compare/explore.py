@@ -10,7 +10,7 @@ from ...model import PRESETS, TurnRecord
 from ...model.wording import count
 from ...replay import Changes, Exploration, Reachable, explore
 from ..cells import Line, Span, cell, fit, labelled
-from ..marks import finding_label
+from ..marks import finding_label, meter
 from ..widgets import Board, Page, Rows, View
 from .whatif import POLICY_BINDING, WhatIfScreen, describe, following, policy_line, under
 
@@ -29,7 +29,7 @@ class _Reachable(Rows):
     def header(self, y: int, width: int) -> Line:
         if not self.count:
             return [Span("✓ None", "ok") if self.result else Span("Exploring…", "muted")]
-        return [Span(f"{'Finding':24}{'Schedules':>9}{'':17}In the record", "muted")]
+        return [Span(f"{'Finding':24}{'Schedules':>9}{'':23}In the record", "muted")]
 
     def row(self, index: int, width: int) -> Line:
         assert self.result
@@ -38,14 +38,13 @@ class _Reachable(Rows):
             finding_label(reachable.finding.rule),
             reachable.schedules / self.result.schedules,
         )
-        filled = max(round(share * 10), 1)
         return [
             *fit([label], 24),
             *cell(f"{reachable.schedules:,}", 9, right=True),
-            Span(" " + "━" * filled, label.role),
-            Span("─" * (10 - filled), "faint"),
-            Span(f"{share:>4.0%}  ", "muted"),
-            Span("yes", "muted") if reachable.recorded else Span("no, only by luck", "warning"),
+            Span("  "),
+            *meter(share, 18, label.role),
+            Span("   "),
+            Span("yes", "muted") if reachable.recorded else Span("no: latent", "warning"),
         ]
 
 
@@ -94,7 +93,7 @@ class ExploreScreen(View):
         if result := self._rows.result:
             schedules = count(result.schedules, "schedule")
             tried = f"all {schedules}" if result.exhaustive else f"a sample of {schedules}"
-        what = Span(": orders of completion, alone, with one failure or one interrupt", "muted")
+        what = Span(": orders, plus one failure or one interrupt", "muted")
         return [
             *policy_line(self._record, self._changes, width),
             *labelled("Tried", [Span(tried, "bold"), what], width, 10),

@@ -23,6 +23,7 @@ INTERRUPT: Final = Span("╏", "warning")
 PLAYHEAD: Final = Span("│", "accent")
 BARRIER: Final = "╪"
 _BLANK: Final = Span(" ")
+_FAINT: Final = {m.text for m in (_BLANK, ARRIVAL, WAITING, RESPONSE_END, INTERRUPT, PLAYHEAD)}
 
 
 @dataclass(slots=True)
@@ -124,15 +125,16 @@ class Track:
         if ended and ended.error:
             return Span(f"✗ broke: {shorten(ended.error, 80)}", "error")
         if ended and state.policy and not state.response.streamed:
-            return Span("read whole", "muted")
+            return Span("arrived whole", "muted")
         return None
 
     def _call(self, call: CallRecord, until: int, *, ghost: bool = False) -> Span | None:
         status = STATUSES[status_of(call)]
         end = until if call.ended_at is None else call.ended_at
-        if call.started_at is None and call.ended_at is None and call.outcome:
-            if call.arrival.at is None or call.started:
-                return Span("no times recorded", "muted")
+        untimed = call.started_at is None and (call.started or call.arrival.at is None)
+        if untimed:
+            self._put(call.ended_at, status)
+            return None if ghost else _remark(call) or Span("not timed", "muted")
         waited = end if call.started_at is None else call.started_at
         self._fill(call.arrival.at, waited, Span(WAITING.text, "faint") if ghost else WAITING)
         if not ghost:
@@ -162,7 +164,7 @@ class Track:
             self._cells[first:last] = [mark] * (last - first)
 
     def _with_note(self, note: Span | None) -> Line:
-        """The note goes after the bar, or before it if there is more room there."""
+        """The note goes after the bar if there is room, else before it, else on it."""
         cells, width = self._cells, len(self._cells)
         first, last = min(self._inked, default=0), max(self._inked, default=-1)
         if self._inked and (last <= 0 or first >= width):
@@ -170,22 +172,19 @@ class Track:
             return [*arrow, *_runs(cells[1:])] if last <= 0 else [*_runs(cells[:-1]), *arrow]
         if note is None:
             return _runs(cells)
-        needed, after = width_of([note]), width - last - 1
-        if after < needed:  # the wait is the least telling part, so the note may cover it
-            first = next((x for x, c in enumerate(cells) if c.text not in " ›┄┊╏│"), 0)  # noqa: RUF001
-        before = first - 3
-        size = min(needed, max(after, before))
+        needed = width_of([note])
+        solid = next((x for x, mark in enumerate(cells) if mark.text not in _FAINT), width)
+        # It may cover the wait, which is the least telling part, or the middle of a long bar.
+        after, before, within = width - last - 1, solid - 3, min(last, width) - solid - 6
+        size = min(needed, max(after, before, within))
         if size < min(needed, 8):
             return _runs(cells)
         if after >= size:
-            return [*_runs(cells[: last + 1]), *fit([note], size), *_runs(cells[last + 1 + size :])]
-        return [
-            *_runs(cells[: first - size - 2]),
-            _BLANK,
-            *fit([note], size),
-            _BLANK,
-            *_runs(cells[first:]),
-        ]
+            return _runs(cells[: last + 1]) + fit([note], size) + _runs(cells[last + 1 + size :])
+        start = solid - size - 2 if before >= size else solid + 2
+        role = f"{cells[start].role} reverse" if cells[start].text == CRITICAL else note.role
+        padded = [Span(" ", role), *fit([Span(note.text, role)], size), Span(" ", role)]
+        return _runs(cells[:start]) + padded + _runs(cells[start + size + 2 :])
 
 
 def _remark(call: CallRecord) -> Span | None:

@@ -36,8 +36,8 @@ _BADGES: Final = {
 class TurnScreen(TurnActions):
     AUTO_FOCUS = "Timeline"
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("right,l", "step(1)", "Step", key_display="→", tooltip="Step forward"),
-        Binding("left,h", "step(-1)", "Back", key_display="←", tooltip="Step back"),
+        Binding("right,l", "step(1)", "Step", key_display="←→", tooltip="Step forward"),
+        Binding("left,h", "step(-1)", "Step back", show=False),
         Binding("space", "play", "Play", tooltip="Play or pause the replay"),
         WHAT_IF,
         Binding("enter", "details", "Details", tooltip="Show the call's values", priority=True),
@@ -48,14 +48,12 @@ class TurnScreen(TurnActions):
         Binding("full_stop", "decision(1)", "Decision", tooltip="Jump to the next decision"),
         Binding("comma", "decision(-1)", "Previous decision", show=False),
         Binding("0", "seek(1)", "Rewind", tooltip="Go to the replay's start", show=False),
-        Binding(
-            "dollar_sign", "finish", "Whole turn", tooltip="Go to the replay's end", show=False
-        ),
+        Binding("dollar_sign", "finish", "End", tooltip="Go to the replay's end", show=False),
         Binding("greater_than_sign", "speed(1)", "Faster", tooltip="Play faster", show=False),
         Binding("less_than_sign", "speed(-1)", "Slower", tooltip="Play slower", show=False),
         Binding("z", "zoom", "Zoom", tooltip="Zoom to the call, or back out"),
         *TURN_BINDINGS,
-        Binding("u", "parent", "Parent", tooltip="Open the turn that ran this sub-agent"),
+        Binding("u", "parent", "Parent", tooltip="Open the parent turn"),
         Binding("f", "fill", "Full screen", tooltip="Fill the screen with a pane", show=False),
     ]
 

@@ -69,6 +69,7 @@ def call_lines(turn: TurnRecord, call: CallRecord, width: int) -> list[Line]:
             lines.append([Span(f"{'' if at else label:{_INDENT}}", "muted"), *row])
 
     texts = _texts(call)
+    traceback = texts.pop("Traceback", None)
     for label, text in texts.items():
         add_text(label, text)
     if finish and finish.clip:
@@ -96,6 +97,8 @@ def call_lines(turn: TurnRecord, call: CallRecord, width: int) -> list[Line]:
     add("Mode", joined([[mode], *([Span(option)] for option in options if option)]))
     original = call.arrival.original_id
     add("ID", [Span(call.id), Span(f"  (sent as {original})" if original else "", "muted")])
+    if traceback:
+        add_text("Traceback", traceback)
     return lines
 
 

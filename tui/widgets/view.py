@@ -22,7 +22,7 @@ _PINNED: Final = ("app.help", "back", "app.quit")
 
 
 def tab_title(titles: Sequence[str], current: int) -> str:
-    """A border title of tabs that can be clicked. It is markup, so no title may be recorded text."""
+    """A border title of tabs to click. It is markup, so no title may be recorded text."""
     return "".join(
         f"[b reverse $primary] {title} [/]"
         if at == current

@@ -1,0 +1,97 @@
+"""The overview's rows."""
+
+from collections.abc import Iterator
+from math import ceil
+from typing import Final, NamedTuple
+
+from ...model.text import format_duration
+from ...model.wording import format_time
+from ...storage.stats import ModelStats, ToolStats
+from ..cells import Line, Span, cell, fit, spread
+from ..marks import finding_label, meter
+from .figures import ALL, PERIODS, Figures
+
+_HEIGHTS: Final = "▁▂▃▄▅▆▇"
+_NAME: Final = 23
+
+
+class Entry(NamedTuple):
+    line: Line
+    narrows: dict[str, str] | None = None
+    """The filter terms that lead to its turns; `None` for a row that leads nowhere."""
+    timed: bool = False
+
+
+def entries(figures: Figures, period: int | None, width: int) -> Iterator[Entry]:
+    """`period` is the one that is picked, if any."""
+    yield from _over_time(figures, period, width)
+    yield Entry([])
+    yield from _tools(figures.tools, width)
+    yield Entry([])
+    yield from _models(figures.models, width)
+
+
+def _head(title: str, *columns: tuple[str, int]) -> Line:
+    labels = (span for text, size in columns for span in cell(text, size, "muted", right=True))
+    return [*cell(title, _NAME, "primary bold"), *labels]
+
+
+def _number(value: int, size: int, role: str = "") -> Line:
+    return cell(f"{value:,}", size, role if value else "faint", right=True)
+
+
+def _over_time(figures: Figures, picked: int | None, width: int) -> Iterator[Entry]:
+    thick = max((width - _NAME - 11) // PERIODS, 1)
+    first, last = (0, PERIODS) if picked is None else (picked, picked + 1)
+    since, until = (format_time(figures.start + n * figures.period) for n in (first, last))
+    role = "muted" if picked is None else "accent bold"
+    until = until.removeprefix(since[:11])
+    span = spread([Span(since[:-4], role)], [Span(until, role)], thick * PERIODS)
+    yield Entry([*_head("Findings over time", ("Turns", 9)), Span("  "), *span])
+    for rule, counts in figures.series.items():
+        label = Span(f"  {rule}", "primary") if rule == ALL else finding_label(rule)
+        peak = max(counts)
+        bars = [
+            Span(
+                (_HEIGHTS[ceil(n / peak * len(_HEIGHTS)) - 1] if n else "·") * thick,
+                "accent on-selection" if at == picked else label.role if n else "faint",
+            )
+            for at, n in enumerate(counts)
+        ]
+        name = fit([Span(label.text) if rule == ALL else label], _NAME)
+        line = [*name, *_number(sum(counts[first:last]), 9), Span("  "), *bars]
+        yield Entry(line, {} if rule == ALL else {"finding": rule}, timed=True)
+
+
+def _tools(tools: list[ToolStats], width: int) -> Iterator[Entry]:
+    head = _head("Tool latency", ("Calls", 9), ("Failed", 8), ("p50", 9), ("p95", 9))
+    room = min(width - _NAME - 37, 90)
+    yield Entry([*head, Span("  ━ p50  ─ p95", "muted")])
+    slowest = max((tool.latency_p95 or 0 for tool in tools), default=0) or 1
+    for tool in tools:
+        line = [*cell(f"  {tool.tool}", _NAME), *_number(tool.calls, 9)]
+        line += _number(tool.errors, 8, "error")
+        for latency in (tool.latency_p50, tool.latency_p95):
+            line += cell("-" if latency is None else format_duration(latency), 9, right=True)
+        usual, slow = (
+            ceil((t or 0) / slowest * room) for t in (tool.latency_p50, tool.latency_p95)
+        )
+        bar = [Span("  " + "━" * usual, "primary"), Span("─" * (slow - usual), "muted")]
+        yield Entry([*line, *bar], {"tool": tool.tool})
+
+
+def _models(models: list[ModelStats], width: int) -> Iterator[Entry]:
+    size = min((width - _NAME - 9) // 3 - 1, 36)
+    titles = ("2+ calls", "2+ writes", "◆ finding")
+    labels = (span for title in titles for span in cell(f"  {title}", size + 1, "muted"))
+    yield Entry([*_head("Models", ("Turns", 9)), *labels])
+    for model in models:
+        line = [*cell(f"  {model.model or 'unknown'}", _NAME), *_number(model.turns, 9)]
+        shares = {
+            "primary": model.several_calls,
+            "warning": model.several_writes,
+            "error": model.bad,
+        }
+        for role, turns in shares.items():
+            line += [Span("  "), *meter(turns / model.turns, size - 1, role)]
+        yield Entry(line, {"model": model.model} if model.model else None)
