@@ -140,6 +140,8 @@ class CallFinished(_Event, frozen=True, tag="done"):
 
 class Interrupted(_Event, frozen=True, tag="interrupt"):
     force: bool = False
+    paused: bool = False
+    """Whether a framework's run stopped here but may go on, as it does after an approval."""
 
 
 class StraysChanged(_Event, frozen=True, tag="strays"):

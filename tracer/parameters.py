@@ -37,13 +37,16 @@ class Parameters:
         try:
             return self._validate(raw)
         except ValidationError as error:
-            problems = error.errors(include_url=False, include_input=False)
-            message = "; ".join(
-                f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in problems
-            )
+            message = describe_problems(error)
         except Exception as error:  # a user's own validator
             message = f"{type(error).__name__}: {error}"
         raise InvalidArgumentsError(f"Invalid arguments. {message}")
+
+
+def describe_problems(error: ValidationError) -> str:
+    """Which fields are wrong and how, without their values."""
+    problems = error.errors(include_url=False, include_input=False)
+    return "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in problems)
 
 
 def _collector(parameters: list[inspect.Parameter]) -> Callable[..., Json]:

@@ -21,6 +21,7 @@ _EXPLANATIONS: Final = {
     "lost": "No result is known for this call.",
 }
 _STRAY: Final = "Not run: an earlier write was given up on and is still running."
+_PAUSED: Final = "Not run: the run was paused at an earlier call. Send it again if it still fits."
 _UNKNOWN_EFFECT: Final = "It may have taken effect. Check before sending it again."
 _WORTH_RESENDING: Final = (
     "truncated",
@@ -79,8 +80,11 @@ def _failure(turn: TurnRecord, call: CallRecord) -> dict[str, Any]:
     if call.reason:
         failure["reason"] = call.reason
     stop = call.stopped_by if call.reason else None
+    paused = call.reason == "interrupted" and any(asked.paused for asked in turn.interrupts)
     if stop and stop.stray:
         failure |= {"caused_by": stop.stray, "message": _STRAY}
+    elif paused:
+        failure["message"] = _PAUSED
     else:
         if stop and stop.blockers:
             failure["caused_by"] = turn.calls[stop.blockers[0]].id
@@ -93,7 +97,7 @@ def _failure(turn: TurnRecord, call: CallRecord) -> dict[str, Any]:
         failure["effect"] = effect
         if effect == "unknown":
             failure["advice"] = _UNKNOWN_EFFECT
-    worth_it = call.reason in _WORTH_RESENDING or call.outcome == "timeout"
+    worth_it = paused or call.reason in _WORTH_RESENDING or call.outcome == "timeout"
     failure["send_again"] = worth_it and not may_have_written
     return failure
 
