@@ -1,0 +1,203 @@
+"""The calls of one response, as they come to the gate from a framework's tasks or threads.
+
+A call waits only for earlier calls, and frameworks hand calls out in order. So one that runs them
+one by one, or in a bounded pool, cannot deadlock.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from typing import Final
+
+from ...model import CallFinished, Interrupted
+from ...model.text import well_formed
+from ...tracer.handler import HandlerRun
+from ...tracer.results import result_of
+from ...tracer.threads import Ending
+from ...tracer.tools import AnyTool
+from .calls import Absence, Reply, ToolCall
+from .turn import HostedTurn
+
+_NEVER_CAME: Final = "The framework never handed this call to Turnscope."
+_OVERTAKEN: Final = Absence("failed", _NEVER_CAME, "unknown")
+_LEFT_BEHIND: Final = Absence("cancelled", _NEVER_CAME)
+
+
+class Slot:
+    """One call's place in the batch. The batch's lock guards it."""
+
+    __slots__ = (
+        "absence",
+        "call",
+        "claimed",
+        "decided",
+        "inside",
+        "ok",
+        "refusal",
+        "run",
+        "waiter",
+    )
+
+    def __init__(self, call: ToolCall, run: HandlerRun) -> None:
+        self.call = call
+        self.run: HandlerRun | None = run
+        """`None` once the call has ended."""
+        self.absence = call.absence
+        self.claimed = self.decided = self.inside = self.ok = False
+        self.refusal: str | None = None
+        self.waiter: Future[None] | None = None
+
+
+class Batch:
+    def __init__(
+        self,
+        turn: HostedTurn,
+        reply: Reply,
+        calls: Iterable[tuple[ToolCall, AnyTool]],
+        on_done: Callable[["Batch"], None],
+    ) -> None:
+        self.conversation = reply.conversation
+        self._turn: HostedTurn | None = turn
+        self._on_done = on_done
+        self._lock = threading.Lock()
+        self._slots = [Slot(call, turn.add(call, tool)) for call, tool in calls]
+        self._by_id: dict[str, list[Slot]] = {}
+        for slot in self._slots:
+            self._by_id.setdefault(slot.call.id, []).append(slot)
+        self._moved_at = time.monotonic()
+        turn.end_response(reply)
+
+    def begin(self) -> None:
+        with self._lock:
+            self._advance()
+
+    def claim(self, call: ToolCall) -> Slot | None:
+        """The call's slot; `None` if the batch has no such call, or no longer waits for it."""
+        with self._lock:
+            same_id = self._by_id.get(call.id, [])
+            free = [s for s in same_id if not s.claimed and (s.run or s.refusal)]
+            # Some models give several calls one ID. A refusal holds for retries too.
+            fitting = [s for s in free if s.call[:3] == call[:3]] or free
+            slot = next(iter(fitting or [s for s in same_id if s.refusal]), None)
+            if slot:
+                slot.claimed, slot.absence = True, None
+                self._moved_at = time.monotonic()
+            return slot
+
+    def succeeded(self, call_id: str) -> bool:
+        return any(slot.ok for slot in self._by_id.get(call_id, ()))
+
+    def excuse(self, call_id: str, absence: Absence) -> None:
+        """Say that a call will not come. It ends that way when its place in the order is due."""
+        with self._lock:
+            for slot in self._by_id.get(call_id, ()):
+                if slot.run and not slot.claimed:
+                    self._excuse(slot, absence)
+            self._advance()
+
+    def end(self) -> None:
+        """No more calls will come. Those that are running still end in their own time."""
+        with self._lock:
+            self._stop(paused=True)
+            self._advance()
+
+    def end_if_stalled(self, patience: float) -> None:
+        """Give up on absent calls, if nothing has run for so many seconds."""
+        with self._lock:
+            if time.monotonic() - self._moved_at < patience or any(s.inside for s in self._slots):
+                return
+            waiting = [at for at, slot in enumerate(self._slots) if slot.waiter]
+            if not waiting:
+                self._stop(paused=True)
+            for slot in self._slots[: max(waiting, default=0)]:
+                if slot.run and not slot.waiter:
+                    self._excuse(slot, _OVERTAKEN)
+            self._advance()
+
+    # What a call's ticket calls.
+
+    def decision(self, slot: Slot) -> Future[None] | None:
+        """What to wait for, unless the call has been admitted or refused by now."""
+        with self._lock:
+            if not (slot.decided or slot.waiter):
+                slot.waiter = Future()
+                slot.waiter.set_running_or_notify_cancel()  # so that a waiter cannot cancel it
+            return slot.waiter
+
+    def enter(self, slot: Slot) -> HandlerRun | None:
+        with self._lock:
+            slot.inside = slot.run is not None
+            return slot.run
+
+    def finish(self, slot: Slot, ending: Ending | Absence, *, fatal: bool = False) -> None:
+        """`fatal` is for an exception that will end the framework's run."""
+        with self._lock:
+            if not (slot.run and self._turn):
+                return
+            if fatal and slot.run.call.tags.mode == "read":
+                # No write may start in a dying run. A failed write sees to that by itself.
+                self._interrupt(paused=True)
+            if isinstance(ending, Absence):
+                if ending.kind == "cancelled":
+                    self._stop(paused=False)
+                self._excuse(slot, ending)
+            else:
+                self._submit(slot, slot.run.conclude(ending))
+            self._advance()
+
+    # With the lock held.
+
+    def _advance(self) -> None:
+        if not (turn := self._turn):
+            return
+        decided: list[Slot] = []
+        while decisions := turn.take_decisions():
+            for decision in decisions:
+                if decision.action not in ("start", "skip", "reject"):
+                    continue
+                slot = self._slots[decision.position]
+                decided.append(slot)
+                slot.decided = True
+                if decision.action != "start":
+                    slot.run = None
+                    slot.refusal = result_of(turn.record, turn.record.calls[decision.position]).text
+                elif slot.absence:
+                    self._excuse(slot, slot.absence)
+        turn.commit()  # an admission is in the journal before its call hears of it
+        self._moved_at = time.monotonic()
+        for slot in decided:
+            if slot.waiter:
+                slot.waiter.set_result(None)
+                slot.waiter = None
+        if turn.done:
+            self._turn = None
+            self._on_done(self)
+
+    def _excuse(self, slot: Slot, absence: Absence) -> None:
+        slot.absence = absence
+        if not (slot.decided and slot.run and self._turn):
+            return
+        kind, detail, effect = absence
+        if kind == "paused":
+            self._interrupt(paused=True)
+        stopped = kind in ("paused", "cancelled")
+        outcome = "cancelled" if stopped else "timeout" if kind == "timeout" else "error"
+        at, position = self._turn.now(), slot.run.call.position
+        error = detail and well_formed(detail)
+        self._submit(slot, CallFinished(at, position, outcome, effect=effect, error=error))
+
+    def _submit(self, slot: Slot, finish: CallFinished) -> None:
+        assert self._turn
+        slot.run, slot.inside, slot.ok = None, False, finish.outcome == "ok"
+        self._turn.submit(finish)
+
+    def _interrupt(self, *, paused: bool) -> None:
+        if self._turn and not self._turn.record.interrupts:
+            self._turn.submit(Interrupted(self._turn.now(), paused=paused))
+
+    def _stop(self, *, paused: bool) -> None:
+        self._interrupt(paused=paused)
+        for slot in self._slots:
+            if slot.decided and not slot.inside:
+                self._excuse(slot, _LEFT_BEHIND)

@@ -1,0 +1,36 @@
+"""The `modes=` that every adapter takes, for tools that carry no Turnscope options themselves."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Final
+
+from ...model import Mode
+from ...tracer.tools import AnyTool, Tool, ToolOptions
+
+Modes = Mapping[str, Mode | Callable[[dict[str, Any]], Mode] | ToolOptions]
+"""By tool name: a mode, a function of the dict of arguments, or a dict of `tool` options."""
+
+_LEFT_TO_THE_FRAMEWORK: Final = ("timeout", "on_interrupt", "name", "description", "schema")
+
+
+def options_for(name: str, modes: Modes | None) -> ToolOptions:
+    match modes.get(name) if modes else None:
+        case None:
+            return {}
+        case dict() as options:
+            return options
+        case mode:
+            return {"mode": mode}
+
+
+def stand_in(name: str, modes: Modes | None) -> AnyTool:
+    """A tool that has the options of a framework's tool, and is never called."""
+    options = options_for(name, modes)
+    for option in _LEFT_TO_THE_FRAMEWORK:
+        if option in options:
+            raise TypeError(
+                f"modes[{name!r}] cannot set `{option}`, as the framework runs the tool"
+            )
+    return Tool(_any_arguments, **options)
+
+
+def _any_arguments(**arguments: Any) -> None: ...

@@ -1,0 +1,156 @@
+"""Opens a turn when the model has answered, and holds each call until it is admitted."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Final, Unpack
+
+from agents import (
+    Agent,
+    FunctionTool,
+    Handoff,
+    ModelResponse,
+    RunContextWrapper,
+    RunHooks,
+    Tool,
+    ToolGuardrailFunctionOutput,
+    ToolInputGuardrailData,
+)
+from agents.tool_context import ToolContext
+from openai.types.responses import ResponseFunctionToolCall
+
+from ..batch import Batch
+from ..calls import ANSWERED, PAUSED, Absence, Reply, ToolCall, unknown_tool
+from ..gate import Adapter, AdapterOptions, BatchesByRun
+from ..modes import Modes
+from . import approvals, invocation
+
+Context = RunContextWrapper[Any]
+
+_batches: Final = BatchesByRun()
+
+
+class TurnscopeHooks(Adapter, RunHooks[Any]):
+    """Pass it as `Runner.run(..., hooks=...)`. `conversation` names the run's conversation."""
+
+    _framework = "openai-agents"
+
+    def __init__(
+        self,
+        modes: Modes | None = None,
+        *,
+        conversation: Callable[[Context], str | None] = lambda _: None,
+        **options: Unpack[AdapterOptions],
+    ) -> None:
+        super().__init__(modes, **options)
+        self._conversation = conversation
+
+    async def on_llm_end(
+        self, context: Context, agent: Agent[Any], response: ModelResponse
+    ) -> None:
+        items = [item for item in response.output if isinstance(item, ResponseFunctionToolCall)]
+        if not items:
+            return
+        tools = await _function_tools(context, agent, items)
+        calls: list[ToolCall] = []
+        for item in items:
+            if tool := tools.get(_name(item)):
+                _watch(tool)
+                absence = PAUSED if await approvals.is_held(context, agent, tool, item) else None
+            else:
+                absence = _stranger(agent, item.name)
+            calls.append(_call(item, absence))
+        model = agent.model if isinstance(agent.model, str) else getattr(agent.model, "model", None)
+        batch = self._open(context, agent, items, calls, response.response_id, model)
+        # Runs of agents as tools share a `usage`, and may share call IDs too.
+        _batches.of(context.usage).update((id(item), batch) for item in items)
+
+    async def on_tool_start(self, context: Context, agent: Agent[Any], tool: Tool) -> None:
+        """Waiting here, not in the tool, keeps the wait out of the tool's own timeout."""
+        if not (isinstance(tool, FunctionTool) and isinstance(context, ToolContext)):
+            return
+        if item := context.tool_call:
+            _watch(tool)
+            for server in agent.mcp_servers:
+                invocation.watch_server(server)
+            batch = _batch_of(context) or self._resume(context, agent, item)
+            ticket = self._gate.ticket(batch, _call(item))
+            invocation.expect(context, tool, ticket, await ticket.refusal())
+
+    async def on_tool_end(
+        self, context: Context, agent: Agent[Any], tool: Tool, result: object
+    ) -> None:
+        if isinstance(context, ToolContext) and context.tool_call:
+            batch = _batch_of(context)
+            if batch and batch.succeeded(context.tool_call_id):
+                approvals.note_success(context, agent, context.tool_call)
+
+    def _resume(
+        self, context: Context, agent: Agent[Any], item: ResponseFunctionToolCall
+    ) -> Batch | None:
+        """A resumed run, perhaps in another process, runs approved calls with no model call."""
+        noted = approvals.recall(context, agent, item)
+        calls = [_call(item, absence) for item, absence in noted]
+        return self._open(context, agent, [item for item, _ in noted], calls)
+
+    def _open(
+        self,
+        context: Context,
+        agent: Agent[Any],
+        items: Sequence[ResponseFunctionToolCall],
+        calls: Sequence[ToolCall],
+        response_id: str | None = None,
+        model: str | None = None,
+    ) -> Batch | None:
+        approvals.note_batch(context, agent, items, [call.absence for call in calls])
+        batch = self._gate.open(Reply(calls, self._conversation(context), response_id, model))
+        _batches.of(context.usage).update((item.call_id, batch) for item in items)
+        return batch
+
+
+def _batch_of(context: ToolContext[Any]) -> Batch | None:
+    batches = _batches.of(context.usage)
+    return batches.get(id(context.tool_call)) or batches.get(context.tool_call_id)
+
+
+def _watch(tool: FunctionTool) -> None:
+    invocation.watch_tool(tool)
+    for guardrail in tool.tool_input_guardrails or ():
+        invocation.patch(guardrail, "run", _check_input)
+
+
+async def _check_input(run: Any, data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
+    """A call that a guardrail turns away never starts."""
+    verdict: ToolGuardrailFunctionOutput = await run(data)
+    if verdict.behavior["type"] != "allow" and (batch := _batch_of(data.context)):
+        said = str(verdict.behavior.get("message", "A guardrail stopped the call."))
+        batch.excuse(data.context.tool_call_id, Absence("failed", said))
+    return verdict
+
+
+async def _function_tools(
+    context: Context, agent: Agent[Any], items: Sequence[ResponseFunctionToolCall]
+) -> dict[str, FunctionTool]:
+    own = {t.qualified_name: t for t in agent.tools if isinstance(t, FunctionTool)}
+    if all((tool := own.get(_name(item))) and tool.is_enabled is True for item in items):
+        return own  # spares the MCP servers another listing
+    offered = await agent.get_all_tools(context)
+    return {tool.qualified_name: tool for tool in offered if isinstance(tool, FunctionTool)}
+
+
+def _stranger(agent: Agent[Any], name: str) -> Absence | None:
+    """For a name that none of the agent's function tools has."""
+    handoffs = [
+        to.tool_name if isinstance(to, Handoff) else Handoff.default_tool_name(to)
+        for to in agent.handoffs
+    ]
+    if name in handoffs or (agent.output_type and name == "json_tool_call"):
+        return ANSWERED
+    # A sandbox agent gets its tools from its capabilities, out of sight of hooks.
+    return None if hasattr(agent, "capabilities") else unknown_tool(name)
+
+
+def _name(item: ResponseFunctionToolCall) -> str:
+    return item.name if item.namespace in (None, "", item.name) else f"{item.namespace}.{item.name}"
+
+
+def _call(item: ResponseFunctionToolCall, absence: Absence | None = None) -> ToolCall:
+    return ToolCall.of(item.call_id, _name(item), item.arguments, absence)

@@ -1,0 +1,105 @@
+"""Wraps the SDK's tools where they stand. Outside a governed run, a wrapper only passes through."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from typing import Any, Final, NamedTuple
+from weakref import WeakKeyDictionary
+
+from agents import FunctionTool, ModelBehaviorError
+from agents.agent_tool_state import get_agent_tool_state_scope, peek_agent_tool_run_result
+from agents.mcp import MCPServer
+from agents.tool_context import ToolContext
+
+from ..calls import PAUSED, Absence
+from ..ticket import Ticket
+
+
+class _Expected(NamedTuple):
+    tool: FunctionTool
+    ticket: Ticket
+    refusal: str | None
+    since: float
+
+
+_expected: Final = WeakKeyDictionary[ToolContext[Any], _Expected]()
+_running: Final = ContextVar[Ticket | None]("turnscope_ticket", default=None)
+
+
+def expect(
+    context: ToolContext[Any], tool: FunctionTool, ticket: Ticket, refusal: str | None
+) -> None:
+    _expected[context] = _Expected(tool, ticket, refusal, time.monotonic())
+
+
+def patch(owner: object, name: str, around: Callable[..., Awaitable[Any]]) -> None:
+    """Once only, put `around(original, ...)` in place of an async function."""
+    original = getattr(owner, name)
+    if hasattr(original, "_turnscope"):
+        return
+
+    async def patched(*args: Any, **kwargs: Any) -> Any:
+        return await around(original, *args, **kwargs)
+
+    vars(patched).update(getattr(original, "__dict__", {}), _turnscope=True)
+    setattr(owner, name, patched)
+
+
+def watch_tool(tool: FunctionTool) -> None:
+    """The SDK's own invoker turns exceptions into plain text, so the wrapper goes inside it."""
+    invoker = getattr(tool.on_invoke_tool, "_invoke", tool.on_invoke_tool)  # under an MCP policy
+    if hasattr(invoker, "_invoke_tool_impl"):
+        patch(invoker, "_invoke_tool_impl", _invoke)
+    else:
+        patch(tool, "on_invoke_tool", _invoke)
+
+
+def watch_server(server: MCPServer) -> None:
+    """The SDK passes an MCP error result on as if it were any other."""
+    patch(server, "call_tool", _call_server)
+
+
+async def _invoke(invoke: Any, context: ToolContext[Any], arguments: str) -> Any:
+    if (expected := _expected.pop(context, None)) is None:
+        return await invoke(context, arguments)
+    tool, ticket, refusal, since = expected
+    if refusal:
+        # Marks the text as an error, which need not fit the tool's output schema.
+        vars(context)["_function_tool_default_failure_handled"] = True
+        return refusal
+    _running.set(ticket if getattr(tool, "_mcp_server_ref", None) else None)
+    with ticket.running():
+        try:
+            output = await invoke(context, arguments)
+        except ModelBehaviorError as error:
+            invalid = str(error).startswith("Invalid JSON input")
+            ticket.stopped(Absence("failed", str(error), "none" if invalid else "unknown"))
+            raise
+        except Exception as error:
+            ticket.raised(error)
+            raise
+        except asyncio.CancelledError:
+            if (limit := tool.timeout_seconds) and time.monotonic() - since >= limit:
+                ticket.stopped(Absence("timeout", f"Timed out after {limit:g} s.", "unknown"))
+            raise
+        if _awaits_approval_within(context):
+            ticket.stopped(PAUSED._replace(effect="unknown"))
+        else:
+            ticket.returned(output)
+        return output
+
+
+async def _call_server(call_tool: Any, *args: Any, **kwargs: Any) -> Any:
+    result = await call_tool(*args, **kwargs)
+    if result.is_error and (ticket := _running.get()):
+        said = "\n".join(block.text for block in result.content if block.type == "text")
+        ticket.stopped(Absence("failed", said, "unknown"))
+    return result
+
+
+def _awaits_approval_within(context: ToolContext[Any]) -> bool:
+    """An agent that is used as a tool returns early when one of its own calls needs approval."""
+    scope = get_agent_tool_state_scope(context)
+    nested = context.tool_call and peek_agent_tool_run_result(context.tool_call, scope_id=scope)
+    return bool(getattr(nested, "interruptions", None))
