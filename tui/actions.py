@@ -23,13 +23,11 @@ from .widgets import Menu, Prompt, View
 if TYPE_CHECKING:
     from .case import Case
 
-WHAT_IF: Final = Binding(
-    "w", "what_if", "What if", tooltip="What if: try another policy or outcome"
-)
+WHAT_IF: Final = Binding("w", "what_if", "What if", tooltip="What if: simulate a change")
 TURN_BINDINGS: Final = [
-    Binding("x", "explore", "Explore", tooltip="Explore other orders and failures"),
-    Binding("d", "diff", "Diff", tooltip="Diff: mark this turn, then another"),
-    Binding("y,c", "copy", "Copy", tooltip="Copy an ID, JSON or Markdown"),
+    Binding("x", "explore", "Explore", tooltip="Explore other schedules"),
+    Binding("d", "diff", "Diff", tooltip="Diff: mark two turns"),
+    Binding("y,c", "copy", "Copy", tooltip="Copy ID, JSON or Markdown"),
     Binding("p", "pin", "Pin", tooltip="Pin the turn as a pytest"),
     Binding("e", "export", "Export", tooltip="Export to a file"),
 ]

@@ -20,9 +20,9 @@ class TurnscopeApp(App[None]):
     TITLE = "turnscope"
     CSS_PATH = "app.tcss"
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("colon", "command_palette", "Commands", show=False),
-        Binding("t", "toggle_dark", "Theme", tooltip="Switch between light and dark", show=False),
-        Binding("q", "quit", "Quit", tooltip="Quit", show=False),
+        Binding("colon,ctrl+p", "command_palette", "Command palette", show=False),
+        Binding("t", "toggle_dark", "Theme", tooltip="Theme: light or dark", show=False),
+        Binding("q,ctrl+c", "quit", "Quit", tooltip="Quit", show=False),
     ]
 
     def __init__(self, folder: Path, search: str | None = None, *, poll_seconds: float = 1) -> None:

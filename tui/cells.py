@@ -79,13 +79,15 @@ def those_that_fit(parts: Iterable[Line], width: int, separator: str = " · ") -
 
 def row_starts(text: str, width: int) -> Iterator[int]:
     """Where each row starts when printable text is wrapped, between words if possible."""
-    width = max(width, 2)
-    next_row = re.compile(rf".{{0,{width}}}(?:\n|\Z)|.{{{width // 2},{width}}} |.{{{width}}}").match
+    width = max(width, 4)
+    next_row = re.compile(
+        rf".{{0,{width}}}(?:\n|\Z)|.{{{width // 2},{width - 1}}} |.{{{width}}}"
+    ).match
     start = 0
     while match := next_row(text, start):
         yield start
         row = match.group()
-        if not row.isascii() and cell_len(row.rstrip()) > width:
+        if not row.isascii() and cell_len(row.rstrip("\n")) > width:
             row = chop_cells(row, width)[0] or row[0]
         start += len(row)
         if start >= len(text):

@@ -7,7 +7,7 @@ from typing import ClassVar, Final
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from .cells import Line, Span, cell, fit, heading, labelled, wrap
+from .cells import Line, Span, cell, fit, heading, wrap
 from .marks import MODES, SEVERITIES, STATUSES
 from .timeline import lane
 from .widgets import Page, View
@@ -29,7 +29,7 @@ _SYMBOLS: Final[dict[str, list[tuple[Span, str]]]] = {
         (Span("≠", "accent"), "a difference"),
     ],
 }
-_COLUMN: Final = 25
+_COLUMN: Final = 32
 
 
 class HelpScreen(View):
@@ -46,15 +46,16 @@ class HelpScreen(View):
         for _, binding, _, _ in actives:
             if meaning := binding.tooltip or binding.description:
                 shown = about.app.get_key_display(replace(binding, key_display=None))
-                keys.setdefault(binding.action, ([], meaning))[0].append(shown)
-        self._keys = [(" ".join([*dict.fromkeys(shown)][:2]), x) for shown, x in keys.values()]
+                action = binding.action.removeprefix("app.")
+                keys.setdefault(action, ([], meaning))[0].append(shown)
+        self._keys = [(_shortlist(shown), meaning) for shown, meaning in keys.values()]
 
     def body(self) -> ComposeResult:
         yield Page(self._draw, name="help", title="Help")
 
     def _draw(self, width: int) -> list[Line]:
-        keys = [[*cell(key, 10, "accent bold"), Span(f" {meaning}")] for key, meaning in self._keys]
-        lines = [heading("Keys"), *_columns(keys, 52, width)]
+        keys = [[*cell(key, 9, "accent bold"), Span(f" {meaning}")] for key, meaning in self._keys]
+        lines = [heading("Keys"), *_columns(keys, 37 if width < 120 else 40, width)]
         for title, notes in self._notes.items():
             lines += [[], heading(title)]
             for term, meaning in notes:
@@ -62,9 +63,16 @@ class HelpScreen(View):
         lines += [[], heading("Symbols")]
         for title, symbols in _SYMBOLS.items():
             entries = ([mark, Span(f" {meaning}")] for mark, meaning in symbols)
-            for at, row in enumerate(_columns(entries, _COLUMN, width - 11)):
-                lines += labelled("" if at else title, row, width + 1, 11)[:1]
+            for at, row in enumerate(
+                _columns(entries, 12 if title != "Timeline" else _COLUMN, width - 11)
+            ):
+                lines.append([*cell("" if at else title, 11, "muted"), *row])
         return lines
+
+
+def _shortlist(keys: list[str]) -> str:
+    both = " ".join([*dict.fromkeys(keys)][:2])
+    return both if len(both) <= 9 else keys[0]
 
 
 def _columns(entries: Iterable[Line], column: int, width: int) -> list[Line]:

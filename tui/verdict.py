@@ -18,7 +18,10 @@ _EFFECTS: Final[dict[Effect, Span]] = {
 def verdict_lines(turn: TurnRecord, verdict: Verdict, width: int, most: int) -> list[Line]:
     """The headline, what became of the writes, and the fix; each in at most `most` rows."""
     lines = _headline(turn, verdict, width, most)
-    for label, line in (("Writes", _writes(verdict)), ("Fix", verdict.fix and [Span(verdict.fix)])):
+    for label, line in (
+        ("Writes", _writes(verdict)),
+        ("Fix", [Span(verdict.fix)] if verdict.fix else []),
+    ):
         if line:
             lines += wrap(line, width, [Span(f"  {label:8}", "muted")], most=most)
     return lines

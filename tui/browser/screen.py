@@ -42,18 +42,16 @@ class BrowserScreen(TurnActions):
     NOTES: ClassVar = {"Filters": search.HELP}
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "open", "Open", tooltip="Open the turn", priority=True),
-        Binding(
-            "i", "incidents", "Incidents", tooltip="List each finding's turns, the worst first"
-        ),
+        Binding("i", "incidents", "Incidents", tooltip="Incidents, worst first"),
         Binding("slash", "search", "Filter", tooltip="Filter the turns"),
-        Binding("o", "overview", "Overview", tooltip="Overview: findings, tools and models"),
+        Binding("o", "overview", "Overview", tooltip="Overview charts"),
         Binding("s", "sort", "Sort", tooltip="Sort the turns"),
-        Binding("v", "group", "Group", tooltip="Group by conversation, or stop"),
+        Binding("v", "group", "Group", tooltip="Group by conversation"),
         WHAT_IF,
         *TURN_BINDINGS,
         Binding("F", "follow", "Follow", tooltip="Follow new turns, or stop"),
         Binding("ctrl+r", "reload", "Reload", tooltip="Reload", show=False),
-        Binding("down", "to_table", show=False),
+        Binding("down", "to_table", "To the turns", key_display="⏎"),
         Binding("escape", "back", "Clear", key_display="esc", tooltip="Clear the filter"),
         Binding("q", "app.quit", "Quit"),
     ]
@@ -120,10 +118,9 @@ class BrowserScreen(TurnActions):
             "back": bool(self._box.value) or self._box.has_focus,
             "incidents": bool(self._tally),
             "to_table": self._box.has_focus,
+            "search": not self._box.has_focus,
         }
-        return applies.get(
-            action, action in ("search", "follow", "reload") or not self.has_class("-empty")
-        )
+        return applies.get(action, action in ("follow", "reload") or not self.has_class("-empty"))
 
     def with_case(self, then: Callable[["Case"], object]) -> None:
         if turn := self._table.selected:
@@ -254,7 +251,7 @@ class BrowserScreen(TurnActions):
                 queue=self.queue,
             )
         else:
-            self.workers.cancel_group(self, "preview")
+            self.abandon("preview")
         self.refresh_bindings()
 
     def _show_preview(self, preview: Preview | None) -> None:

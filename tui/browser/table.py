@@ -66,7 +66,7 @@ _COLUMNS: Final = [
     _Column("Conversation", 18, _plain(lambda turn: turn.conversation)),
     _Column("Time UTC", 8, _time),
     _Column("Response ID", 28, _response),
-    _Column("Model", 18, _plain(lambda turn: turn.model)),
+    _Column("Model", 16, _plain(lambda turn: turn.model)),
     _Column("Policy", 9, _plain(lambda turn: turn.policy or "observed")),
     _Column("Calls", 5, _calls),
     _Column("Took", 7, _plain(lambda t: (t.duration and format_duration(t.duration)) or ""), True),
@@ -86,8 +86,10 @@ _BY_NEED: Final = (
 )
 _GROWTH: Final = (
     ("Findings", 3),
-    ("Calls", 7),
+    ("Calls", 3),
     ("Tools", 28),
+    ("Model", 10),
+    ("Calls", 8),
     ("Findings", 19),
     ("Response ID", 10),
 )

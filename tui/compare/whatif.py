@@ -64,8 +64,8 @@ def describe(record: TurnRecord, changes: Changes) -> list[str]:
 class WhatIfScreen(DiffScreen):
     BINDINGS: ClassVar[list[BindingType]] = [
         POLICY_BINDING,
-        Binding("o", "outcome", "Outcome", tooltip="Make the call fail, or succeed"),
-        Binding("m", "mode", "Mode", tooltip="Give the call's tool the next mode"),
+        Binding("o", "outcome", "Outcome", tooltip="Make it fail, or succeed"),
+        Binding("m", "mode", "Mode", tooltip="Change its tool's mode"),
         Binding("r", "reset", "Reset", tooltip="Undo all changes"),
     ]
 

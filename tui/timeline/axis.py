@@ -6,7 +6,7 @@ from typing import Final, NamedTuple
 from ...model.text import format_duration
 
 _SHORTEST: Final = 10
-_TICK_SPACING: Final = 11
+_TICK_SPACING: Final = 9
 
 
 class Window(NamedTuple):

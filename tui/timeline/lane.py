@@ -181,7 +181,7 @@ class Track:
             return _runs(cells)
         if after >= size:
             return _runs(cells[: last + 1]) + fit([note], size) + _runs(cells[last + 1 + size :])
-        start = solid - size - 2 if before >= size else solid + 2
+        start = next((x - size - 2 for x in (min(first, solid), solid) if x - 3 >= size), solid + 2)
         role = f"{cells[start].role} reverse" if cells[start].text == CRITICAL else note.role
         padded = [Span(" ", role), *fit([Span(note.text, role)], size), Span(" ", role)]
         return _runs(cells[:start]) + padded + _runs(cells[start + size + 2 :])

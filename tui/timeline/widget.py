@@ -28,7 +28,7 @@ class Timeline(Rows):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("plus,equals_sign", "zoom(2)", "Zoom in", show=False),
         Binding("minus", "zoom(0.5)", "Zoom out", show=False),
-        Binding("z", "zoom_to_lane", "Zoom to the call, or back out", show=False),
+        Binding("z", "zoom_to_lane", "Zoom to the call, or out", show=False),
         Binding("L,shift+right", "pan(0.25)", "Pan right", show=False),
         Binding("H,shift+left", "pan(-0.25)", "Pan left", show=False),
     ]

@@ -69,7 +69,8 @@ def scheduler_lines(player: Player, width: int) -> list[Line]:
 
     def done(call: CallRecord) -> str:
         held = call.position not in emitted and call.outcome != "lost"
-        return " ".join(filter(None, (call.outcome, call.reason, held and "· not handed out yet")))
+        ending = " ".join(filter(None, (call.outcome, call.reason)))
+        return f"{ending} · not handed out yet" if held else ending
 
     def entry(call: CallRecord, note: str) -> Line:
         return [STATUSES[status_of(call)], Span(f" {names[call.position]}  "), Span(note, "muted")]
@@ -125,7 +126,7 @@ def response_lines(turn: TurnRecord, width: int) -> list[Line]:
         "Format": response.format
         and f"{response.format}, {'streamed' if response.streamed else 'whole'}",
         "Asked for": count(len(turn.calls), "call"),
-        "Ended": ended and ended.at is not None and f"at {format_duration(ended.at)}",
+        "Ended": f"at {format_duration(ended.at)}" if ended and ended.at is not None else None,
         "Stop reason": ended and ended.stop_reason,
         "Error": turn.error,
     }

@@ -51,14 +51,14 @@ class TurnScreen(TurnActions):
         Binding("dollar_sign", "finish", "End", tooltip="Go to the replay's end", show=False),
         Binding("greater_than_sign", "speed(1)", "Faster", tooltip="Play faster", show=False),
         Binding("less_than_sign", "speed(-1)", "Slower", tooltip="Play slower", show=False),
-        Binding("z", "zoom", "Zoom", tooltip="Zoom to the call, or back out"),
+        Binding("z", "zoom_to_lane", "Zoom", tooltip="Zoom to the call, or out"),
         *TURN_BINDINGS,
         Binding("u", "parent", "Parent", tooltip="Open the parent turn"),
-        Binding("f", "fill", "Full screen", tooltip="Fill the screen with a pane", show=False),
+        Binding("f", "fill", "Full screen", tooltip="Maximise the pane", show=False),
     ]
 
     def __init__(self, session: Session, case: Case, search: str = "") -> None:
-        """The cursor starts on a call whose ID is in `search`, else on the first call that went wrong."""
+        """The cursor starts on the call that `search` names, else on one that went wrong."""
         super().__init__(shorten(case.name, 60), session)
         self._case, self._wanted = case, search
         self._player = Player(case.record, case.replay)
@@ -231,7 +231,7 @@ class TurnScreen(TurnActions):
         self._player.speed = SPEEDS[max(min(at, len(SPEEDS) - 1), 0)]
         self._transport.redraw()
 
-    def action_zoom(self) -> None:
+    def action_zoom_to_lane(self) -> None:
         self._timeline.action_zoom_to_lane()
 
     def action_tab(self, index: int) -> None:

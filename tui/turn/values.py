@@ -1,6 +1,6 @@
 """The texts that belong to a call: what went in, what came out, and what the model was told."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Final
 
 import msgspec
@@ -9,7 +9,7 @@ from ...model import CallRecord, TurnRecord
 from ...model.narration import narrate
 from ...model.text import format_duration
 from ...model.verdict import EFFECTS, effect_of
-from ...model.wording import Names, shorten
+from ...model.wording import Names, listing, shorten
 from ...tracer.results import result_messages, result_of
 from ...tracer.wire import FORMATS
 from ..cells import Line, Span, joined, labelled, wrap
@@ -53,13 +53,7 @@ def response_values(turn: TurnRecord) -> Values:
 def call_lines(turn: TurnRecord, call: CallRecord, width: int) -> list[Line]:
     """All about a call, with only the start of each long value."""
     tags, finish = call.tags, call.finish
-    facts = [
-        [status_label(status_of(call))],
-        call.reason and [Span(call.reason, "warning")],
-        call.duration is not None and [Span(f"took {format_duration(call.duration)}")],
-        call.queue_time and [Span(f"waited {format_duration(call.queue_time)}", "muted")],
-    ]
-    lines = wrap([Span(f"{call.name}  ", "bold"), *joined(filter(None, facts))], width)
+    lines = wrap([Span(f"{call.name}  ", "bold"), *joined([span] for span in _facts(call))], width)
 
     def add(label: str, value: Line) -> None:
         lines.extend(labelled(label, value, width, _INDENT))
@@ -86,20 +80,37 @@ def call_lines(turn: TurnRecord, call: CallRecord, width: int) -> list[Line]:
             add("Model got", [Span("the output, as it is", "muted")])
         else:
             add_text("Model got", result)
-    options = [
-        tags.safe and "safe to overlap",
-        tags.aborts_siblings and "aborts siblings",
-        turn.policy and f"{tags.on_interrupt}s on interrupt",
-        tags.touches and f"touches {shorten(', '.join(tags.touches[:20]), 300)}",
-        call.group is not None and f"group {call.group}",
-    ]
     mode = MODES[tags.mode].saying(tags.mode or "unknown")
-    add("Mode", joined([[mode], *([Span(option)] for option in options if option)]))
+    add("Mode", joined([[mode], *([Span(option)] for option in _options(turn, call))]))
     original = call.arrival.original_id
     add("ID", [Span(call.id), Span(f"  (sent as {original})" if original else "", "muted")])
     if traceback:
         add_text("Traceback", traceback)
     return lines
+
+
+def _facts(call: CallRecord) -> Iterator[Span]:
+    yield status_label(status_of(call))
+    if call.reason:
+        yield Span(call.reason, "warning")
+    if call.duration is not None:
+        yield Span(f"took {format_duration(call.duration)}")
+    if call.queue_time:
+        yield Span(f"waited {format_duration(call.queue_time)}", "muted")
+
+
+def _options(turn: TurnRecord, call: CallRecord) -> Iterator[str]:
+    tags = call.tags
+    if tags.safe:
+        yield "safe to overlap"
+    if tags.aborts_siblings:
+        yield "aborts siblings"
+    if turn.policy:
+        yield "cancelled on interrupt" if tags.on_interrupt == "cancel" else "finishes on interrupt"
+    if tags.touches:
+        yield f"touches {listing([shorten(key, 80) for key in tags.touches])}"
+    if call.group is not None:
+        yield f"group {call.group}"
 
 
 def _texts(call: CallRecord) -> dict[str, str]:

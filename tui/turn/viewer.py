@@ -46,7 +46,7 @@ class Reader(Scroller):
 class ViewerScreen(View):
     AUTO_FOCUS = "#text"
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("right_square_bracket,right,l,tab", "turn_tab(1)", "Next value"),
+        Binding("right_square_bracket,right,l,tab", "turn_tab(1)", "Next value", key_display="←→"),
         Binding(
             "left_square_bracket,left,h,shift+tab", "turn_tab(-1)", "Previous value", show=False
         ),
@@ -99,7 +99,7 @@ class ViewerScreen(View):
     def _lay_out(self) -> None:
         text, value, width = self._text, self._value, self._text.line_width
         if width > 0:
-            self.workers.cancel_group(self, "search")
+            self.abandon("search")
             self.fetch(
                 "layout",
                 lambda: Document(value, width),

@@ -4,11 +4,12 @@ import asyncio
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import partial
-from typing import ClassVar, Final, TypeVar
+from typing import Any, ClassVar, Final, TypeVar
 
 from textual.app import App, ComposeResult, SystemCommand
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
+from textual.signal import Signal
 
 from ...model import TurnscopeError
 from ...model.text import printable, well_formed
@@ -31,15 +32,18 @@ def tab_title(titles: Sequence[str], current: int) -> str:
     )
 
 
-class View(Screen[None]):
+class View(Screen[None], inherit_bindings=False):
     ALLOW_IN_MAXIMIZED_VIEW = "#title, #keys"
     BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("tab", "app.focus_next", "Next pane", show=False),
+        Binding("shift+tab", "app.focus_previous", "Previous pane", show=False),
         Binding("escape", "back", "Back", key_display="esc"),
-        Binding("question_mark,f1", "app.help", "Help", tooltip="Keys, symbols and filters"),
+        Binding("question_mark,f1", "app.help", "Help", tooltip="Help: keys and symbols"),
     ]
     NOTES: ClassVar[dict[str, list[tuple[str, str]]]] = {}
     """Further sections of this screen's help: terms and their meanings, by title."""
     app: App[None]  # pyright: ignore[reportIncompatibleVariableOverride]
+    bindings_updated_signal: Signal[Screen[Any]]
 
     def __init__(self, crumb: str) -> None:
         super().__init__()
@@ -70,7 +74,10 @@ class View(Screen[None]):
         yield self._key_bar
 
     def on_mount(self) -> None:
-        self.bindings_updated_signal.subscribe(self, lambda _: self._key_bar.redraw())
+        self.bindings_updated_signal.subscribe(self, self._show_keys)
+
+    def _show_keys(self, _: Screen[Any]) -> None:
+        self._key_bar.redraw()
 
     def on_unmount(self) -> None:
         self.queue.shutdown(wait=False, cancel_futures=True)
@@ -111,6 +118,11 @@ class View(Screen[None]):
     def busy_with(self, group: str) -> bool:
         mine = (worker for worker in self.workers if worker.node is self)
         return any(worker.group == group and not worker.is_finished for worker in mine)
+
+    def abandon(self, group: str) -> None:
+        for worker in self.workers:
+            if worker.node is self and worker.group == group:
+                worker.cancel()
 
     def say(self, message: str) -> None:
         self.notify(printable(message), markup=False, timeout=4)
