@@ -188,10 +188,10 @@ class Execution:
         self.interrupt(force=True)
 
     def call_finished(self, run: HandlerRun, finish: CallFinished) -> None:
-        del self._tasks[finish.position]
         if run.change and self._recording:
             self._recording.protect_values(run.change.set.values())
         self.submit(finish)
+        del self._tasks[finish.position]
         if self._recording and run.call.tags.mode != "read":
             self._recording.flush()  # a write's outcome is too precious to wait for the commit
 
@@ -306,12 +306,12 @@ class Execution:
         with CancelScope(shield=True):
             while not self.done:
                 for position, task in self._tasks.items():
-                    task.add_done_callback(partial(self._finish_if_unstarted, position))
+                    task.add_done_callback(partial(self._finish_if_silent, position))
                 with suppress(asyncio.CancelledError):
                     await self._next_commit()
 
-    def _finish_if_unstarted(self, position: int, _: object) -> None:
-        """A task that the loop cancels before its first step never runs any of its code."""
-        if position in self._tasks:
+    def _finish_if_silent(self, position: int, _: object) -> None:
+        """A task reports nothing if it is cancelled before its first step, or hit by Ctrl-C."""
+        if self.record.calls[position].state == "running":
             run = self.runs[position]
             self.call_finished(run, run.conclude(None))

@@ -1,10 +1,10 @@
 """A turn and its calls, as the program that runs them sees them."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from typing import Any, Self
 
 from ..model import CallRecord, Outcome, Reason, TurnRecord
+from .blocking import run_blocking
 from .execution import Execution
 from .intake import StreamIntake, WholeIntake
 from .results import result_messages
@@ -81,17 +81,8 @@ class Turn:
 
     def run_sync(self) -> Self:
         """`run` on an event loop of its own. Ctrl-C interrupts the turn, and then propagates."""
-        try:
-            asyncio.get_running_loop()
-        except RuntimeError:
-            pass
-        else:
-            raise RuntimeError("run_sync would block this thread's event loop; await run instead")
-        asyncio.run(self._run_quietly())
+        run_blocking(self.run, self.interrupt)
         return self
-
-    async def _run_quietly(self) -> None:
-        await self.run()  # returns nothing, as asyncio.run takes the repr of its task's result
 
     def __aiter__(self) -> AsyncIterator[Call]:
         """Each call as its result is emitted. Leaving the loop early interrupts the turn."""

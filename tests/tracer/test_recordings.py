@@ -45,7 +45,7 @@ def test_a_recording_runs_is_stored_and_replays(path, expected, tmp_path):
     def echo(name):
         async def handler(**arguments):
             ran.append((name, arguments))
-            return arguments
+            return name
 
         return tool(handler, name=name)
 
