@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Final
 
@@ -19,10 +20,12 @@ FOLD_SECONDS: Final = 60.0
 class BackgroundFold:
     """Folds a while after a write. An idle recorder has no thread and does no work."""
 
-    def __init__(self, layout: Layout, retention: Retention | None) -> None:
+    def __init__(
+        self, layout: Layout, retention: Retention | None, at_exit: Callable[[], None]
+    ) -> None:
         self._layout = layout
+        self._at_exit = at_exit
         self._retention = retention
-        self._pid = os.getpid()
         self._lock = threading.Lock()
         self._folding = threading.Lock()
         self._due: threading.Event | None = None
@@ -37,12 +40,10 @@ class BackgroundFold:
 
     def finish(self) -> None:
         """Fold now, in this thread, if anything was written since the last call."""
-        if self._pid != os.getpid():
-            return  # an exit handler that a forked child inherited
         with self._lock:
             due, self._due = self._due, None
             unfinished, self._unfinished = self._unfinished, False
-            atexit.unregister(self.finish)
+            atexit.unregister(self._at_exit)
         if due:
             due.set()
         with self._folding:
@@ -53,7 +54,7 @@ class BackgroundFold:
         with self._lock:
             if not self._unfinished:
                 self._unfinished = True
-                atexit.register(self.finish)
+                atexit.register(self._at_exit)
             if self._due is None:
                 self._due = threading.Event()
                 thread = threading.Thread(

@@ -87,7 +87,7 @@ def apply_segment(
     changes: dict[str, Change] = {}
     if live and reader.offset == reader.end:
         return changes
-    for entries, is_last in _batches(reader):
+    for entries, is_last in _batches(reader, live):
         db.begin()
         changed, faults = writer.extend(entries, name)
         reader.damaged_lines += faults
@@ -105,10 +105,10 @@ def apply_segment(
     return changes
 
 
-def _batches(reader: SegmentReader) -> Iterator[tuple[list[Entry], bool]]:
+def _batches(reader: SegmentReader, live: bool) -> Iterator[tuple[list[Entry], bool]]:
     entries: list[Entry] = []
     start = reader.offset
-    for entry in reader:
+    for entry in reader.entries(live=live):
         entries.append(entry)
         if reader.offset - start >= BATCH_BYTES:
             yield entries, False

@@ -85,7 +85,7 @@ class Segment:
 
 
 class SegmentReader:
-    """Reads the whole lines between two offsets. A torn last line is left unread."""
+    """Reads the entries between two offsets. A torn last line is left unread."""
 
     def __init__(self, path: Path, end: int, offset: int = 0, damaged_lines: int = 0) -> None:
         self.path = path
@@ -95,17 +95,18 @@ class SegmentReader:
         with path.open("rb") as file:
             self._check_format(file)
 
-    def __iter__(self) -> Iterator[Entry]:
+    def entries(self, *, live: bool) -> Iterator[Entry]:
         with self.path.open("rb") as file:
             file.seek(self.offset)
             for line in file:
-                if not line.endswith(b"\n") or self.offset + len(line) > self.end:
+                whole = line.endswith(b"\n")
+                if (live and not whole) or self.offset + len(line) > self.end:
                     return
                 self.offset += len(line)
                 try:
                     yield _decode_entry(line)
                 except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-                    self.damaged_lines += bool(line.strip()) and not _is_header(line)
+                    self.damaged_lines += whole and not line.isspace() and not _is_header(line)
 
     def _check_format(self, file: BinaryIO) -> None:
         line = file.readline(1024)

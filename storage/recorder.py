@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 import weakref
+from collections import deque
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Final
@@ -18,6 +19,7 @@ from .redaction import Redaction, TurnRedactor
 from .retention import Retention
 
 SEGMENT_BYTES: Final = 32 * 2**20
+_CUT_TURNS_REMEMBERED: Final = 10_000
 
 
 class Recorder:
@@ -31,7 +33,12 @@ class Recorder:
         retention: Retention | None = None,
     ) -> None:
         self._redaction = redaction or Redaction()
-        self._journal = _Journal(Layout(Path(folder)), retention)
+        layout = Layout(Path(folder))
+        # Shared, so that a program which makes an executor for each request still has one file.
+        self._journal = _journals.setdefault(
+            (layout.folder, retention), _Journal(layout, retention)
+        )
+        self._journal.prepare()
 
     @property
     def folder(self) -> Path:
@@ -51,21 +58,20 @@ class Recorder:
 
 
 class _Journal:
-    """The segments that one recorder writes, one after the other."""
+    """The segments that this process writes to one store, one after the other."""
 
     def __init__(self, layout: Layout, retention: Retention | None) -> None:
         self.layout = layout
         self.key: bytes | None = None
         self._retention = retention
-        self._prepare()
         self.start_afresh()
-        _journals.add(self)
 
     def start_afresh(self) -> None:
         self.failures = FailureCounter(self.layout)
         self._lock = threading.Lock()
         self._segment: Segment | None = None
-        self._folding = BackgroundFold(self.layout, self._retention)
+        self._folding = BackgroundFold(self.layout, self._retention, self.close)
+        self._cut_short = deque[bytes](maxlen=_CUT_TURNS_REMEMBERED)
 
     def append(self, line: bytes, segment: Segment | None) -> Segment:
         """Write to the turn's own segment, or to the current one if it has none yet."""
@@ -73,14 +79,26 @@ class _Journal:
             segment = self._current_segment()
         segment.append(line)
         self._folding.notice_write()
+        if self._cut_short:
+            with contextlib.suppress(OSError, IndexError):
+                while True:
+                    segment.append(self._cut_short.popleft())
         return segment
+
+    def cut_short(self, turn_id: str, count: int) -> None:
+        """An entry beyond a turn's last written event marks it as incomplete."""
+        line = entry_line(turn_id, count, b"[]")
+        try:
+            self.append(line, None)
+        except OSError:
+            self._cut_short.append(line)
 
     def close(self) -> None:
         with self._lock:
             self._segment = None
         self._folding.finish()
 
-    def _prepare(self) -> None:
+    def prepare(self) -> None:
         # If this fails, so does the next write, which reports it.
         with contextlib.suppress(OSError):
             self.layout.create()
@@ -91,7 +109,7 @@ class _Journal:
             segment = self._segment
             full = segment is not None and segment.size >= SEGMENT_BYTES
             if segment is None or full or segment.deleted:
-                self._prepare()
+                self.prepare()
                 segment = self._segment = Segment(self.layout.journals)
                 if full:
                     self._folding.hurry()
@@ -131,7 +149,10 @@ class TurnLog:
                     self._journal.failures.count(error)
             self._count += len(events)
             if type(events[-1]) is TurnClosed:
+                if self.failed:
+                    self._journal.cut_short(self._id, self._count)
                 self._segment = None
+                self._unsent.clear()
             return stored
 
     def hide(self, value: str) -> None:
@@ -155,11 +176,11 @@ class TurnLog:
             del self._unsent[0]
 
 
-_journals: Final = weakref.WeakSet[_Journal]()
+_journals: Final = weakref.WeakValueDictionary[tuple[Path, Retention | None], _Journal]()
 
 
 def _restart_in_child() -> None:
-    for journal in _journals:
+    for journal in _journals.values():
         journal.start_afresh()
 
 

@@ -18,7 +18,16 @@ from ..output import print_json
 
 _SCREENFUL: Final = 50
 _TOOLS_NAMED: Final = 3
-_HEADER: Final = ("TURN", "STARTED (UTC)", "RESPONSE", "POLICY", "TIME", "OUTCOMES", "TOOLS", "FINDINGS")  # fmt: skip
+_HEADER: Final = (
+    "TURN",
+    "STARTED (UTC)",
+    "RESPONSE",
+    "POLICY",
+    "TIME",
+    "OUTCOMES",
+    "TOOLS",
+    "FINDINGS",
+)
 
 
 def run(

@@ -4,6 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
+from typing import Final
 
 import msgspec
 
@@ -13,6 +14,8 @@ from ...storage import Store
 from ..columns import print_columns
 from ..options import JsonOption, StoreOption
 from ..output import print_json
+
+_encode: Final = msgspec.json.Encoder(enc_hook=str, decimal_format="number").encode
 
 
 def run(
@@ -30,7 +33,7 @@ def run(
     columns, rows = Store(store).sql(query)
     if json:
         names = list(_distinct(columns))
-        print_json([dict(zip(names, row, strict=True)) for row in rows])
+        print_json(msgspec.Raw(_encode([dict(zip(names, row, strict=True)) for row in rows])))
     elif columns == ["explain_key", "explain_value"]:
         print(*(printable(plan, multiline=True) for _, plan in rows))
     else:
@@ -59,5 +62,5 @@ def _shown(value: object, width: int) -> str:
         return value.isoformat(" ")
     text = str(value)
     if isinstance(value, list | dict | bool):
-        text = msgspec.json.encode(value, enc_hook=str).decode()
+        text = _encode(value).decode()
     return shorten(text, width) if 0 < width < len(text) else text

@@ -1,7 +1,7 @@
 """Secrets that can be told by the name of their key."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Final
 
 from .shapes import QUOTE, SPACE, is_card_number, is_literal
@@ -17,13 +17,18 @@ _ENDINGS: Final = (
     *("card number", "card num", "card no", "credit card", "cc number", "security code"),
     *("cvv", "cvv2", "cvc", "ssn", "social security number", "db pass"),
 )
-_WHOLE_NAMES: Final = ("pin", "otp", "pass")
+# These names have harmless uses too, so the value decides.
+_DOUBTFUL: Final[dict[str, Callable[[str], object]]] = {
+    **dict.fromkeys(("card", "number", "pan", "cc"), is_card_number),
+    **dict.fromkeys(("pin", "otp"), re.compile(r"[0-9]{4,8}").fullmatch),
+    "pass": re.compile(r"(?![0-9.]+\Z)\S{6,}").fullmatch,
+}
+_SHORT_NAMES: Final = ("pin", "otp", "pass")
 _HARMLESS_TOKENS: Final = (
     *("page", "next", "pagination", "continuation", "sync", "idempotency", "cancellation"),
     *("max", "per", "first", "eos", "bos", "pad", "unk", "stop", "unexpected"),
 )
 _HARMLESS: Final = (*(f"{kind}token" for kind in _HARMLESS_TOKENS), "oldpwd")
-_CARD_HOLDERS: Final = ("card", "number", "pan", "cc")
 _NOT_VALUES: Final = {
     *("none", "null", "nil", "true", "false", "undefined", "required", "optional"),
     *("str", "string", "bytes", "int", "bool", "secretstr", "bearer", "basic", "token"),
@@ -34,7 +39,7 @@ _ASSIGNED_VALUE: Final = r"""(?x:
         b?(?P<quote> \\*+["'] ) (?P<quoted> (?: (?!(?P=quote)) (?:\\.|[^\n\\]) )*+ )
         | (?P<bare> (?: [^\s"'\\&,;()\[\]{}<>`=] [^\s"'\\&,;()\[\]{}<>`]*+ ) ) (?P<next> .? )
     ) )"""
-_NAME_BEFORE: Final = re.compile(r"[\w-]{0,40}\Z")
+_NAME_BEFORE: Final = re.compile(r"(?:[Uu]nexpected )?[\w-]{0,40}\Z")
 _REST_OF_LINE: Final = re.compile(r"""[^\r\n"'\\]*""")
 
 
@@ -42,25 +47,28 @@ def normalised(key: str) -> str:
     return re.sub(r"[\W_]+", "", key).lower()
 
 
+def guards_only(key: str, value: str) -> bool:
+    """Whether the key, though not secret in itself, is so with this value."""
+    test = _DOUBTFUL.get(key.lower())
+    return bool(test and test(value))
+
+
 class SecretKeys:
     def __init__(self, extra: frozenset[str]) -> None:
         self._extra = {normalised(key) for key in extra} - {""}
-        self._names = self._extra | set(_WHOLE_NAMES)
         self._endings = tuple(map(normalised, _ENDINGS))
         own = ["[_. -]*".join(name) for name in sorted(self._extra)]
         endings = [ending.replace(" ", "[_. -]?") for ending in _ENDINGS]
         self._assignment = re.compile(
-            f"(?i:(?P<key>{'|'.join([*endings, *_WHOLE_NAMES, *own])})){_ASSIGNED_VALUE}"
+            f"(?i:(?P<key>{'|'.join([*endings, *_SHORT_NAMES, *own])})){_ASSIGNED_VALUE}"
         )
         self.hint = _hint(endings, own)
 
-    def guards(self, key: str, value: str = "") -> bool:
-        """Whether what lies under this key is secret. Some keys are so only for some values."""
+    def guards(self, key: str) -> bool:
+        """Whether what lies under this key is secret."""
         name = normalised(key)
-        if name in self._names:
+        if name in self._extra:
             return True
-        if name in _CARD_HOLDERS:
-            return is_card_number(value)
         return name.endswith(self._endings) and not name.endswith(_HARMLESS) and key != "PWD"
 
     def assignments(self, text: str) -> Iterator[tuple[int, int]]:
@@ -68,9 +76,12 @@ class SecretKeys:
         resume = 0
         while match := self._assignment.search(text, resume):
             resume = match.end("key")
+            if match["sign"] == " " and "--" not in text[max(0, resume - 60) : resume]:
+                continue
             before = _NAME_BEFORE.search(text, max(0, match.start() - 40), match.start())
             key = (before[0] if before else "") + match["key"]
-            if not self.guards(key) or (match["sign"] == " " and not key.startswith("--")):
+            is_secret = self.guards(key) or guards_only(key, match["quoted"] or match["bare"] or "")
+            if not is_secret or (match["sign"] == " " and not key.startswith("--")):
                 continue
             if match["quoted"] is not None:
                 start, end = match.span("quoted")
@@ -105,22 +116,22 @@ def _hint(endings: list[str], own: list[str]) -> str:
     # Paging tokens fill API responses, so `page_token` and `next_token` must not be a hit.
     not_paging = "^.{0,3}|[^et_. -]|[^g]e|[^a]ge|[^p]age|[^x]t|[^e]xt|[^n]ext|[_. -][_. -]|[. ]"
     ascii_names = "|".join(ending for ending in endings if ending != "token")
-    whole_names = "|".join(_WHOLE_NAMES)
+    short_names = "|".join(_SHORT_NAMES)
     key = "|".join(
         [
             f"(?i-u:{ascii_names})",
             f"(?i:(?:{not_paging})[_-]?token)",
-            rf"(?:^|[^A-Za-z]|\\[nrt])(?i-u:{whole_names})",
+            rf"(?:^|[^A-Za-z]|\\[nrt])(?i-u:{short_names})",
             *(f"(?i:{name})" for name in own),
         ]
     )
-    value = rf"""(?:b?{QUOTE}|[^ "]*[0-9=]|[^ "]{{4}})"""
+    value = rf"""(?:b?{QUOTE}|[^ "]*[0-9=]|[^ ",;()]{{4}})"""
     return "|".join(
         [
             rf"(?:{key})(?:[_-]*{QUOTE}{SPACE}*[:=]|=[^ =]|{SPACE}*[:=]{SPACE}*{value})",
             rf"(?:{key}){QUOTE},{SPACE}*{QUOTE}[Vv]alue",
-            rf"--[A-Za-z-]*(?i:{'|'.join([*endings, whole_names, *own])}) [^ ]",
-            rf"{QUOTE}(?i-u:{'|'.join(_CARD_HOLDERS)}){QUOTE}{SPACE}*:{SPACE}*(?:{QUOTE})?"
+            rf"--[A-Za-z-]*(?i:{'|'.join([*endings, short_names, *own])}) [^ ]",
+            rf"{QUOTE}(?i-u:card|number|pan|cc){QUOTE}{SPACE}*:{SPACE}*(?:{QUOTE})?"
             r"[2-6][0-9 -]{12}",
         ]
     )

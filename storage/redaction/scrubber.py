@@ -8,7 +8,7 @@ from typing import Any, Final, cast
 import msgspec
 
 from ...model.text import well_formed
-from .keys import normalised
+from .keys import guards_only, normalised
 from .rules import Rules
 from .secrets import DISTINCTIVE, TOKEN, Secrets
 from .shapes import is_literal
@@ -19,7 +19,7 @@ _STRUCTURAL_KEYS: Final = frozenset({"type", "role"})
 # Under a secret key, these describe the secret (or its schema) and are not part of it.
 _DESCRIPTIVE_KEYS: Final = _STRUCTURAL_KEYS | {"description", "title", "name", "user", "username"}
 
-_JSON_START: Final = re.compile(r'\s*(?:[{\[]\s*)*(?:"|-?[0-9]|true|false|null|[}\]])')
+_JSON_START: Final = re.compile(r'\s*(?:"|(?:[{\[]\s*)++(?:["}\]0-9-]|true|false|null))')
 _JSON_TOKEN: Final = re.compile(
     r"""[\s,]*+ (?:
         (?P<string> "(?:[^"\\]++|\\.)*+ (?: (?P<closed>") | \\?\Z ) ) (?P<colon> \s*: )?
@@ -90,8 +90,7 @@ class Scrubber:
 
     def _scalar(self, text: str, key: str, guarded: bool) -> str:
         guarded = guarded and normalised(key) not in _DESCRIPTIVE_KEYS
-        may_be_card = text if len(text) < 24 and text[:4].isdigit() else ""
-        if (guarded or self.rules.guards(key, may_be_card)) and is_literal(text):
+        if (guarded or self.rules.guards(key) or guards_only(key, text)) and is_literal(text):
             return self._replace(text)
         if key in _STRUCTURAL_KEYS and len(text) <= DISTINCTIVE:
             return text

@@ -29,6 +29,8 @@ class Secrets:
         """By each spelling of a secret."""
         self._lengths: dict[str, set[int]] = {}
         """Of the spellings, by their first characters."""
+        self._cores: set[str] = set()
+        """A part of each secret that no escaping changes."""
 
     def __len__(self) -> int:
         return len(self._tokens)
@@ -43,13 +45,15 @@ class Secrets:
             return known
         token = self.token(secret)
         if len(secret.strip()) >= _SHORTEST:
-            for spelling in _spellings(secret):
+            bare = re.sub(r"\A(?i:bearer|basic|token) (?=\S{3})", "", secret)
+            self._cores.add(max(re.split(r"[^A-Za-z0-9]", bare), key=len))
+            for spelling in _spellings(secret) | _spellings(bare):
                 self._tokens.setdefault(spelling, token)
                 self._lengths.setdefault(spelling[:_SHORTEST], set()).add(len(spelling))
         return token
 
     def may_be_in(self, text: str) -> bool:
-        return len(self._tokens) > _FEW or any(spelling in text for spelling in self._tokens)
+        return len(self._cores) > _FEW or any(core in text for core in self._cores)
 
     def copies(self, text: str) -> Iterator[tuple[int, int]]:
         for start, end in self._occurrences(text):
@@ -84,8 +88,6 @@ def _spellings(secret: str) -> set[str]:
         }
     if re.fullmatch(r"[0-9][0-9 -]{11,}[0-9]", secret):
         spellings.add(re.sub(r"[ -]", "", secret))
-    if credential := re.fullmatch(r"(?i:bearer|basic|token) (\S{3,})", secret):
-        spellings |= _spellings(credential[1])
     return spellings
 
 

@@ -25,7 +25,7 @@ from ...model import (
 from ...model.text import well_formed
 from .rules import Redaction, rules_for
 from .scrubber import Scrubber
-from .secrets import Secrets
+from .secrets import TOKEN, Secrets
 
 MAX_OUTPUT_BYTES: Final = 16 * 2**20
 
@@ -160,11 +160,9 @@ class TurnRedactor:
         change = event.change and ContextChange(
             self._scrub.value(event.change.set), tuple(map(self._scrub.key, event.change.delete))
         )
-        output = event.output
-        if output is not None:
-            # Replacing a bare number keeps it JSON only if the token is quoted, which text is not.
-            is_bare = event.output_type == "text" and output[:1].isdigit()
-            output = self._scrub.plain(well_formed(output)) if is_bare else self._text(output)
+        output = self._text(event.output)
+        if event.output_type == "json" and output and TOKEN.fullmatch(output):
+            output = f'"{output}"'  # it was a bare number
         error, traceback = self._text(event.error), self._text(event.traceback)
         return replace(event, output=output, error=error, traceback=traceback, change=change)
 
