@@ -15,6 +15,7 @@ from .commands import browse
 COMMANDS: Final[dict[str, str]] = {
     "ls": "List turns, newest first.",
     "sql": "Run a read-only SQL query.",
+    "import": "Import histories, transcripts, spans, bundles or other stores.",
     "status": "Show the store's size and health.",
     "prune": "Delete the oldest turns, by age or size.",
     "show": "Give the verdict on a turn, with its writes, timeline and a fix to try.",
@@ -24,6 +25,8 @@ COMMANDS: Final[dict[str, str]] = {
     "diff": "Put two turns side by side.",
     "pin": "Write a pytest that keeps a turn from going wrong again.",
     "stats": "Sum up latency and errors by tool, and risky turns by model.",
+    "export": "Send turns to Jaeger, Honeycomb or any OTLP endpoint, or write them to a file.",
+    "pull": "Fetch turns from Jaeger or ClickHouse.",
 }
 
 

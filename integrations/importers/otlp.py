@@ -2,7 +2,7 @@
 
 import base64
 import re
-from typing import Any, Final
+from typing import Any, Final, cast
 
 import msgspec
 from msgspec import Struct
@@ -103,7 +103,7 @@ def spans_from_otlp(document: dict[str, Any]) -> list[Span]:
 
 def _unwrapped(document: dict[str, Any]) -> dict[str, Any]:
     inner: Any = document.get("result") or document.get("trace")
-    return inner if type(inner) is dict else document
+    return cast("dict[str, Any]", inner) if isinstance(inner, dict) else document
 
 
 def _span(span: _Span, resource: dict[str, Any]) -> Span:

@@ -1,0 +1,195 @@
+"""Takes files, folders, streams and spans into a store."""
+
+import io
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Final
+
+from ...model import CallArrived, Event, Mode, TurnscopeError
+from ...replay import App
+from ...storage import Added, Store, is_mergeable
+from ...storage.layout import Layout
+from ...tracer.spans import Span
+from ..bundle import BundleError, is_bundle, read_bundle
+from .documents import READ_ERRORS, Source, UnreadableError
+from .lookalikes import tell_apart
+from .modes import Modes
+from .observed import ObservedTurn
+from .reading import FileReader, UnknownKindError
+from .report import Imported, Problem
+from .rounds import Sink
+from .span_pool import SpanPool
+
+_BATCH_BYTES: Final = 16 * 2**20
+_BYTES_A_TURN: Final = 500
+_PROBLEMS_KEPT_A_FILE: Final = 20
+
+
+def files_in(path: Path) -> Iterator[Path]:
+    """The file itself, or all that a folder holds. A store counts as one file."""
+    if not path.is_dir() or is_mergeable(path):
+        yield path
+        return
+    for root, folders, names in os.walk(path):
+        inside = [Path(root, name) for name in sorted(folders)]
+        stores = [folder for folder in inside if Layout(folder).exists()]
+        folders[:] = [f.name for f in inside if f not in stores and f.name != ".git"]
+        files = (Path(root, name) for name in sorted(names))
+        yield from (*filter(Path.is_file, files), *stores)
+
+
+class Importer:
+    """Give it any number of sources, then call `finish`. Bad input is reported, never raised."""
+
+    def __init__(
+        self,
+        store: Store,
+        *,
+        modes: Mapping[str, Mode] | None = None,
+        app: App | None = None,
+        on_read: Callable[[int], None] = lambda count: None,
+    ) -> None:
+        """`on_read` is told of each stretch of bytes read from a file."""
+        self._store, self._modes, self._on_read = store, Modes(modes, app), on_read
+        self._key = Layout(store.folder).redaction_key()
+        self._result = Imported()
+        self._spans = SpanPool(self._take_turn, self._take_log, partial(self._warn, "spans", None))
+        self._turns: list[ObservedTurn] = []
+        self._logs: list[Sequence[Event]] = []
+        self._size = 0
+        self._problems: Counter[str] = Counter()
+        self._unknown_modes: set[str] = set()
+
+    def add_path(self, path: str | Path) -> None:
+        """A file, a folder of files, or another store."""
+        path = Path(path)
+        known = sum(self._result.files.values())
+        try:
+            for found in files_in(path):
+                self._add_file(found, in_folder=found != path)
+        except OSError as error:
+            self._fail(str(path), _cause(error))
+        if known == sum(self._result.files.values()) and path.is_dir():
+            self._fail(str(path), "holds no file of a known kind")
+
+    def add_stream(self, stream: io.BufferedIOBase, name: str) -> None:
+        try:
+            self._read(stream, name, None)
+        except (UnreadableError, BundleError, *READ_ERRORS) as error:
+            self._fail(name, _cause(error))
+
+    def add_spans(self, spans: Iterable[Span]) -> None:
+        """Turnscope's own become turns that replay; others become observed turns."""
+        self._spans.add(spans)
+        self._flush_if_full()
+
+    def finish(self) -> Imported:
+        self._spans.close()
+        self._flush()
+        self._result.unknown_modes = sorted(self._unknown_modes)
+        return self._result
+
+    def _add_file(self, path: Path, *, in_folder: bool) -> None:
+        if in_folder and path.resolve() == self._store.folder.resolve():
+            return
+        try:
+            # A pipe, as the shell's `<(...)` gives, can be read only once.
+            if (path.is_file() or path.is_dir()) and is_mergeable(path):
+                self._merge(path)
+                return
+            with path.open("rb") as file:
+                self._read(file, str(path), path.stat().st_size)
+        except UnknownKindError as error:
+            if in_folder:
+                self._result.skipped_files += 1
+            else:
+                self._fail(str(path), str(error))
+        except (UnreadableError, BundleError, *READ_ERRORS) as error:
+            self._fail(str(path), _cause(error))
+
+    def _merge(self, path: Path) -> None:
+        self._flush()
+        self._note_kind("store")
+        try:
+            merged = self._store.merge(path)
+        except TurnscopeError as error:
+            self._fail(str(path), str(error))
+            return
+        self._count(merged)
+        if merged.damaged_lines:
+            self._result.bad_lines += merged.damaged_lines - 1
+            self._warn(str(path), None, f"damaged lines: {merged.damaged_lines:,}")
+
+    def _read(self, file: io.BufferedIOBase, name: str, size: int | None) -> None:
+        source = Source(file, size, self._on_read)
+        if is_bundle(source.head):
+            self._note_kind("bundle")
+            for log in read_bundle(source.bytes):
+                self._take_log(log)
+                self._flush_if_full()
+            return
+        take = partial(self._take_turn, file=Path(name).name)
+        reader = FileReader(Sink(take, partial(self._warn, name), self._key), self._spans)
+        try:
+            for document in source.documents():
+                reader.read(document)
+                self._flush_if_full()
+        finally:
+            reader.close()
+            if reader.kind:
+                self._note_kind(reader.kind)
+        reader.require_kind()
+
+    def _take_turn(self, turn: ObservedTurn, file: str | None = None) -> None:
+        if file:
+            turn.attributes["file"] = file
+        self._modes.apply_to(turn)
+        self._turns.append(turn)
+        self._result.calls += len(turn.calls)
+        self._size += _BYTES_A_TURN
+        for call in turn.calls:
+            self._size += call.size
+            if call.tags.mode is None:
+                self._unknown_modes.add(call.name)
+
+    def _take_log(self, log: Sequence[Event]) -> None:
+        self._logs.append(log)
+        self._result.calls += sum(type(event) is CallArrived for event in log)
+        self._size += sum(100 + len(getattr(event, "output", None) or "") for event in log)
+
+    def _flush_if_full(self) -> None:
+        if self._size > _BATCH_BYTES:
+            self._flush()
+
+    def _flush(self) -> None:
+        turns, logs = self._turns, self._logs
+        self._turns, self._logs, self._size = [], [], 0
+        tell_apart([turn for turn in turns if turn.lineage], self._store, self._key)
+        self._count(self._store.add(chain(logs, map(ObservedTurn.events, turns))))
+
+    def _count(self, stored: Added) -> None:
+        self._result.added += stored.added
+        self._result.updated += stored.replaced
+        self._result.unchanged += stored.unchanged
+
+    def _note_kind(self, kind: str) -> None:
+        self._result.files[kind] = self._result.files.get(kind, 0) + 1
+
+    def _warn(self, file: str, line: int | None, message: str) -> None:
+        self._result.bad_lines += 1
+        self._problems[file] += 1
+        if self._problems[file] <= _PROBLEMS_KEPT_A_FILE:
+            self._result.problems.append(Problem(file, line, message, "warning"))
+
+    def _fail(self, file: str, message: str) -> None:
+        self._result.problems.append(Problem(file, None, message, "error"))
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, TurnscopeError):
+        return str(error)
+    return f"cannot be read: {getattr(error, 'strerror', None) or error}"

@@ -1,0 +1,101 @@
+"""Keeps apart the turns of two histories that began alike.
+
+A turn's ID cannot depend on its results, or a history that has grown could not complete it. So
+two runs of one prompt can claim the same ID, and only their results tell that they are two.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Final, NamedTuple
+
+import msgspec
+
+from ...model import TurnRecord
+from ...storage import Store, TurnRedactor
+from ...tracer.wire.arguments import parsed_or_empty
+from .observed import ObservedTurn, digest
+
+_LEFT_UNANSWERED: Final = "left_unanswered"
+_STORED: Final = f"""
+    SELECT turn_id, response_id, attributes->>'{_LEFT_UNANSWERED}' IS NOT NULL,
+        tool, arguments, outcome, output, calls.error
+    FROM turns JOIN calls USING (turn_id)
+    WHERE turn_id IN (SELECT unnest(from_json(?, '["VARCHAR"]'))) ORDER BY position
+"""
+
+
+class _Call(NamedTuple):
+    tool: str
+    arguments: str | None
+    outcome: str | None
+    output: str | None
+    error: str | None
+
+
+class _Claim(NamedTuple):
+    """A turn in its stored, redacted form."""
+
+    response_id: str | None
+    final: bool
+    """Whether its history went on without the results that it lacks."""
+    calls: list[_Call]
+
+    @property
+    def answers(self) -> int:
+        return sum(call.outcome != "lost" for call in self.calls)
+
+
+def tell_apart(turns: Sequence[ObservedTurn], store: Store, key: bytes) -> None:
+    """Settle the ID and conversation of each of a history's turns, which come in order."""
+    holders: dict[str, _Claim | ObservedTurn] = {**_stored(store, turns)}
+    for turn in turns:
+        if turn.went_on and len(turn.answered) < len(turn.calls):
+            turn.attributes[_LEFT_UNANSWERED] = True
+        holder = holders.setdefault(turn.id, turn)
+        forked = False
+        if holder is not turn:
+            old, new = _claim_of(holder, key), _claim_of(turn, key)
+            came_late = any(fault.rule == "misplaced_result" for fault in turn.faults)
+            if forked := _differ(old, new, came_late):
+                turn.id = digest(turn.id, new.calls, key=key)
+            else:
+                turn.response_id = turn.response_id or old.response_id
+                grown = new._replace(response_id=turn.response_id)
+                holders[turn.id] = grown if new.answers > old.answers else old
+        if (lineage := turn.lineage) and lineage.named:
+            if forked or lineage.first_turn is None:
+                lineage.first_turn = turn.id
+            turn.conversation = f"history-{lineage.first_turn[:12]}"
+
+
+def _differ(old: _Claim, new: _Claim, came_late: bool) -> bool:
+    for before, now in zip(old.calls, new.calls, strict=False):
+        if before.tool != now.tool or not _same_arguments(before.arguments, now.arguments):
+            return True
+        if before.outcome == "lost":
+            differs = now.outcome != "lost" and old.final and not came_late
+        else:
+            differs = new.final if now.outcome == "lost" else before[2:] != now[2:]
+        if differs:
+            return True
+    return False
+
+
+def _same_arguments(one: str | None, other: str | None) -> bool:
+    return one == other or parsed_or_empty(one) == parsed_or_empty(other)
+
+
+def _claim_of(turn: _Claim | ObservedTurn, key: bytes) -> _Claim:
+    if isinstance(turn, _Claim):
+        return turn
+    record = TurnRecord.from_events(TurnRedactor(key=key).redact(turn.events()))
+    calls = [_Call(c.name, c.arguments, c.outcome, c.output, c.error) for c in record.calls]
+    return _Claim(turn.response_id, _LEFT_UNANSWERED in turn.attributes, calls)
+
+
+def _stored(store: Store, turns: Sequence[ObservedTurn]) -> dict[str, _Claim]:
+    claims: dict[str, _Claim] = {}
+    ids = msgspec.json.encode([turn.id for turn in turns]).decode()
+    rows: list[Any] = store.sql(_STORED, [ids])[1] if turns else []
+    for turn_id, response_id, final, *call in rows:
+        claims.setdefault(turn_id, _Claim(response_id, final, [])).calls.append(_Call(*call))
+    return claims

@@ -1,0 +1,213 @@
+"""What a source says of one turn, and the log of events that says no more than that."""
+
+import re
+from datetime import UTC, datetime
+from hashlib import blake2b
+from operator import itemgetter
+from typing import Any, Final, cast
+
+import msgspec
+from msgspec import Struct
+
+from ...model import (
+    CallArrived,
+    CallFinished,
+    CallRef,
+    CallStarted,
+    Effect,
+    Event,
+    HistoryFault,
+    OutputType,
+    ResponseEnded,
+    ResponseStarted,
+    Tags,
+    TraceRef,
+    TurnClosed,
+    TurnOpened,
+    WireFormat,
+)
+from ...tracer.outputs import render_output
+from ...tracer.wire import WireCall
+
+# Providers draw their IDs at random; `call_0`, `search:1` and `toolu_REDACTED_1` recur.
+_RANDOM_RUN: Final = re.compile(r"[0-9A-Za-z]{20}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}")
+_UNKNOWN_MODE: Final = Tags.of(None)
+_LATEST_TIME: Final = 253_402_300_800 * 10**6
+_encode: Final = msgspec.json.Encoder(order="sorted").encode
+
+
+class Answer(Struct, gc=False):
+    """How a call ended. Here and below, times are microseconds since the epoch."""
+
+    output: str | None
+    output_type: OutputType = "text"
+    failed: bool = False
+    effect: Effect | None = None
+    """Where the source says more than that a success happened and a failure may have."""
+    at: int | None = None
+
+
+class ObservedCall(Struct, gc=False):
+    id: str
+    """Empty where the source has none."""
+    name: str
+    arguments: str | None
+    wire: WireCall | None = None
+    arrived_at: int | None = None
+    started_at: int | None = None
+    answer: Answer | None = None
+    tags: Tags = _UNKNOWN_MODE
+
+    @property
+    def size(self) -> int:
+        return len(self.arguments or "") + len((self.answer and self.answer.output) or "")
+
+
+class Lineage(Struct, gc=False):
+    """Shared by the turns of one history, which has no name but that of its first own turn."""
+
+    first_turn: str | None
+    named: bool = True
+
+
+class ObservedTurn(Struct, gc=False):
+    id: str
+    source: str
+    calls: list[ObservedCall] = []
+    answered: list[int] = []
+    """Positions, in the order in which the source gives their results."""
+    faults: list[HistoryFault] = []
+    conversation: str | None = None
+    format: WireFormat | None = None
+    response_id: str | None = None
+    model: str | None = None
+    assistant: Any = None
+    stop_reason: str | None = None
+    error: str | None = None
+    host: str | None = None
+    parent: CallRef | None = None
+    attributes: dict[str, Any] = {}
+    seen_at: int | None = None
+    """When a turn with no calls, only results, was written down."""
+    trace: TraceRef | None = None
+    lineage: Lineage | None = None
+    """Set where `id` may also be that of another conversation's turn, which began alike."""
+    went_on: bool = False
+    """Whether the history continued past the place for this turn's results."""
+
+    def events(self) -> list[Event]:
+        calls = self.calls
+        moments = [
+            moment
+            for call in calls
+            for moment in (call.arrived_at, call.started_at, call.answer and call.answer.at)
+            if moment is not None
+        ]
+        zero = min(moments, default=self.seen_at)
+
+        def since(moment: int | None) -> int | None:
+            return None if moment is None or zero is None else moment - zero
+
+        attributes = {"source": self.source, **self.attributes}
+        body: list[Event] = [
+            _arrival(call, position, since(call.arrived_at)) for position, call in enumerate(calls)
+        ]
+        ended_at = body[-1].at if body else None
+        body.append(ResponseEnded(ended_at, self.assistant, self.stop_reason, self.error))
+        progress: list[Event] = [
+            CallStarted(since(call.started_at), position)
+            for position, call in enumerate(calls)
+            if call.started_at is not None
+        ]
+        starts = len(progress)
+        for position in self.answered:
+            if answer := calls[position].answer:
+                progress.append(_finish(answer, position, since(answer.at)))
+        if starts:
+            progress = _in_order_of_time(progress)
+        timed = any(event.at is not None for event in progress)
+        return [
+            TurnOpened(
+                None if zero is None else 0,
+                self.id,
+                zero,
+                None,
+                self.host,
+                self.conversation,
+                attributes,
+                parent=self.parent,
+                origin="imported",
+                trace=self.trace,
+            ),
+            ResponseStarted(None, self.format, self.response_id, self.model),
+            *body,
+            *progress,
+            *self.faults,
+            TurnClosed(since(max(moments)) if timed else None),
+        ]
+
+
+def answer_of(content: object, *, failed: bool = False, at: int | None = None) -> Answer:
+    """From a result's content in any vendor's shape: text, parts, or other JSON."""
+    if content is None or type(content) is str:
+        return Answer(content, "text", failed, None, at)
+    if (text := _text_of_parts(content)) is not None:
+        return Answer(text, "text", failed, None, at)
+    return Answer(*render_output(content), failed, None, at)
+
+
+def is_unique(provider_id: str) -> bool:
+    return _RANDOM_RUN.search(provider_id) is not None
+
+
+def digest(*parts: object, key: bytes = b"") -> str:
+    """A turn's ID. Without the store's key, the parts must hold nothing that may be redacted."""
+    return blake2b(_encode(parts), digest_size=16, key=key).hexdigest()
+
+
+def moment_of(timestamp: object) -> int | None:
+    """From ISO 8601, in UTC unless it names a zone."""
+    try:
+        moment = datetime.fromisoformat(cast(str, timestamp))
+    except (TypeError, ValueError):
+        return None
+    zoned = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    return plausible(round(zoned.timestamp() * 1e6))
+
+
+def plausible(moment: int) -> int | None:
+    """The time, unless it is the zero that stands for "unset" or beyond any calendar."""
+    return moment if 0 < moment < _LATEST_TIME else None
+
+
+def _text_of_parts(content: object) -> str | None:
+    if not isinstance(content, list):
+        return None
+    texts: list[str] = []
+    for part in cast("list[Any]", content):
+        match part:
+            case {"type": "text" | "input_text" | "output_text", "text": str(text)}:
+                texts.append(text)
+            case _:
+                return None
+    return "\n".join(texts)
+
+
+def _arrival(call: ObservedCall, position: int, at: int | None) -> CallArrived:
+    known = at, position, call.id, call.name, call.arguments, call.tags
+    if (wire := call.wire) is None:
+        return CallArrived(*known)
+    return CallArrived(*known, wire.kind, wire.defect, wire.error, wire.original_id, wire.echo)
+
+
+def _finish(answer: Answer, position: int, at: int | None) -> CallFinished:
+    if answer.failed:
+        effect = answer.effect or "unknown"
+        return CallFinished(at, position, "error", effect=effect, error=answer.output)
+    return CallFinished(at, position, "ok", answer.output, answer.output_type)
+
+
+def _in_order_of_time(events: list[Event]) -> list[Event]:
+    """Stable, so a start stays ahead of a finish at the same instant. Untimed finishes go last."""
+    keyed = [((event.at is None, event.at), event) for event in events]
+    return [event for _, event in sorted(keyed, key=itemgetter(0))]
