@@ -27,13 +27,13 @@ class TurnscopeApp(App[None]):
 
     def __init__(self, folder: Path, search: str | None = None, *, poll_seconds: float = 1) -> None:
         super().__init__()
-        self._browser = BrowserScreen(Session(folder, poll_seconds), search or "")
+        self._session, self._search = Session(folder, poll_seconds), search or ""
         self.register_theme(DARK)
         self.register_theme(LIGHT)
         self.theme = LIGHT.name if os.environ.get("TURNSCOPE_THEME") == "light" else DARK.name
 
     def get_default_screen(self) -> Screen[None]:
-        return self._browser
+        return BrowserScreen(self._session, self._search)
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         if isinstance(screen, View):

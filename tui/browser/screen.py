@@ -41,9 +41,9 @@ class BrowserScreen(TurnActions):
     AUTO_FOCUS = "#turns"
     NOTES: ClassVar = {"Filters": search.HELP}
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("enter", "open", "Open", tooltip="Open the turn", priority=True),
+        Binding("enter", "open", "Open", tooltip="Open the turn"),
         Binding("i", "incidents", "Incidents", tooltip="Incidents, worst first"),
-        Binding("slash", "search", "Filter", tooltip="Filter the turns"),
+        Binding("slash", "search", "Filter", tooltip="Filter the turns", priority=True),
         Binding("o", "overview", "Overview", tooltip="Overview charts"),
         Binding("s", "sort", "Sort", tooltip="Sort the turns"),
         Binding("v", "group", "Group", tooltip="Group by conversation"),
@@ -62,7 +62,7 @@ class BrowserScreen(TurnActions):
         self._wanted, self._order = TurnFilter(), NEWEST
         self._following, self._loaded = True, False
         self._version: int | None = None
-        self._problem = ""
+        self._problem = self._failure = ""
         self._tally: dict[str, int] = {}
         self._preview: Preview | None = None
         self._completer = search.Completer()
@@ -74,6 +74,7 @@ class BrowserScreen(TurnActions):
             compact=True,
             id="filter",
         )
+        self._box.cursor_blink = False
         self._digest = Board(self._draw_digest, name="digest")
         self._table = TurnTable()
         self._about = Board(self._draw_preview, name="preview")
@@ -96,6 +97,9 @@ class BrowserScreen(TurnActions):
         self.set_class(self.size.height >= 36, "-tall")
         self._about.redraw()
 
+    def on_descendant_focus(self) -> None:
+        self._digest.redraw()
+
     def on_screen_resume(self) -> None:
         self.title_bar.redraw()
 
@@ -111,14 +115,18 @@ class BrowserScreen(TurnActions):
             yield [Span("one marked for diff", "accent")]
         yield [Span("by ID" if listing.by_id else listing.order, "muted", "sort")]
 
+    @property
+    def _typing(self) -> bool:
+        return self.focused is self._box
+
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action in TURN_ACTIONS or action == "open":
-            return self._table.selected is not None and not self._box.has_focus
+            return self._table.selected is not None and not self._typing
         applies = {
-            "back": bool(self._box.value) or self._box.has_focus,
+            "back": bool(self._box.value) or self._typing,
             "incidents": bool(self._tally),
-            "to_table": self._box.has_focus,
-            "search": not self._box.has_focus,
+            "to_table": self._typing,
+            "search": not self._typing,
         }
         return applies.get(action, action in ("follow", "reload") or not self.has_class("-empty"))
 
@@ -131,10 +139,10 @@ class BrowserScreen(TurnActions):
         return [turn.turn_id for turn in listing.by_id or ()] or listing.filter, listing.count
 
     def on_input_changed(self) -> None:
-        self._search(after=_TYPING_PAUSE if self._box.has_focus else 0)
+        self._search(after=_TYPING_PAUSE if self._typing else 0)
 
     def _search(self, after: float) -> None:
-        text = self._completer.complete(self._box.value) if self._box.has_focus else self._box.value
+        text = self._completer.complete(self._box.value) if self._typing else self._box.value
         try:
             wanted, self._problem = search.parse(text), ""
         except QueryError as error:
@@ -156,7 +164,7 @@ class BrowserScreen(TurnActions):
             try:
                 store = self.session.store
             except StoreNotFoundError:
-                return _Loaded(Listing())
+                return _Loaded(Listing(wanted, order))
             version, listing = store.version(), Listing.load(store, wanted, order)
             near = cursor + (listing.count - before.count if turn and order == NEWEST else 0)
             for number in listing.missing(near - _READ_AHEAD, near + _READ_AHEAD):
@@ -180,8 +188,7 @@ class BrowserScreen(TurnActions):
         if not in_place or loaded.cursor != table.cursor:
             table.place_cursor(loaded.cursor)
         self.set_class(not listing.count and listing.filter == TurnFilter(), "-empty")
-        if self.focused is None:
-            table.focus()
+        self._failure = ""
         if self._open_when_listed or (self._open_if_alone and listing.count == 1):
             self._open_when_listed = False
             self.action_open()
@@ -201,7 +208,7 @@ class BrowserScreen(TurnActions):
         self.fetch("warm up", lambda: import_module("..turn.screen", __package__), id, after=0.1)
 
     def _fail(self, problem: str) -> None:
-        self._problem, self._version = problem, None
+        self._failure, self._version = problem, None
         self._digest.redraw()
 
     def _poll(self) -> None:
@@ -266,10 +273,10 @@ class BrowserScreen(TurnActions):
 
     def _draw_digest(self, width: int) -> list[Line]:
         """One line under the filter: what can be typed, what is wrong, or the store's findings."""
-        if self._box.has_focus and (choices := self._completer.choices(self._box.value)):
+        if self._typing and (choices := self._completer.choices(self._box.value)):
             return [those_that_fit(([Span(choice, "accent")] for choice in choices), width, "  ")]
-        if self._problem:
-            return wrap([Span(self._problem, "error")], width, [Span("✗ ", "error")], most=3)
+        if problem := self._problem or self._failure:
+            return wrap([Span(problem, "error")], width, [Span("✗ ", "error")], most=3)
         if self._loaded and not self._table.count:
             return [[Span("No turn fits this filter. Escape clears it.", "warning")]]
         chips: list[Line] = []
@@ -281,26 +288,30 @@ class BrowserScreen(TurnActions):
 
     def action_filter(self, text: str | None) -> None:
         if text is not None:
-            self._table.focus()
+            self.set_focus(self._table)
             self._box.value = text
             self._box.cursor_position = len(text)
+            self._search(after=0)
 
     def action_search(self) -> None:
-        self._box.focus()
+        self.set_focus(self._box)
         if self._version is not None and "tool" not in self._completer.values:
             store = self.session.store
             self.fetch("values", lambda: search.recorded_values(store), self._completer.learn)
 
-    @on(Input.Submitted)
+    def on_input_submitted(self) -> None:
+        """A second Enter, typed ahead, still arrives through the box."""
+        if self._typing:
+            self.action_to_table()
+        else:
+            self.action_open()
+
     def action_to_table(self) -> None:
         self.action_filter(self._completer.complete(self._box.value))
-        self.call_after_refresh(self._digest.redraw)
 
     def action_back(self) -> None:
-        self.set_focus(None)
         self.action_filter("")
 
-    @on(Rows.Chosen, "#turns")
     def action_open(self) -> None:
         if self.busy_with("list") and self._table.listing.filter != self._wanted:
             self._open_when_listed = True

@@ -51,7 +51,7 @@ class _Reachable(Rows):
 class ExploreScreen(View):
     AUTO_FOCUS = "#reachable"
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("enter", "show", "Show it happen", priority=True),
+        Binding("enter", "show", "Show it happen"),
         POLICY_BINDING,
     ]
 
@@ -112,9 +112,6 @@ class ExploreScreen(View):
 
     def on_rows_moved(self) -> None:
         self._example.redraw()
-
-    def on_rows_chosen(self) -> None:
-        self.action_show()
 
     def action_show(self) -> None:
         if reachable := self._rows.selected:

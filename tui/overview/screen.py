@@ -38,7 +38,7 @@ class _Charts(Rows):
 class OverviewScreen(View):
     AUTO_FOCUS = "#charts"
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("enter", "show", "Show these turns", priority=True),
+        Binding("enter", "show", "Show these turns"),
         Binding("right,l", "period(1)", "Period", key_display="←→", tooltip="Pick the next period"),
         Binding("left,h", "period(-1)", "Pick the previous period", show=False),
     ]
@@ -70,9 +70,6 @@ class OverviewScreen(View):
         period = ((PERIODS if charts.period is None else charts.period) + by) % (PERIODS + 1)
         charts.period = None if period == PERIODS else period
         charts.lay_out()
-
-    def on_rows_chosen(self) -> None:
-        self.action_show()
 
     def action_show(self) -> None:
         charts = self._charts

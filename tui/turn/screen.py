@@ -40,7 +40,7 @@ class TurnScreen(TurnActions):
         Binding("left,h", "step(-1)", "Step back", show=False),
         Binding("space", "play", "Play", tooltip="Play or pause the replay"),
         WHAT_IF,
-        Binding("enter", "details", "Details", tooltip="Show the call's values", priority=True),
+        Binding("enter", "details", "Details", tooltip="Show the call's values"),
         Binding("n", "finding(1)", "Finding", tooltip="Jump to the next finding"),
         Binding("N", "finding(-1)", "Previous finding", show=False),
         Binding("right_square_bracket", "turn_tab(1)", "Next tab"),
@@ -273,10 +273,6 @@ class TurnScreen(TurnActions):
             self.action_tab(_CALL)
         self._call.scroll_to_line(0)
         self._call.redraw()
-
-    @on(Rows.Chosen, "Timeline")
-    def _open_call(self) -> None:
-        self.action_details()
 
     @on(Rows.Moved, "#log")
     def _seek_to_log(self) -> None:

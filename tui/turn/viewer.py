@@ -50,7 +50,7 @@ class ViewerScreen(View):
         Binding(
             "left_square_bracket,left,h,shift+tab", "turn_tab(-1)", "Previous value", show=False
         ),
-        Binding("slash", "search", "Search", tooltip="Search this value"),
+        Binding("slash", "search", "Search", tooltip="Search this value", priority=True),
         Binding("n", "next_match(1)", "Next match"),
         Binding("N", "next_match(-1)", "Previous match"),
         Binding("y,c", "copy", "Copy", tooltip="Copy this value"),
@@ -81,7 +81,8 @@ class ViewerScreen(View):
         yield [Span(count(len(self._value), "character"), "muted")]
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return bool(self._text.matches) if action == "next_match" else True
+        applies = {"next_match": bool(self._text.matches), "search": self.focused is self._text}
+        return applies.get(action, True)
 
     def action_turn_tab(self, by: int) -> None:
         self.action_tab((self._tab + by) % len(self._titles))
@@ -116,7 +117,7 @@ class ViewerScreen(View):
 
     def action_search(self) -> None:
         self._search.display = True
-        self._search.focus()
+        self.set_focus(self._search)
 
     def on_input_changed(self) -> None:
         text, needle = self._text, printable(self._search.value)

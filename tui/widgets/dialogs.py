@@ -45,7 +45,8 @@ class Menu(_Dialog):
     """Answers with the label of one of a few choices, each a label and a note."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding(str(number), f"pick({number - 1})") for number in range(1, 10)
+        Binding("enter", "choose"),
+        *(Binding(str(number), f"pick({number - 1})") for number in range(1, 10)),
     ]
 
     def __init__(self, title: str, choices: Sequence[tuple[str, str]]) -> None:
@@ -59,7 +60,7 @@ class Menu(_Dialog):
         if index < len(self._choices.choices):
             self.action_answer(self._choices.choices[index][0])
 
-    def on_rows_chosen(self) -> None:
+    def action_choose(self) -> None:
         self.action_pick(self._choices.cursor)
 
 

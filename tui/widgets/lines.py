@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from rich.segment import Segment
 from textual import events
+from textual.app import App
 from textual.binding import Binding, BindingType
 from textual.geometry import Size
 from textual.message import Message
@@ -24,8 +25,12 @@ def _nothing(width: int) -> list[Line]:
     return []
 
 
+def _app(widget: Widget) -> App[Any]:
+    return widget.app  # pyright: ignore[reportUnknownMemberType, reportUnknownVariableType]
+
+
 def paint(widget: Widget, line: Line, width: int, backdrop: str = "") -> Strip:
-    dark = widget.app.current_theme.dark  # pyright: ignore[reportUnknownMemberType]
+    dark = _app(widget).current_theme.dark
     base = style_of(backdrop, dark, widget.rich_style)
     spans = fit(line, width)
     return Strip([Segment(s.text, style_of(s.role, dark, base)) for s in spans if s.text], width)
@@ -139,20 +144,11 @@ class Rows(Scroller):
     """Any number of rows with a cursor, under an optional header. Subclasses supply `row`."""
 
     HEADER_HEIGHT: ClassVar[int] = 0
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "choose", "Open", show=False)]
 
     @dataclass
     class Moved(Message):
         """The user moved the cursor."""
 
-        rows: "Rows"
-
-        @property
-        def control(self) -> "Rows":
-            return self.rows
-
-    @dataclass
-    class Chosen(Message):
         rows: "Rows"
 
         @property
@@ -224,17 +220,15 @@ class Rows(Scroller):
                     self.post_message(self.Moved(self))
                 return
 
-    def action_choose(self) -> None:
-        if self.count and self.selectable(self.cursor):
-            self.post_message(self.Chosen(self))
-
     def on_click(self, event: events.Click) -> None:
-        """A click selects a row, and a click on the selected row opens it."""
+        """A click selects a row, and a click on the selected row is Enter."""
         at = event.get_content_offset(self)
         if at is None or at.y < self.HEADER_HEIGHT:
             return
         index = at.y - self.HEADER_HEIGHT + self.scroll_offset.y
+        if index >= self.count or not self.selectable(index):
+            return
         if index == self.cursor:
-            self.action_choose()
-        elif index < self.count and self.selectable(index):
+            _app(self).simulate_key("enter")
+        else:
             self.action_move(index - self.cursor)
