@@ -26,7 +26,7 @@ class Parameters:
         self.call_id_names = [p.name for p in parameters if p.annotation is CallId]
         injected = self.context_names + self.call_id_names
         from_model = [p for p in parameters if p.name not in injected]
-        self.names = frozenset(p.name for p in from_model)
+        self.names = frozenset(p.name for p in from_model if p.kind is not p.VAR_KEYWORD)
         adapter = TypeAdapter[Json](cast(Any, _collector(from_model)))
         self._validate: Callable[[str], Json] = adapter.validator.validate_json
         self.schema: Json = adapter.json_schema()
