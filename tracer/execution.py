@@ -84,7 +84,9 @@ class Execution:
         self.record = self._engine.record
         self._recording = None
         log = setup.recorder and setup.recorder.open_turn(self.turn_id)
-        if log := log or (spans and setup.spans and setup.spans.unstored_log()):
+        if log is None and spans and setup.spans:
+            log = setup.spans.unstored_log()
+        if log:
             self._recording = Recording(self.record, log, spans)
             self._recording.protect_values(self.context.values())
         # Turns that name no conversation may well be one, and doubt is unsafe.

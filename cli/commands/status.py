@@ -5,6 +5,7 @@ from datetime import datetime
 
 from msgspec import structs
 
+from ...integrations.backends.backlog import Backlog, export_backlog
 from ...model.text import printable
 from ...model.wording import count
 from ...storage import Status, Store
@@ -15,16 +16,18 @@ from ..output import print_json
 
 def run(*, store: StoreOption = None, json: JsonOption = False) -> int:
     """Show the store's size and health. Exits with 1 if part of the record may be missing."""
-    status = Store(store).status()
+    opened = Store(store)
+    status = opened.status()
+    exports = export_backlog(opened) if status.contents else []
     if json:
-        print_json(structs.asdict(status) | {"healthy": status.healthy})
+        print_json(structs.asdict(status) | {"healthy": status.healthy, "exports": exports})
     else:
-        for label, text in _lines(status):
+        for label, text in _lines(status, exports):
             print(f"{label:<11}{printable(text)}")
     return 0 if status.healthy else 1
 
 
-def _lines(status: Status) -> Iterator[tuple[str, str]]:
+def _lines(status: Status, exports: list[Backlog]) -> Iterator[tuple[str, str]]:
     yield "Store", status.folder + ("" if status.writable else " (read-only: nothing can record)")
     sizes = map(format_size, (status.database_bytes, status.journal_bytes, status.free_bytes))
     yield "Size", "{} database, {} journal, {} free".format(*sizes)
@@ -49,6 +52,9 @@ def _lines(status: Status) -> Iterator[tuple[str, str]]:
     for failure in status.failures:
         who = f"process {failure.pid} failed to write {count(failure.turns, 'turn')}"
         yield "Failure", f"{who}, last at {_time(failure.last_at)}: {failure.cause}"
+    for export in exports:
+        where = export.destination + (" (with content)" if export.content else "")
+        yield "Export", f"{where}: {count(export.sent, 'turn')} sent, {export.unsent:,} not sent"
     yield "Verdict", _verdict(status)
 
 

@@ -158,6 +158,7 @@ def _turn_attributes(turn: TurnRecord) -> dict[str, Any]:
     broken = "lost" if turn.status == "lost" else None if turn.error is None else "model_error"
     attributes = {
         names.STATUS: turn.status,
+        names.TURN_HOST: turn.opened.host,
         names.ORIGIN: turn.opened.origin,
         names.CALLS: len(turn.calls),
         names.FAILED: sum(call.failed for call in turn.calls),
@@ -166,7 +167,7 @@ def _turn_attributes(turn: TurnRecord) -> dict[str, Any]:
         names.UNTIMED: turn.opened.started_at is None or None,
         names.ERROR_TYPE: broken,
     }
-    return {key: value for key, value in attributes.items() if value is not None}
+    return _labels(attributes)
 
 
 def _call_attributes(call: CallRecord, turn: TurnRecord) -> dict[str, Any]:

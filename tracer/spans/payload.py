@@ -64,7 +64,7 @@ def pack(
 
 def unpack(attributes: Mapping[str, Any]) -> Payload | None:
     """`None` if the log itself did not come through."""
-    bare = _decoded(_decode_steps, _get(attributes, names.LOG))
+    bare: list[Step] | None = _decoded(_decode_steps, _get(attributes, names.LOG))
     if not bare:
         return None
     sizes = _decoded(_decode_sizes, _get(attributes, names.CONTENT_BYTES))
@@ -74,7 +74,7 @@ def unpack(attributes: Mapping[str, Any]) -> Payload | None:
     arguments, result, rest = texts = [
         _Text(_get(attributes, key), size) for key, size in zip(keys, sizes, strict=True)
     ]
-    full = _decoded(_decode_steps, rest.intact) or []
+    full: list[Step] = _decoded(_decode_steps, rest.intact) or []
     overlay = {(n, type(event)): event for n, event in full}
     steps = [(n, _filled(overlay.get((n, type(e)), e), arguments, result)) for n, e in bare]
     return Payload(bare, steps, all(text.size is None or text.intact is not None for text in texts))

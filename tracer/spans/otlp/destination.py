@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Final, Literal, Self
 from urllib.parse import SplitResult, urlsplit
@@ -49,7 +50,10 @@ class Destination(Struct, frozen=True):
         """The endpoint, else the environment's. Over HTTP, a bare address gains `/v1/traces`."""
         configured = _setting("ENDPOINT")
         if not (given := endpoint or configured):
-            raise DestinationError("no OTLP endpoint is set")
+            raise DestinationError(
+                "name where to export: --endpoint, --jaeger, --honeycomb, -o FILE, "
+                "or $OTEL_EXPORTER_OTLP_ENDPOINT"
+            )
         url = _split(given)
         # Another endpoint's settings do not apply, and its key must not be sent here.
         own = not configured or _split(configured).netloc == url.netloc
@@ -64,7 +68,7 @@ class Destination(Struct, frozen=True):
         return cls(
             url.geturl(),
             protocol,
-            _checked(_parse_headers(setting("HEADERS")), headers or {}),
+            _checked(_configured_headers(setting("HEADERS")), headers or {}),
             _seconds(setting("TIMEOUT") or "10"),
             setting("COMPRESSION").lower() == "gzip",
             *(_file(setting(name)) for name in ("CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY")),
@@ -80,6 +84,14 @@ def shown(url: str) -> str:
     """The URL without what may be a credential."""
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def parse_headers(pairs: Iterable[str]) -> dict[str, str]:
+    """From `NAME=VALUE` texts."""
+    parts = [pair.partition("=") for pair in pairs]
+    if not all(equals for _, equals, _ in parts):
+        raise DestinationError("write a header as NAME=VALUE")
+    return dict(_checked({name: value for name, _, value in parts}))
 
 
 def _setting(name: str) -> str:
@@ -109,7 +121,7 @@ def _protocol(name: str, url: SplitResult) -> Protocol:
     return _PROTOCOLS[name]
 
 
-def _parse_headers(text: str) -> dict[str, str]:
+def _configured_headers(text: str) -> dict[str, str]:
     from opentelemetry.util.re import parse_env_headers
 
     return dict(parse_env_headers(text, liberal=True))
@@ -119,7 +131,7 @@ def _checked(*sources: dict[str, str]) -> tuple[tuple[str, str], ...]:
     headers = {k.strip().lower(): v.strip() for source in sources for k, v in source.items()}
     for name, value in headers.items():
         if not _HEADER.fullmatch(f"{name}\n{value}"):
-            raise DestinationError(f"the header {name!r} holds a character that no header can")
+            raise DestinationError("a header's name or value holds a character that none can")
     return tuple(sorted(headers.items()))
 
 

@@ -25,14 +25,13 @@ _OPTIONS: Final = [("grpc.use_local_subchannel_pool", 1), ("grpc.primary_user_ag
 class GrpcTransport:
     def __init__(self, destination: Destination) -> None:
         self._destination = destination
-        self._channel: grpc.Channel | None = None
+        self._channel: Any = None
 
     def send(self, body: bytes) -> Reply:
         destination = self._destination
-        self._channel = self._channel or _connect(destination)
-        export: Any = self._channel.unary_unary(
-            _METHOD, None, ExportTraceServiceResponse.FromString
-        )
+        channel: Any = self._channel or _connect(destination)
+        self._channel = channel
+        export = channel.unary_unary(_METHOD, None, ExportTraceServiceResponse.FromString)
         try:
             return Reply.taken(export(body, destination.timeout, destination.headers))
         except grpc.RpcError as error:
@@ -47,7 +46,7 @@ class GrpcTransport:
             self._channel = None
 
 
-def _connect(destination: Destination) -> grpc.Channel:
+def _connect(destination: Destination) -> Any:
     url = urlsplit(destination.url)
     compression = grpc.Compression.Gzip if destination.gzip else None
     if url.scheme == "http":
@@ -70,7 +69,7 @@ def _failure(error: Any) -> Reply:
 
 
 def _retry_delay(error: Any) -> float | None:
-    details: bytes = dict(error.trailing_metadata() or ()).get("grpc-status-details-bin", b"")
+    details = dict[str, bytes](error.trailing_metadata() or ()).get("grpc-status-details-bin", b"")
     info = RetryInfo()
     if any(detail.Unpack(info) for detail in Status.FromString(details).details):
         return info.retry_delay.ToTimedelta().total_seconds()

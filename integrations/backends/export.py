@@ -1,0 +1,162 @@
+"""Sends stored turns to an OTLP endpoint, or writes them as OTLP/JSON."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import replace
+from itertools import islice
+from typing import BinaryIO, Final
+
+from msgspec import Struct
+
+from ...model import TurnRecord
+from ...storage import Store, TurnFilter, TurnSummary
+from ...storage.filters import as_datetime
+from ...tracer.spans import Span, names, spans_of
+from ...tracer.spans.otlp.delivery import Reply, deliver, transport_for
+from ...tracer.spans.otlp.destination import Destination
+from ...tracer.spans.otlp.encoding import Batch, Batcher, as_json
+from ...tracer.spans.otlp.ledger import Ledger, Sent, mark_of
+from ...tracer.spans.otlp.resource import configured_resource
+
+_SPANS_PER_LINE: Final = 256
+
+
+class ExportReport(Struct):
+    destination: str
+    turns: int = 0
+    """How many had spans to send."""
+    spans: int = 0
+    accepted: int = 0
+    rejected: int = 0
+    """Spans that the receiver threw away in a partial success. They are not sent again."""
+    retries: int = 0
+    already_sent: int = 0
+    """Turns that an earlier export, or a live one, got there."""
+    running: int = 0
+    """Turns left for a later export, as they have not ended."""
+    problems: list[str] = []
+
+    @property
+    def unsent(self) -> int:
+        """Spans that the next export will send."""
+        return self.spans - self.accepted - self.rejected
+
+    @property
+    def ok(self) -> bool:
+        return self.accepted == self.spans
+
+    def note(self, problem: str) -> None:
+        if problem and problem not in self.problems:
+            self.problems.append(problem)
+
+
+Watcher = Callable[[ExportReport, str | None], None]
+"""Told of each batch; before a retry, also of why and for how long the export waits."""
+
+
+def export(
+    store: Store,
+    destination: Destination,
+    turns: TurnFilter | None = None,
+    *,
+    content: bool = False,
+    service: str | None = None,
+    again: bool = False,
+    patience: float = 60,
+    watch: Watcher = lambda report, waiting: None,
+) -> ExportReport:
+    """Send what the destination has not taken yet, or with `again` everything.
+
+    A batch is retried for `patience` seconds. If it still fails, the export stops there.
+    """
+    ledger = Ledger.of(store.folder, destination, content=content)
+    sent = Sent() if again else ledger.read()
+    report = ExportReport(str(destination))
+    due = _due(store.turns(turns), sent, report)
+    spans = (
+        span
+        for turn in _records(store, turns, due)
+        for span in _spans([turn], content, service)
+        if turn.id not in sent.parts or mark_of(span) not in sent.parts[turn.id]
+    )
+
+    def wait(reply: Reply, seconds: float) -> None:
+        report.retries += 1
+        watch(report, f"{reply.message}; trying again in {seconds:.0f} s")
+        time.sleep(seconds)
+
+    with closing(transport_for(destination)) as transport:
+        for batch in _batches(spans):
+            reply = deliver(transport, batch.body, patience, wait)
+            _settle(batch, reply, report, ledger)
+            watch(report, None)
+            if reply.verdict not in ("taken", "bad_batch"):
+                break
+    return report
+
+
+def write_otlp_json(
+    turns: Iterable[TurnRecord],
+    file: BinaryIO,
+    *,
+    content: bool = False,
+    service: str | None = None,
+) -> int:
+    """One request on each line, as the Collector's file exporter has it. Counts the spans."""
+    spans, resource, count = _spans(turns, content, service), configured_resource(), 0
+    while line := list(islice(spans, _SPANS_PER_LINE)):
+        file.write(as_json(line, resource) + b"\n")
+        count += len(line)
+    if not count:
+        file.write(as_json((), resource) + b"\n")
+    return count
+
+
+def _due(chosen: list[TurnSummary], sent: Sent, report: ExportReport) -> list[TurnSummary]:
+    ended = [turn for turn in chosen if turn.status != "running"]
+    due = [turn for turn in ended if turn.turn_id not in sent.turns]
+    report.running, report.already_sent = len(chosen) - len(ended), len(ended) - len(due)
+    report.turns = len(due)
+    report.spans = sum(len(t.tools) + 1 - len(sent.parts.get(t.turn_id, ())) for t in due)
+    return due
+
+
+def _records(
+    store: Store, turns: TurnFilter | None, due: list[TurnSummary]
+) -> Iterator[TurnRecord]:
+    if not due:
+        return
+    starts = [turn.started_at for turn in due if turn.started_at is not None]
+    if len(starts) == len(due):  # a regular export then reads only what is new
+        turns = replace(turns or TurnFilter(), since=as_datetime(min(starts)))
+    wanted = {turn.turn_id for turn in due}
+    yield from (turn for turn in store.records(turns) if turn.id in wanted)
+
+
+def _spans(turns: Iterable[TurnRecord], content: bool, service: str | None) -> Iterator[Span]:
+    for turn in turns:
+        for span in spans_of(turn, content=content):
+            if service:
+                span.resource = span.resource | {names.SERVICE: service}
+            yield span
+
+
+def _batches(spans: Iterable[Span]) -> Iterator[Batch]:
+    batcher = Batcher(configured_resource())
+    yield from filter(None, map(batcher.add, spans))
+    if last := batcher.finish():
+        yield last
+
+
+def _settle(batch: Batch, reply: Reply, report: ExportReport, ledger: Ledger) -> None:
+    report.note(reply.message)
+    if reply.verdict != "taken":
+        return
+    rejected = min(max(reply.rejected, 0), batch.spans)
+    report.rejected += rejected
+    report.accepted += batch.spans - rejected
+    try:
+        ledger.note(batch.marks)
+    except OSError as error:
+        report.note(f"the store cannot note what was sent, so it would go again: {error.strerror}")
