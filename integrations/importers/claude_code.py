@@ -1,5 +1,6 @@
 """Claude Code's transcripts: a line for each content block, joined by `message.id`."""
 
+from collections import OrderedDict
 from typing import Any, Final, cast
 
 from ...tracer.wire import Json
@@ -17,6 +18,7 @@ _REFUSALS: Final = (
     "The user doesn't want to take this action",
     "Permission to use ",
 )
+_RESPONSES_AT_ONCE: Final = 32
 _MICROSECONDS_IN: Final = {"totalDurationMs": 1e3, "durationMs": 1e3, "durationSeconds": 1e6}
 
 
@@ -29,8 +31,8 @@ def is_claude_code(record: Json) -> bool:
 class ClaudeCode:
     def __init__(self, sink: Sink) -> None:
         self._rounds = Rounds(sink)
-        self._latest: dict[str | None, Round] = {}
-        """By conversation: the lines of sub-agents can stand among those of their caller."""
+        self._latest: OrderedDict[str, Round] = OrderedDict()
+        """By response ID: the lines of sub-agents can stand among those of their caller."""
 
     def read(self, record: Json, line: int) -> None:
         kind = record.get("type")
@@ -47,13 +49,15 @@ class ClaudeCode:
 
     def _read_assistant(self, record: Json, line: int) -> None:
         message: Json = record["message"]
-        conversation = _conversation_of(record)
-        response_id = message.get("id") or record.get("uuid")
-        current = self._latest.get(conversation)
-        if current is None or not response_id or current.envelope.get("id") != response_id:
-            turn = ObservedTurn("", SOURCE, conversation=conversation, format="anthropic")
+        response_id = text_of(message.get("id"))
+        current = self._latest.get(response_id) if response_id else None
+        if current is None or current.overdue:
+            turn = ObservedTurn("", SOURCE, format="anthropic")
+            turn.conversation = _conversation_of(record)
             current = Round(turn, line, envelope={"id": response_id, "model": message.get("model")})
-            self._latest[conversation] = current
+            self._latest[response_id] = current
+            if len(self._latest) > _RESPONSES_AT_ONCE:
+                self._latest.popitem(last=False)
         if stop_reason := message.get("stop_reason"):
             current.envelope["stop_reason"] = stop_reason
         for block in objects(message.get("content")):
@@ -65,7 +69,7 @@ class ClaudeCode:
         if not of.arrivals:
             # A resumed session repeats earlier lines under its own ID.
             scope = None if is_unique(call_id) else (of.turn.conversation, at or of.line)
-            of.turn.id = digest(SOURCE, text_of(of.envelope["id"]), call_id, scope)
+            of.turn.id = digest(SOURCE, of.envelope["id"], call_id, scope)
             self._rounds.open(of)
         self._rounds.expect(of, call_id, at)
 

@@ -50,6 +50,7 @@ class Round(Struct, gc=False):
     results: list[Result] = []
     size: int = 0
     overdue: bool = False
+    """Whether it has left the recent rounds."""
     followed_by: str | None = None
     """The first thing after the calls that was not a result."""
 

@@ -44,7 +44,7 @@ def test_copies_of_every_form_add_nothing(tmp_path):
     again, _ = run_import(tmp_path, *(copy for path in paths for copy in copies_of(path)))
     assert sum(first.files.values()) == len(paths)
     assert (again.added, again.updated, again.problems) == (0, 0, [])
-    assert again.calls == first.calls * len(copies_of(paths[0]))
+    assert sum(again.files.values()) == len(paths) * len(copies_of(paths[0]))
 
 
 @pytest.mark.parametrize("number", [1, 2, 7, 11])
