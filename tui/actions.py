@@ -16,7 +16,7 @@ from textual.binding import Binding
 from ..model.markdown import markdown_report
 from ..model.wording import count
 from ..storage import TurnFilter
-from .exporting import FORMATS, export
+from .exporting import FORMATS, FileFormat, has_endpoint, send
 from .session import Session
 from .widgets import Menu, Prompt, View
 
@@ -29,7 +29,7 @@ TURN_BINDINGS: Final = [
     Binding("d", "diff", "Diff", tooltip="Diff: mark two turns"),
     Binding("y,c", "copy", "Copy", tooltip="Copy ID, JSON or Markdown"),
     Binding("p", "pin", "Pin", tooltip="Pin the turn as a pytest"),
-    Binding("e", "export", "Export", tooltip="Export to a file"),
+    Binding("e", "export", "Export", tooltip="Export the turns"),
 ]
 TURN_ACTIONS: Final = {binding.action for binding in (WHAT_IF, *TURN_BINDINGS)}
 
@@ -50,8 +50,8 @@ class TurnActions(View):
         """Call `then` with the turn that the keys act on, once it is loaded."""
         raise NotImplementedError
 
-    def exported(self) -> tuple[TurnFilter | list[str], int]:
-        """Which turns an export takes, as a filter or as IDs, and how many they are."""
+    def exported(self) -> tuple[TurnFilter, int]:
+        """Which turns an export takes, and how many they are."""
         raise NotImplementedError
 
     def load_case(self, turn_id: str, then: Callable[["Case"], object]) -> None:
@@ -144,21 +144,28 @@ class TurnActions(View):
     def action_export(self) -> None:
         turns, how_many = self.exported()
         title = f"Export {count(how_many, 'turn')}"
+        store = self.session.store
 
         def ask(chosen: str | None) -> None:
-            if chosen:
+            if chosen in FORMATS:
                 prompt = Prompt(title, "To a file that does not exist yet:", FORMATS[chosen].file)
-                self.open(prompt, partial(write, chosen))
+                self.open(prompt, partial(write, FORMATS[chosen]))
+            elif chosen:
+                self.say("Sending…")
+                self.fetch("send", lambda: send(store, turns), self.say)
 
-        def write(chosen: str, path: str | None) -> None:
+        def write(form: FileFormat, path: str | None) -> None:
             if path:
                 self.fetch(
                     f"export {path}",
-                    lambda: export(self.session.store, turns, chosen, Path(path).expanduser()),
-                    lambda written: self.say(f"Wrote {count(written, 'turn')} to {path}"),
+                    lambda: form.write(store, turns, Path(path).expanduser()),
+                    lambda written: self.say(f"Wrote {written} to {path}"),
                 )
 
-        self.open(Menu(title, [(name, kind.note) for name, kind in FORMATS.items()]), ask)
+        choices = [(name, form.note) for name, form in FORMATS.items()]
+        if has_endpoint():
+            choices.append(("Send", "spans, to the OTLP endpoint of the environment"))
+        self.open(Menu(title, choices), ask)
 
 
 def _as_json(case: "Case") -> str:

@@ -58,7 +58,7 @@ class BrowserScreen(TurnActions):
 
     def __init__(self, session: Session, first_search: str) -> None:
         super().__init__("Turns", session)
-        self._open_if_alone, self._open_when_listed = bool(first_search), False
+        self._first_search, self._open_when_listed = first_search, False
         self._wanted, self._order = TurnFilter(), NEWEST
         self._following, self._loaded = True, False
         self._version: int | None = None
@@ -67,8 +67,7 @@ class BrowserScreen(TurnActions):
         self._preview: Preview | None = None
         self._completer = search.Completer()
         self._box = Input(
-            first_search,
-            "Filter by any ID or text, or tool: outcome: finding: model: since:",
+            placeholder="Filter by any ID or text, or tool: outcome: finding: model: since:",
             suggester=self._completer,
             select_on_focus=False,
             compact=True,
@@ -90,7 +89,7 @@ class BrowserScreen(TurnActions):
         yield self._lanes
 
     def on_mount(self) -> None:
-        self._search(after=0)
+        self.action_filter(self._first_search)
         self.set_interval(self.session.poll_seconds, self._poll)
 
     def on_resize(self) -> None:
@@ -134,9 +133,11 @@ class BrowserScreen(TurnActions):
         if turn := self._table.selected:
             self.load_case(turn.turn_id, then)
 
-    def exported(self) -> tuple[TurnFilter | list[str], int]:
+    def exported(self) -> tuple[TurnFilter, int]:
         listing = self._table.listing
-        return [turn.turn_id for turn in listing.by_id or ()] or listing.filter, listing.count
+        if listing.by_id and (turn := self._table.selected):
+            return TurnFilter(id=turn.turn_id), 1
+        return listing.filter, listing.count
 
     def on_input_changed(self) -> None:
         self._search(after=_TYPING_PAUSE if self._typing else 0)
@@ -189,12 +190,12 @@ class BrowserScreen(TurnActions):
             table.place_cursor(loaded.cursor)
         self.set_class(not listing.count and listing.filter == TurnFilter(), "-empty")
         self._failure = ""
-        if self._open_when_listed or (self._open_if_alone and listing.count == 1):
+        if self._open_when_listed or (self._first_search and listing.count == 1):
             self._open_when_listed = False
             self.action_open()
         if loaded.version != self._version:
             self.fetch("tally", lambda: tally(self.session.store), self._show_tally)
-        self._version, self._loaded, self._open_if_alone = loaded.version, True, False
+        self._version, self._loaded, self._first_search = loaded.version, True, ""
         self._read_pages()
         self._select()
         self._digest.redraw()

@@ -11,6 +11,7 @@ from textual.timer import Timer
 
 from ...model import CallArrived, CallFinished, CallStarted, Decision
 from ...model.wording import shorten
+from ...storage import TurnFilter
 from ..actions import TURN_BINDINGS, WHAT_IF, TurnActions
 from ..case import Case
 from ..cells import Line, Span
@@ -89,8 +90,8 @@ class TurnScreen(TurnActions):
     def with_case(self, then: Callable[[Case], object]) -> None:
         then(self._case)
 
-    def exported(self) -> tuple[list[str], int]:
-        return [self._case.record.id], 1
+    def exported(self) -> tuple[TurnFilter, int]:
+        return TurnFilter(id=self._case.record.id), 1
 
     def status(self) -> Iterable[Line]:
         record = self._case.record
