@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 from ..model.findings import Deferred, Write, never_reemitted, repeated_write
 from .rows import Rows, finding_row
-from .schema import Connection, Row, among, as_json, insert
+from .schema import Connection, Row, among, as_json, insert, listed
 
 
 def revise_findings(db: Connection, stored: Rows) -> None:
@@ -51,9 +51,9 @@ def _revise_repeated_writes(db: Connection, writers: set[int]) -> None:
 def _revise_deferrals(db: Connection, conversations: set[str]) -> None:
     deferred: defaultdict[int, list[Deferred]] = defaultdict(list)
     for seq, position, tool in db.execute(
-        """
+        f"""
         SELECT seq, position, tool FROM data.deferrals JOIN data.turns USING (seq)
-        WHERE conversation_id IN (SELECT unnest(from_json(?, '["VARCHAR"]'))) ORDER BY position
+        WHERE conversation_id IN ({listed("?")}) ORDER BY position
         """,
         [as_json(conversations)],
     ).fetchall():

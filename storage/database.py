@@ -86,6 +86,7 @@ def draft(layout: Layout, db: Connection) -> Generator[None]:
 
 def publish_draft(layout: Layout) -> None:
     layout.wal.unlink(missing_ok=True)
+    layout.hand_to_owner(layout.draft)
     layout.draft.replace(layout.database)
 
 

@@ -124,10 +124,11 @@ class Conditions:
     def _add_text(self, text: str) -> None:
         # Arguments and outputs are often JSON, in which the text is spelled with escapes.
         spellings = {text, *(json.dumps(text, ensure_ascii=a)[1:-1] for a in (True, False))}
-        needles = [f"lower({self.bind(spelling)})" for spelling in spellings]
+        literals = (re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", spelling) for spelling in spellings)
+        pattern = self.bind("(?i)" + "|".join(literals))
 
         def found(*columns: str) -> str:
-            return " OR ".join(f"contains(lower({c}), {n})" for c in columns for n in needles)
+            return " OR ".join(f"regexp_matches({column}, {pattern})" for column in columns)
 
         in_turn = found(*_TURN_IDS, "conversation_id", "model", "host", "error", "attributes")
         in_calls = found(*_CALL_IDS, "tool", "arguments", "output", "error", "traceback")

@@ -6,7 +6,7 @@ so a fold may be killed at any moment.
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Final, NamedTuple
 
@@ -58,6 +58,7 @@ def fold(layout: Layout, db: Connection) -> None:
             continue
         if path in damaged:
             layout.damaged.mkdir(0o700, exist_ok=True)
+            layout.hand_to_owner(layout.damaged)
             path.replace(layout.damaged / path.name)
         else:
             path.unlink()
@@ -87,7 +88,7 @@ def apply_segment(
     changes: dict[str, Change] = {}
     if live and reader.offset == reader.end:
         return changes
-    for entries, is_last in _batches(reader, live):
+    for entries, is_last in _batches(reader, live, lambda: writer.running_bytes(name)):
         db.begin()
         changed, faults = writer.extend(entries, name)
         reader.damaged_lines += faults
@@ -105,14 +106,17 @@ def apply_segment(
     return changes
 
 
-def _batches(reader: SegmentReader, live: bool) -> Iterator[tuple[list[Entry], bool]]:
+def _batches(
+    reader: SegmentReader, live: bool, running_bytes: Callable[[], int]
+) -> Iterator[tuple[list[Entry], bool]]:
     entries: list[Entry] = []
-    start = reader.offset
+    end = reader.offset + BATCH_BYTES
     for entry in reader.entries(live=live):
         entries.append(entry)
-        if reader.offset - start >= BATCH_BYTES:
+        if reader.offset >= end:
             yield entries, False
-            entries, start = [], reader.offset
+            # Each batch reloads the turns that it continues, so a huge turn needs growing ones.
+            entries, end = [], reader.offset + max(BATCH_BYTES, running_bytes())
     yield entries, True
 
 

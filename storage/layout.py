@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import tempfile
 from pathlib import Path
 from typing import Final
@@ -39,6 +40,7 @@ class Layout:
         """Make what is missing, private to its owner and ignored by git."""
         for folder in (self.folder, self.journals, self.failures):
             folder.mkdir(0o700, parents=True, exist_ok=True)
+        self.gate.touch(0o600)
         ignore = self.folder / ".gitignore"
         if not ignore.exists():
             # A folder that also holds the user's files must not hide them from git.
@@ -46,6 +48,13 @@ class Layout:
             names = [path.name for path in (*ours, self.key, ignore)]
             shared = any(p.name not in names and p.suffix != ".tmp" for p in self.folder.iterdir())
             ignore.write_text("".join(f"/{name}\n" for name in names) if shared else "*\n")
+
+    def hand_to_owner(self, path: Path) -> None:
+        """Looking at a service's store with `sudo` must not lock the service out of it."""
+        if sys.platform != "win32" and os.geteuid() == 0:
+            folder = self.folder.stat()
+            with contextlib.suppress(OSError):
+                os.chown(path, folder.st_uid, folder.st_gid)
 
     def redaction_key(self) -> bytes:
         """The key of this store's redaction tokens. Racing processes all get the same one."""

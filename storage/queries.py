@@ -13,7 +13,7 @@ from ..model.events import Origin
 from ..model.findings import Finding, worst_first
 from .errors import QueryError
 from .filters import Conditions
-from .schema import Connection, Row, among, as_json
+from .schema import Connection, Row, among, as_json, listed
 
 Sort = Literal["time", "duration", "calls", "findings", "conversation"]
 
@@ -115,7 +115,7 @@ def locate(db: Connection, turn_ids: Sequence[str]) -> list[tuple[int, str]]:
     if len(turn_ids) == 1:
         where.add(f"turn_id = {where.bind(turn_ids[0])}")
     else:
-        where.add(f"turn_id IN ({_listed(where, turn_ids)})")
+        where.add(f"turn_id IN ({listed(where.bind(as_json(turn_ids)))})")
     query = f"SELECT turn_id, seq, status FROM data.turns WHERE {where}"
     found = {row[0]: row[1:] for row in db.execute(query, where.parameters).fetchall()}
     return [found[turn_id] for turn_id in turn_ids if turn_id in found]
@@ -140,10 +140,8 @@ def ids_in(batch: str) -> list[str]:
 def identified(db: Connection, text: str) -> Conditions:
     """The turns with this ID; else with an ID that starts so; else with an ID inside the text."""
     text = text.strip()
-    seqs: list[int] = []
-    if text:
-        seqs = _by_prefix(db, text) or _by_quoted_id(db, text)
-    return Conditions().add(among("seq", seqs))
+    seqs = _by_prefix(db, text) if len(text.split()) == 1 else []
+    return Conditions().add(among("seq", seqs or _by_quoted_id(db, text)))
 
 
 def _by_prefix(db: Connection, text: str) -> list[int]:
@@ -164,9 +162,12 @@ def _by_quoted_id(db: Connection, text: str) -> list[int]:
         for word in re.findall(pattern, re.sub(r"\\[nrt]", " ", text))
         if len(word) >= _SHORTEST_QUOTED_ID
     }
+    if not words:
+        return []
     where = Conditions()
-    query = f"SELECT DISTINCT seq FROM ({_ids(f'id IN ({_listed(where, list(words))})')})"
-    return [seq for (seq,) in db.execute(query, where.parameters).fetchall()] if words else []
+    quoted = ", ".join(map(where.bind, {text, *words}))
+    query = f"SELECT DISTINCT seq FROM ({_ids(f'id IN ({quoted})')})"
+    return [seq for (seq,) in db.execute(query, where.parameters).fetchall()]
 
 
 def _ids(condition: str) -> str:
@@ -180,7 +181,3 @@ def _ids(condition: str) -> str:
             UNION ALL SELECT seq, original_id, false FROM data.all_calls
         ) WHERE {condition} QUALIFY own = bool_or(own) OVER (PARTITION BY id)
     """
-
-
-def _listed(where: Conditions, texts: Sequence[str]) -> str:
-    return f"""SELECT unnest(from_json({where.bind(as_json(texts))}, '["VARCHAR"]'))"""

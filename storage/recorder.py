@@ -39,6 +39,7 @@ class Recorder:
             (layout.folder, retention), _Journal(layout, retention)
         )
         self._journal.prepare()
+        TurnRedactor(self._redaction)  # compiles the rules now, not during the first turn
 
     @property
     def folder(self) -> Path:

@@ -87,6 +87,11 @@ def among(column: str, numbers: Iterable[int]) -> str:
     return f"{within} AND {column} IN (SELECT unnest('{as_json(wanted)}'::BIGINT[]))"
 
 
+def listed(parameter: str) -> str:
+    """A subquery of the texts in a parameter that holds a JSON list."""
+    return f"""SELECT unnest(from_json({parameter}, '["VARCHAR"]'))"""
+
+
 def quoted(text: object) -> str:
     """For the statements that take no parameters."""
     return "'" + str(text).replace("'", "''") + "'"

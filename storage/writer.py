@@ -9,7 +9,7 @@ from ..model import Event, TurnClosed, TurnRecord
 from .conversations import revise_findings
 from .journal import Entry
 from .rows import Rows, StoredTurns
-from .schema import REVISED_TABLES, TURN_TABLES, Connection, among, as_json, insert
+from .schema import REVISED_TABLES, TURN_TABLES, Connection, Row, among, as_json, insert, listed
 
 Change = Literal["added", "replaced", "unchanged"]
 
@@ -78,14 +78,18 @@ class Writer:
             stored = StoredTurns(self.db, seqs)
             self._store([stored.record(seq, "lost") for seq in seqs], known, None)
 
+    def running_bytes(self, segment: str) -> int:
+        query = "SELECT coalesce(sum(size), 0) FROM data.turns WHERE segment = ?"
+        return self.db.execute(query, [segment]).fetchall()[0][0]
+
     def _look_up(self, turn_ids: Iterable[str]) -> dict[str, _Known]:
         wanted = list(turn_ids)
         if not wanted:
             return {}
         rows = self.db.execute(
-            """
+            f"""
             SELECT turn_id, seq, event_count, policy IS NOT NULL, listed_at FROM data.turns
-            WHERE turn_id IN (SELECT unnest(from_json(?, '["VARCHAR"]')))
+            WHERE turn_id IN ({listed("?")})
             """,
             [as_json(wanted)],
         ).fetchall()
@@ -107,10 +111,24 @@ class Writer:
                 rows.add(last, turn, now, segment)
         for table in (*TURN_TABLES, *REVISED_TABLES):
             target = f"{self._schema if table in TURN_TABLES else 'data'}.{table}"
+            new, outdated = rows.tables[table], among("seq", replaced)
+            if replaced and segment and table == "long_calls":
+                new, outdated = self._changed_calls(target, new, outdated)
             if replaced:
-                self.db.execute(f"DELETE FROM {target} WHERE {among('seq', replaced)}")
-            insert(self.db, target, rows.tables[table])
+                self.db.execute(f"DELETE FROM {target} WHERE {outdated}")
+            insert(self.db, target, new)
         revise_findings(self.db, rows)
+
+    def _changed_calls(self, table: str, rows: list[Row], turns: str) -> tuple[list[Row], str]:
+        """Following a running turn must not write its long texts over and over.
+
+        While a log only grows, a call's texts change only together with its other columns.
+        """
+        texts = ("arguments", "output", "error", "traceback")
+        query = f"SELECT rowid, * EXCLUDE ({', '.join(texts)}) FROM {table} WHERE {turns}"
+        old = {row[1:]: row[0] for row in self.db.execute(query).fetchall()}
+        changed = [row for row in rows if old.pop(row[: -len(texts)], None) is None]
+        return changed, among("rowid", old.values())
 
 
 def _continued(events: list[Event], pieces: list[Entry]) -> tuple[TurnRecord | None, bool]:

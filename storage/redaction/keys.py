@@ -59,7 +59,7 @@ class SecretKeys:
         self._endings = tuple(map(normalised, _ENDINGS))
         own = ["[_. -]*".join(name) for name in sorted(self._extra)]
         endings = [ending.replace(" ", "[_. -]?") for ending in _ENDINGS]
-        self._assignment = re.compile(
+        self._assignment = (
             f"(?i:(?P<key>{'|'.join([*endings, *_SHORT_NAMES, *own])})){_ASSIGNED_VALUE}"
         )
         self.hint = _hint(endings, own)
@@ -73,8 +73,8 @@ class SecretKeys:
 
     def assignments(self, text: str) -> Iterator[tuple[int, int]]:
         """Where text that is not JSON gives a secret key a value: `.env`, YAML, a URL, a repr."""
-        resume = 0
-        while match := self._assignment.search(text, resume):
+        resume, assignment = 0, re.compile(self._assignment)
+        while match := assignment.search(text, resume):
             resume = match.end("key")
             if match["sign"] == " " and "--" not in text[max(0, resume - 60) : resume]:
                 continue

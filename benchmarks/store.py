@@ -1,0 +1,189 @@
+"""Folding, disk use, queries and memory, on a store of a million calls."""
+
+import asyncio
+import json
+import multiprocessing
+import os
+import random
+import subprocess
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest import mock
+
+from msgspec.structs import replace
+
+from turnscope.model import CallArrived, CallFinished, Decision, ResponseStarted, TurnOpened
+from turnscope.storage import Recorder, Store, TurnFilter
+from turnscope.storage.background import BackgroundFold
+from turnscope.tracer import Executor, ToolError, tool
+from turnscope.tracer.scripted import reply
+
+from .harness import Row, best_of, realistic_texts
+
+CALLS = int(os.environ.get("BENCHMARK_CALLS", 1_000_000))
+CALLS_A_TURN = 8
+
+
+@tool(mode="read")
+async def look_up(query: str, limit: int) -> str:
+    await asyncio.sleep(0)
+    return "found"
+
+
+@tool
+async def update_order(query: str, limit: int) -> str:
+    await asyncio.sleep(0)
+    if not limit:
+        raise ToolError("the order is locked")
+    return "updated"
+
+
+def script(failing=False):
+    reads = [("look_up", {"query": f"order {n}", "limit": n}) for n in range(CALLS_A_TURN - 1)]
+    return [*reads, ("update_order", {"query": "order", "limit": int(not failing)})]
+
+
+def real_logs():
+    """A healthy turn and one whose write fails, as the executor records them."""
+    with TemporaryDirectory() as folder:
+        with Executor([look_up, update_order], store=folder) as executor:
+            for failing in (False, True):
+                executor.run_sync(reply(script(failing), text="Let me look that up."))
+        return [turn.events for turn in Store(folder).records()]
+
+
+def varied_logs(calls, size):
+    """Copies of real logs in which every ID, argument, output and time is different."""
+    healthy, failing = real_logs()
+    chance = random.Random(0)
+    start = time.time_ns() // 1000 - calls * 10_000
+    for number in range(calls // CALLS_A_TURN):
+        outputs, log, now = realistic_texts(size, CALLS_A_TURN, number), [], 0
+        for event in failing if number % 50 == 0 else healthy:
+            now += 0 if isinstance(event, Decision) else chance.randrange(50_000)
+            unique = chance.randbytes(12).hex()
+            match event:
+                case TurnOpened():
+                    event = replace(
+                        event,
+                        turn_id=chance.randbytes(16).hex(),
+                        started_at=start + number * 80_000,
+                        conversation=f"conversation-{number // 10}",
+                        attributes={"customer": f"c{chance.randrange(1000)}"},
+                    )
+                case ResponseStarted():
+                    event = replace(event, response_id=f"msg_{unique}")
+                case CallArrived():
+                    arguments = {"query": f"order {chance.randrange(10**7)}", "limit": 5}
+                    event = replace(
+                        event, call_id=f"toolu_{unique}", arguments=json.dumps(arguments)
+                    )
+                case CallFinished(outcome="ok"):
+                    event = replace(event, output=outputs[event.position])
+            log.append(replace(event, at=now))
+        yield log
+
+
+def journal(folder, calls, size):
+    """Record and leave unfolded, three writes a turn as the executor makes."""
+    with mock.patch.object(BackgroundFold, "_schedule"):
+        recorder = Recorder(Path(folder))
+        for log in varied_logs(calls, size):
+            turn, third = recorder.open_turn(log[0].turn_id), len(log) // 3
+            for events in (log[:third], log[third:-1], log[-1:]):
+                turn.write(events)
+        recorder.close()
+
+
+def folding(folder, calls, size, label, targets=(None, None)):
+    journal(folder, calls, size)
+    store = Store(folder)
+    seconds = best_of(1, store.fold)
+    assert store.status().contents.calls == calls
+    yield Row(
+        f"Fold {calls:,} calls, {label}", calls / seconds, "calls/s", targets[0], at_least=True
+    )
+    yield Row(f"Disk a call, {label}", store.status().database_bytes / calls, "B", targets[1])
+
+
+def queries(store):
+    total = store.count()
+    turn = store.load(store.turns(limit=1, offset=total // 2)[0].turn_id)
+    call_id, phrase = turn.calls[3].id, turn.calls[3].output[20:70].upper()
+    error = f"`tool_use` ids were found without `tool_result` blocks: {call_id}."
+    jobs = {
+        "List the newest 100": lambda: store.turns(limit=100),
+        "List 100 from the middle": lambda: store.turns(limit=100, offset=total // 2),
+        "List the slowest 100": lambda: store.turns(limit=100, sort="duration"),
+        "List 100 with most findings": lambda: store.turns(limit=100, sort="findings"),
+        "List 100 by tool and outcome": lambda: store.turns(
+            TurnFilter(tool="update_order", outcome="error"), limit=100
+        ),
+        "List by attribute": lambda: store.turns(TurnFilter(attributes={"customer": "c7"})),
+        "Open a turn": lambda: store.load(turn.id),
+        "Find by turn ID prefix": lambda: store.find(turn.id[:12]),
+        "Find by response ID": lambda: store.find(turn.response_id),
+        "Find by call ID": lambda: store.find(call_id),
+        "Find by a pasted error": lambda: store.find(error),
+    }
+    for name, job in jobs.items():
+        assert job(), name
+        yield Row(name, best_of(5, job) * 1000, "ms", 100)
+    assert turn.id in {found.turn_id for found in store.turns(TurnFilter(text=phrase))}
+    search = best_of(3, lambda: store.turns(TurnFilter(text=phrase), limit=100))
+    yield Row("Full-text search", search * 1000, "ms", 1000)
+    command = [sys.executable, "-m", "turnscope.cli", "ls", "--store", store.folder]
+    listing = best_of(3, lambda: subprocess.run(command, check=True, capture_output=True))
+    yield Row("`turnscope ls`", listing * 1000, "ms", 600)
+    reading = best_of(1, lambda: sum(1 for _ in store.records()))
+    yield Row("Read every turn, a call", reading / CALLS * 1e6, "µs")
+
+
+def large_outputs(folder):
+    store = Store.create(folder)
+    store.add(varied_logs(96, 2_000_000))
+    last = store.turns(limit=1)[0].turn_id
+    opening = best_of(3, lambda: store.load(last))
+    yield Row("Open a turn of eight 2 MB outputs, among 12", opening * 1000, "ms", 100)
+
+
+def importing(folder):
+    logs = list(varied_logs(min(CALLS, 100_000), 200))
+    seconds = best_of(1, lambda: Store.create(folder).add(logs))
+    yield Row("Import", len(logs) * CALLS_A_TURN / seconds, "calls/s", 20_000, at_least=True)
+
+
+def peaks_while_recording(folder):
+    """Peak megabytes after a tenth of the calls, and after all."""
+    import resource
+
+    async def record(executor, calls):
+        for _ in range(calls // CALLS_A_TURN):
+            await executor.run(reply(script()))
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        return peak / (1e6 if sys.platform == "darwin" else 1e3)
+
+    with Executor([look_up, update_order], store=folder) as executor:
+        return [asyncio.run(record(executor, calls)) for calls in (CALLS // 10, CALLS * 9 // 10)]
+
+
+def memory(folder):
+    # A child of the fork server inherits none of this process's peak.
+    with multiprocessing.get_context("forkserver").Pool(1) as pool:
+        early, late = pool.apply(peaks_while_recording, [folder])
+    assert Store(folder).status().contents.calls == CALLS
+    yield Row(f"A recording process after {CALLS:,} calls", late, "MB")
+    yield Row("The same, over its size after a tenth of them", late / early, "x", 1.1)
+
+
+def measure():
+    with TemporaryDirectory() as folder:
+        yield from folding(Path(folder, "large"), CALLS, 200, "200 B outputs", (20_000, 350))
+        yield from queries(Store(Path(folder, "large")))
+        yield from folding(Path(folder, "long"), 8000, 20_000, "20 kB outputs")
+        yield from large_outputs(Path(folder, "huge"))
+        yield from importing(Path(folder, "imported"))
+        if sys.platform != "win32":
+            yield from memory(Path(folder, "recorded"))
