@@ -12,6 +12,8 @@ SUITES = [
     "executor",
     "importing",
     "debugger",
+    "adapters",
+    "export",
 ]
 
 

@@ -21,7 +21,7 @@ from ..debugging import UsageError, pasteable
 from ..options import NO_FILTERS, Filters, JsonOption, StoreOption
 from ..output import print_json
 
-_DEFAULT_LIMIT: Final = 1000
+_DEFAULT_LIMIT: Final = 10_000
 
 
 class _Pulled(Struct):

@@ -31,6 +31,13 @@ LABEL_CHARACTERS: Final = 256
 STATUS_CHARACTERS: Final = 2000
 
 _OF_ONE_CALL: Final = frozenset({CallArrived, Decision, CallStarted, CallFinished})
+_RESERVED: Final = (
+    "turnscope.",
+    "gen_ai.tool.",
+    "gen_ai.response.",
+    names.CONVERSATION,
+    names.ERROR_TYPE,
+)
 _EXCEPTION_NAME: Final = re.compile(r"[A-Za-z_]\w{0,80}(?=: |\Z)")
 
 
@@ -90,9 +97,7 @@ class TurnSpans:
             steps = [(0, replace(turn.opened, attributes=labels)), *steps[1:]]
         pack(attributes, steps, self._aliases.__getitem__, content=self._content)
         # Last, because a tracer drops the newest of too many attributes.
-        for key, value in labels.items():
-            if key and not key.startswith(("turnscope.", "gen_ai.tool.")):
-                attributes.setdefault(key, value)
+        attributes |= {k: v for k, v in labels.items() if k and not k.startswith(_RESERVED)}
         return Span(
             self._ids.trace,
             self._ids.turn,

@@ -56,7 +56,7 @@ class Destination(Struct, frozen=True):
             )
         url = _split(given)
         # Another endpoint's settings do not apply, and its key must not be sent here.
-        own = not configured or _split(configured).netloc == url.netloc
+        own = not configured or _split(configured)[:2] == url[:2]
         setting = _setting if own else _nothing
         protocol = protocol or _protocol(setting("PROTOCOL"), url)
         if "://" not in given:
