@@ -1,3 +1,4 @@
+import gc
 import io
 import os
 import sys
@@ -42,7 +43,7 @@ def run(
     """
     paths = _paths(files)
     tags = ChangeOptions(mode=mode, app=app).to_changes()
-    with _progress(paths) as on_read:
+    with _progress(paths) as on_read, _fewer_collections():
         importer = Importer(Store.create(store), modes=tags.modes, app=tags.app, on_read=on_read)
         for path in paths:
             if path is None:
@@ -85,6 +86,17 @@ def _progress(paths: list[Path | None]) -> Generator[Callable[[int], None]]:
     with Progress(*columns, console=console(stderr=True), transient=True) as bar:
         task = bar.add_task("Importing", total=total)
         yield lambda count: bar.advance(task, count)
+
+
+@contextmanager
+def _fewer_collections() -> Generator[None]:
+    """An import makes millions of objects and next to no cycles."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(500_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def _print_problems(result: Imported) -> None:

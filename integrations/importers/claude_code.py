@@ -1,7 +1,7 @@
 """Claude Code's transcripts: a line for each content block, joined by `message.id`."""
 
 from collections import OrderedDict
-from typing import Any, Final, cast
+from typing import Final, cast
 
 from ...tracer.wire import Json
 from ...tracer.wire.reader import text_of
@@ -40,9 +40,9 @@ class ClaudeCode:
             self._read_assistant(record, line)
         elif kind == "user":
             blocks = objects(record["message"].get("content"))
-            results = [block for block in blocks if block.get("type") == "tool_result"]
-            for block in results:
-                self._read_result(record, block, line, alone=len(results) == 1)
+            for block in blocks:
+                if block.get("type") == "tool_result":
+                    self._read_result(record, block, line, alone=len(blocks) == 1)
 
     def close(self) -> None:
         self._rounds.close()
@@ -87,7 +87,8 @@ class ClaudeCode:
         owner.lines_seen.add((call_id, written_as))
         self._rounds.answer(owner, Result(call_id, answer))
         # The time since the call was written includes waiting, for other calls and for the user.
-        if alone and (took := _duration_in(record.get("toolUseResult"))) is not None:
+        details = record.get("toolUseResult")
+        if alone and isinstance(details, dict) and (took := _duration_in(cast(Json, details))):
             owner.note_run(call_id, answer.at, took)
 
 
@@ -97,9 +98,8 @@ def _conversation_of(record: Json) -> str | None:
     return f"{session}/{agent}" if agent else session or None
 
 
-def _duration_in(details: Any) -> int | None:
-    if type(details) is dict:
-        for field, unit in _MICROSECONDS_IN.items():
-            if isinstance(took := cast(Json, details).get(field), int | float) and 0 <= took < 1e9:
-                return round(took * unit)
+def _duration_in(details: Json) -> int | None:
+    for field, unit in _MICROSECONDS_IN.items():
+        if field in details and isinstance(took := details[field], int | float) and 0 <= took < 1e9:
+            return round(took * unit)
     return None

@@ -170,10 +170,11 @@ def _parsed(value: Any) -> Any:
 
 def _first(attributes: Json, keys: tuple[str, ...]) -> Any:
     for key in keys:
-        if (value := attributes.get(key)) is not None:
-            return value
+        if key in attributes and attributes[key] is not None:
+            return attributes[key]
     return None
 
 
 def _label(attributes: Json, keys: tuple[str, ...]) -> str | None:
-    return text_of(_first(attributes, keys)) or None
+    value = _first(attributes, keys)
+    return str(value) if value else None

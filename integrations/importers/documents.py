@@ -5,9 +5,10 @@ import io
 import json
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import chain, islice
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 import msgspec
 
@@ -33,7 +34,7 @@ class UnreadableError(TurnscopeError):
     """A file, or the rest of it, cannot be read."""
 
 
-class Document(NamedTuple):
+class Document(msgspec.Struct, gc=False):
     line: int
     value: Any
     error: str | None = None
@@ -83,7 +84,7 @@ def _first_line_fits(file: io.BufferedIOBase) -> bool:
 
 
 def _documents_in(text: io.TextIOBase, oversized: bool) -> Iterator[Document]:
-    lines = enumerate(iter(lambda: text.readline(MAX_DOCUMENT + 1), ""), 1)
+    lines = enumerate(iter(partial(text.readline, MAX_DOCUMENT + 1), ""), 1)
     filled = ((number, line) for number, line in lines if not line.isspace())
     head = list(islice(filled, 1))
     if head and _is_unfinished(head[0][1]):
@@ -130,13 +131,11 @@ def _read_spread(head: list[tuple[int, str]], rest: io.TextIOBase) -> Iterator[D
         first += piece.count("\n") + 1
 
 
-def _parse(text: str, line: int) -> Iterator[Document]:
+def _parse(text: str, line: int) -> Iterable[Document]:
     try:
-        value = _decode_strictly(text)
+        return (Document(line, _decode_strictly(text)),)
     except (ValueError, RecursionError):
-        yield from _parse_leniently(text, line)
-    else:
-        yield Document(line, value)
+        return _parse_leniently(text, line)
 
 
 def _parse_leniently(text: str, line: int) -> Iterator[Document]:

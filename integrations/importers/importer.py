@@ -5,7 +5,6 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Final
 
@@ -15,8 +14,8 @@ from ...storage import Added, Store, is_mergeable
 from ...storage.layout import Layout
 from ...tracer.spans import Span
 from ..bundle import BundleError, is_bundle, read_bundle
+from .batches import Batches
 from .documents import READ_ERRORS, Source, UnreadableError
-from .lookalikes import tell_apart
 from .modes import Modes
 from .observed import ObservedTurn
 from .reading import FileReader, UnknownKindError
@@ -24,8 +23,6 @@ from .report import Imported, Problem
 from .rounds import Sink
 from .span_pool import SpanPool
 
-_BATCH_BYTES: Final = 16 * 2**20
-_BYTES_A_TURN: Final = 500
 _PROBLEMS_KEPT_A_FILE: Final = 20
 
 
@@ -58,9 +55,7 @@ class Importer:
         self._key = Layout(store.folder).redaction_key()
         self._result = Imported()
         self._spans = SpanPool(self._take_turn, self._take_log, partial(self._warn, "spans", None))
-        self._turns: list[ObservedTurn] = []
-        self._logs: list[Sequence[Event]] = []
-        self._size = 0
+        self._batches = Batches(store, self._key)
         self._problems: Counter[str] = Counter()
         self._unknown_modes: set[str] = set()
 
@@ -85,11 +80,11 @@ class Importer:
     def add_spans(self, spans: Iterable[Span]) -> None:
         """Turnscope's own become turns that replay; others become observed turns."""
         self._spans.add(spans)
-        self._flush_if_full()
+        self._batches.write_if_full()
 
     def finish(self) -> Imported:
         self._spans.close()
-        self._flush()
+        self._count(self._batches.flush())
         self._result.unknown_modes = sorted(self._unknown_modes)
         return self._result
 
@@ -112,7 +107,7 @@ class Importer:
             self._fail(str(path), _cause(error))
 
     def _merge(self, path: Path) -> None:
-        self._flush()
+        self._count(self._batches.flush())
         self._note_kind("store")
         try:
             merged = self._store.merge(path)
@@ -130,14 +125,14 @@ class Importer:
             self._note_kind("bundle")
             for log in read_bundle(source.bytes):
                 self._take_log(log)
-                self._flush_if_full()
+                self._batches.write_if_full()
             return
         take = partial(self._take_turn, file=Path(name).name)
         reader = FileReader(Sink(take, partial(self._warn, name), self._key), self._spans)
         try:
             for document in source.documents():
                 reader.read(document)
-                self._flush_if_full()
+                self._batches.write_if_full()
         finally:
             reader.close()
             if reader.kind:
@@ -148,28 +143,15 @@ class Importer:
         if file:
             turn.attributes["file"] = file
         self._modes.apply_to(turn)
-        self._turns.append(turn)
+        self._batches.add_turn(turn)
         self._result.calls += len(turn.calls)
-        self._size += _BYTES_A_TURN
         for call in turn.calls:
-            self._size += call.size
             if call.tags.mode is None:
                 self._unknown_modes.add(call.name)
 
     def _take_log(self, log: Sequence[Event]) -> None:
-        self._logs.append(log)
+        self._batches.add_log(log)
         self._result.calls += sum(type(event) is CallArrived for event in log)
-        self._size += sum(100 + len(getattr(event, "output", None) or "") for event in log)
-
-    def _flush_if_full(self) -> None:
-        if self._size > _BATCH_BYTES:
-            self._flush()
-
-    def _flush(self) -> None:
-        turns, logs = self._turns, self._logs
-        self._turns, self._logs, self._size = [], [], 0
-        tell_apart([turn for turn in turns if turn.lineage], self._store, self._key)
-        self._count(self._store.add(chain(logs, map(ObservedTurn.events, turns))))
 
     def _count(self, stored: Added) -> None:
         self._result.added += stored.added

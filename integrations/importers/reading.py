@@ -37,9 +37,9 @@ class FileReader:
         self._passed_over = 0
 
     def read(self, document: Document) -> None:
-        line, value, error = document
-        if error:
-            self._complain(line, error)
+        line, value = document.line, document.value
+        if document.error:
+            self._complain(line, document.error)
         elif type(value) is not list:
             self._read_value(value, line)
         elif any(map(histories.is_message, objects(value))):

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any, Final, NamedTuple, cast
+from typing import Any, Final, NamedTuple
 
 from msgspec import Struct
 
@@ -200,5 +200,4 @@ def _pair(
 
 def objects(value: Any) -> list[Json]:
     """The objects in a list of parts; none in plain text."""
-    parts = cast("list[Any]", value) if isinstance(value, list) else ()
-    return [part for part in parts if type(part) is dict]
+    return [part for part in value if type(part) is dict] if value.__class__ is list else []

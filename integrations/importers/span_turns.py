@@ -42,7 +42,7 @@ def turns_in(steps: Iterable[Step], replies: Mapping[CallKey, Answer]) -> list[O
     responses = _distinct_responses(tree)
     tools = [step for step in tree.steps if step.role == "tool" and not tree.is_doubled(step)]
     for key in (_by_id, _by_arguments, _by_name):
-        tools = _match(responses, tools, key)
+        tools = tools and _match(responses, tools, key)
     responses += _unrequested(tree, tools)
     responses.sort(key=lambda response: _order(response.step))
     callers = {
