@@ -12,7 +12,7 @@ from msgspec import Struct, structs
 from ..model import CallArrived, CallFinished, Event, Policy, Tags, TurnRecord, TurnscopeError
 from ..storage import holds_token
 from ..tracer import Executor, Tool
-from ..tracer.handler import describe_exception
+from ..tracer.endings import describe_exception
 from ..tracer.toolbox import Prepared, Toolbox
 from ..tracer.tools import AnyTool
 from ..tracer.wire import WireCall, assistant_messages

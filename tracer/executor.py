@@ -10,8 +10,9 @@ from msgspec import structs
 
 from ..model import Policy, WireFormat
 from ..storage import Recorder, Redaction, Retention, store_folder
-from .execution import Execution, Setup
+from .execution import Execution
 from .intake import intake_for
+from .open_turn import Setup
 from .toolbox import Toolbox
 from .tools import check_timeout
 from .tracing import LiveSpans, Tracing

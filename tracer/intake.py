@@ -10,8 +10,8 @@ from typing import Any, Final, cast
 from anyio import CancelScope, move_on_after
 
 from ..model import ResponseEnded, ResponseStarted
+from .endings import describe_exception
 from .execution import Execution
-from .handler import describe_exception
 from .threads import in_thread
 from .wire import MALFORMED, NotAResponseError, Reader, as_json, read_whole, stream_reader
 

@@ -3,18 +3,13 @@
 import math
 import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from anyio import CapacityLimiter, to_thread
 
+from .endings import Ending
+
 T = TypeVar("T")
-
-
-class Ending(NamedTuple):
-    """What a handler returned or raised."""
-
-    value: Any = None
-    error: BaseException | None = None
 
 
 async def in_thread(function: Callable[[], T]) -> T:

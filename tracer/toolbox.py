@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
-from typing import Any, Final, NamedTuple, cast
+from typing import Any, Final, cast
+
+from msgspec import Struct
 
 from ..model import CallArrived, Defect, Tags, WireFormat
 from ..model.text import well_formed
@@ -15,7 +17,7 @@ MAX_CALLS: Final = 10_000
 _UNKNOWN: Final = Tags()
 
 
-class Prepared(NamedTuple):
+class Prepared(Struct):
     """A call ready for the scheduler. Without a defect, it has a tool and valid arguments."""
 
     arrival: CallArrived

@@ -53,8 +53,8 @@ class Call:
     @property
     def output(self) -> Any:
         """What the handler returned; `None` if it did not return."""
-        run = self._execution.runs.get(self.position)
-        return run.output if run and self._record.output is not None else None
+        ending = self._execution.endings.get(self.position)
+        return ending.output if ending else None
 
     @property
     def error(self) -> str | None:
@@ -95,7 +95,7 @@ class Turn:
 
     @property
     def id(self) -> str:
-        return self._execution.turn_id
+        return self.record.id
 
     @property
     def response_id(self) -> str | None:

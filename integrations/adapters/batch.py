@@ -12,9 +12,9 @@ from typing import Final
 
 from ...model import CallFinished, Interrupted
 from ...model.text import well_formed
-from ...tracer.handler import HandlerRun
+from ...tracer.endings import Ending, finish_of
+from ...tracer.open_turn import ActiveCall
 from ...tracer.results import result_of
-from ...tracer.threads import Ending
 from ...tracer.tools import AnyTool
 from .calls import Absence, Reply, ToolCall
 from .turn import HostedTurn
@@ -39,9 +39,9 @@ class Slot:
         "waiter",
     )
 
-    def __init__(self, call: ToolCall, run: HandlerRun) -> None:
+    def __init__(self, call: ToolCall, run: ActiveCall) -> None:
         self.call = call
-        self.run: HandlerRun | None = run
+        self.run: ActiveCall | None = run
         """`None` once the call has ended."""
         self.absence = call.absence
         self.claimed = self.decided = self.inside = self.ok = False
@@ -57,7 +57,6 @@ class Batch:
         calls: Iterable[tuple[ToolCall, AnyTool]],
         on_done: Callable[["Batch"], None],
     ) -> None:
-        self.conversation = reply.conversation
         self._turn: HostedTurn | None = turn
         self._on_done = on_done
         self._lock = threading.Lock()
@@ -85,6 +84,11 @@ class Batch:
                 self._moved_at = time.monotonic()
             return slot
 
+    @property
+    def exhausted(self) -> bool:
+        """Whether every call that was to come has come."""
+        return all(slot.claimed or slot.call.absence for slot in self._slots)
+
     def succeeded(self, call_id: str) -> bool:
         return any(slot.ok for slot in self._by_id.get(call_id, ()))
 
@@ -99,7 +103,7 @@ class Batch:
     def end(self) -> None:
         """No more calls will come. Those that are running still end in their own time."""
         with self._lock:
-            self._stop(paused=True)
+            self._stop()
             self._advance()
 
     def end_if_stalled(self, patience: float) -> None:
@@ -109,7 +113,7 @@ class Batch:
                 return
             waiting = [at for at, slot in enumerate(self._slots) if slot.waiter]
             if not waiting:
-                self._stop(paused=True)
+                self._stop()
             for slot in self._slots[: max(waiting, default=0)]:
                 if slot.run and not slot.waiter:
                     self._excuse(slot, _OVERTAKEN)
@@ -125,7 +129,7 @@ class Batch:
                 slot.waiter.set_running_or_notify_cancel()  # so that a waiter cannot cancel it
             return slot.waiter
 
-    def enter(self, slot: Slot) -> HandlerRun | None:
+    def enter(self, slot: Slot) -> ActiveCall | None:
         with self._lock:
             slot.inside = slot.run is not None
             return slot.run
@@ -135,15 +139,17 @@ class Batch:
         with self._lock:
             if not (slot.run and self._turn):
                 return
-            if fatal and slot.run.call.tags.mode == "read":
+            if fatal and slot.run.arrival.tags.mode == "read":
                 # No write may start in a dying run. A failed write sees to that by itself.
                 self._interrupt(paused=True)
             if isinstance(ending, Absence):
                 if ending.kind == "cancelled":
-                    self._stop(paused=False)
+                    self._interrupt(paused=False)
+                    self._leave_behind(s for s in self._slots if not s.claimed)
                 self._excuse(slot, ending)
             else:
-                self._submit(slot, slot.run.conclude(ending))
+                at, position = self._turn.now(), slot.run.arrival.position
+                self._submit(slot, finish_of(ending, slot.run.tool, at, position))
             self._advance()
 
     # With the lock held.
@@ -183,7 +189,7 @@ class Batch:
             self._interrupt(paused=True)
         stopped = kind in ("paused", "cancelled")
         outcome = "cancelled" if stopped else "timeout" if kind == "timeout" else "error"
-        at, position = self._turn.now(), slot.run.call.position
+        at, position = self._turn.now(), slot.run.arrival.position
         error = detail and well_formed(detail)
         self._submit(slot, CallFinished(at, position, outcome, effect=effect, error=error))
 
@@ -196,8 +202,11 @@ class Batch:
         if self._turn and not self._turn.record.interrupts:
             self._turn.submit(Interrupted(self._turn.now(), paused=paused))
 
-    def _stop(self, *, paused: bool) -> None:
-        self._interrupt(paused=paused)
-        for slot in self._slots:
+    def _stop(self) -> None:
+        self._interrupt(paused=True)
+        self._leave_behind(self._slots)
+
+    def _leave_behind(self, slots: Iterable[Slot]) -> None:
+        for slot in slots:
             if slot.decided and not slot.inside:
                 self._excuse(slot, _LEFT_BEHIND)

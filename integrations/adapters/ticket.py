@@ -5,8 +5,9 @@ from collections.abc import Generator
 from contextlib import contextmanager
 from typing import Final
 
-from ...tracer.handler import current_run
-from ...tracer.threads import Ending
+from ...tracer.context import snapshot
+from ...tracer.endings import Ending
+from ...tracer.open_turn import current_call
 from .batch import Batch, Slot
 from .calls import Absence
 
@@ -41,8 +42,8 @@ class Ticket:
     @contextmanager
     def running(self) -> Generator[None]:
         """The first word on the call's end counts. An exception that leaves here has the last."""
-        outer = current_run.get()
-        current_run.set(self._batch.enter(self._slot))
+        outer = current_call.get()
+        current_call.set(self._batch.enter(self._slot))
         try:
             yield
         except Exception as error:
@@ -52,14 +53,15 @@ class Ticket:
             self.stopped(_CANCELLED_RUNNING)
             raise
         finally:
-            current_run.set(outer)
+            current_call.set(outer)
 
     def returned(self, output: object) -> None:
-        self._batch.finish(self._slot, Ending(output))
+        """Only the framework need be able to use the output, so its JSON form is a best effort."""
+        self._batch.finish(self._slot, Ending(snapshot({"output": output})["output"]))
 
     def raised(self, error: Exception) -> None:
         """For an exception that the framework turns into a result for the model."""
         self._batch.finish(self._slot, Ending(error=error))
 
-    def stopped(self, why: Absence) -> None:
-        self._batch.finish(self._slot, why)
+    def stopped(self, why: Absence, *, fatal: bool = False) -> None:
+        self._batch.finish(self._slot, why, fatal=fatal)

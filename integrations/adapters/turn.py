@@ -5,15 +5,14 @@ from typing import Any
 
 from ...model import CallArrived, Decision, Defect, Input, ResponseEnded, ResponseStarted
 from ...model.text import well_formed
-from ...tracer.execution import Execution, Setup
-from ...tracer.handler import HandlerRun
+from ...tracer.open_turn import ActiveCall, OpenTurn, Setup
 from ...tracer.toolbox import Prepared
 from ...tracer.tools import AnyTool
 from ...tracer.wire.arguments import BadArgumentsError, parse_arguments
 from .calls import Reply, ToolCall
 
 
-class HostedTurn(Execution):
+class HostedTurn(OpenTurn):
     """The executor's turn without its tasks, so that it needs no event loop.
 
     It decides and records as ever, but hands its decisions out in place of acting on them.
@@ -21,12 +20,10 @@ class HostedTurn(Execution):
 
     def __init__(self, setup: Setup, reply: Reply, attributes: Mapping[str, Any]) -> None:
         super().__init__(setup, reply.conversation, None, attributes)
-        self._parent = None  # the record names it, but only the framework can stop these calls
         self._decisions: list[Decision] = []
         self.submit(ResponseStarted(self.now(), None, reply.response_id, reply.model))
 
-    def add(self, call: ToolCall, tool: AnyTool) -> HandlerRun:
-        """Submit a call. Its `HandlerRun` never runs, but words the call's end."""
+    def add(self, call: ToolCall, tool: AnyTool) -> ActiveCall:
         defect: Defect | None = None
         error = None
         if call.absence and call.absence.kind in ("invalid_arguments", "unknown_tool"):
@@ -43,7 +40,7 @@ class HostedTurn(Execution):
         if self._recording:
             self._recording.protect_call(Prepared(arrival, tool, {}))
         self.submit(arrival)
-        return HandlerRun(self, arrival, tool, {}, None)
+        return ActiveCall(self, arrival, tool)
 
     def end_response(self, reply: Reply) -> None:
         # A policy that only observes must not refuse the calls of a broken response.
@@ -53,10 +50,6 @@ class HostedTurn(Execution):
     def take_decisions(self) -> list[Decision]:
         decisions, self._decisions = self._decisions, []
         return decisions
-
-    def commit(self) -> None:
-        """Journal what has happened, and close the turn if it is over."""
-        self._commit()
 
     def _feed(self, event: Input) -> None:
         self._decisions += self._engine.feed(event)

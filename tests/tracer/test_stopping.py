@@ -224,7 +224,23 @@ async def test_a_write_that_times_out_may_have_happened_and_is_not_retried():
     assert (told(turn, 0)["effect"], told(turn, 0)["send_again"]) == ("unknown", False)
 
 
-async def test_the_executors_timeout_stops_even_a_handler_that_swallows_one_cancellation():
+async def test_a_cancelled_handler_can_clean_up_before_the_turn_ends():
+    @tool(mode="read")
+    async def tidy():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await settle()
+            cleaned.append(True)
+
+    cleaned = []
+    turn = await Executor([tidy], store=None, timeout=0.01).run(reply([("tidy", {})]))
+    assert (outcomes(turn), cleaned) == (["timeout"], [True])
+
+
+async def test_a_handler_that_swallows_its_cancellation_is_cancelled_again(monkeypatch):
+    monkeypatch.setattr("turnscope.tracer.handler.SECONDS_TO_CLEAN_UP", 0)
+
     @tool(mode="read")
     async def stubborn():
         try:

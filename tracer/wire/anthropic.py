@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, Final
 
+from msgspec import Struct
+
 from ...model import CallArrived
 from ...model.text import well_formed
 from .arguments import ArgumentBuffer, as_text, parsed_or_empty
@@ -18,16 +20,13 @@ _TEXT_DELTAS: Final = {
 }
 
 
-class _Block:
+class _Block(Struct, gc=False):
     """A content block and the text that deltas add to its fields."""
 
-    __slots__ = ("draft", "fields", "pieces", "stopped")
-
-    def __init__(self, fields: Json, draft: Draft | None, stopped: bool) -> None:
-        self.fields = fields
-        self.draft = draft
-        self.stopped = stopped
-        self.pieces: dict[str, list[str]] = {}
+    fields: Json
+    draft: Draft | None
+    stopped: bool
+    pieces: dict[str, list[str]] = {}
 
     def finished(self) -> Json | None:
         """The block for the history, unless the API would refuse it."""

@@ -4,12 +4,14 @@ import json
 import re
 from typing import Any, Final, cast
 
+from msgspec import Struct
 from pydantic_core import from_json, to_json
 
 from ...model.text import well_formed
 
 MAX_ARGUMENT_BYTES: Final = 16 * 2**20
-_STRUCTURE: Final = re.compile(r'\\.?|["{}]', re.DOTALL)
+# A brace, or a string, which the text so far may leave open or end in the middle of an escape.
+_STRUCTURE: Final = re.compile(r'([{}])|"(?:[^"\\]++|\\.)*+(?:(")|(\\?))', re.DOTALL)
 
 
 class BadArgumentsError(ValueError):
@@ -20,22 +22,24 @@ class BadArgumentsError(ValueError):
 
 def is_blank(raw: str) -> bool:
     """Whether this is one of the ways in which servers say "no arguments"."""
-    return not raw.startswith("{") and raw.strip() in ("", "null")
+    return raw.strip() in ("", "null")
 
 
 def parse_arguments(raw: str) -> dict[str, Any]:
     """The object in `raw`. The parser's own limit on nesting is 200."""
     if len(raw) > MAX_ARGUMENT_BYTES // 4 and len(raw.encode()) > MAX_ARGUMENT_BYTES:
         raise BadArgumentsError("the arguments are larger than 16 MiB")
-    if is_blank(raw):
-        return {}
     try:
         parsed = from_json(raw, allow_inf_nan=False)
     except ValueError as error:
+        if is_blank(raw):
+            return {}
         raise BadArgumentsError(f"the arguments are not valid JSON: {error}") from None
-    if not isinstance(parsed, dict):
+    if isinstance(parsed, dict):
+        return cast("dict[str, Any]", parsed)
+    if parsed is not None:
         raise BadArgumentsError("the arguments are not a JSON object")
-    return cast("dict[str, Any]", parsed)
+    return {}
 
 
 def parsed_or_empty(raw: str | None) -> dict[str, Any]:
@@ -61,31 +65,32 @@ def as_text(arguments: object) -> str:
         return json.dumps(arguments)
 
 
-class ArgumentBuffer:
+class ArgumentBuffer(Struct, gc=False):
     """Collects fragments and tells, in linear time, when the outermost brace has closed."""
 
-    __slots__ = ("_depth", "_escaped", "_fragments", "_in_string", "balanced")
-
-    def __init__(self, text: str = "") -> None:
-        self._fragments = [text]
-        self._depth = 0
-        self._in_string = self._escaped = self.balanced = False
+    _text: str = ""
+    _fragments: list[str] = []
+    _depth: int = 0
+    _in_string: bool = False
+    _escaped: bool = False
+    _scanned: int = 0
+    balanced: bool = False
 
     def append(self, fragment: str) -> None:
-        if not fragment:
-            return
         self._fragments.append(fragment)
-        start, self._escaped = int(self._escaped), False
-        for token in _STRUCTURE.findall(fragment, start):
-            if token == '"':
-                self._in_string = not self._in_string
-            elif token == "\\":
-                self._escaped = True
-            elif not self._in_string and token in "{}":
-                self._depth += 1 if token == "{" else -1
-                self.balanced = self._depth == 0
+        if "}" in fragment:  # nothing else can close it
+            self._scan("".join(self._fragments[self._scanned :]))
+            self._scanned = len(self._fragments)
 
     def text(self) -> str:
-        if len(self._fragments) > 1:
-            self._fragments = ["".join(self._fragments)]
-        return well_formed(self._fragments[0])
+        return well_formed("".join(self._fragments) if self._fragments else self._text)
+
+    def _scan(self, piece: str) -> None:
+        if self._in_string:
+            piece = '"\\' + piece if self._escaped else '"' + piece
+        for token, closing_quote, escape in _STRUCTURE.findall(piece):
+            self._in_string = not (token or closing_quote)
+            self._escaped = bool(escape)
+            if token:
+                self._depth += 1 if token == "{" else -1
+                self.balanced = self._depth == 0

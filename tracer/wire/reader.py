@@ -4,8 +4,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Final, cast
 
-from msgspec import Struct
-from msgspec.json import Encoder
+from msgspec import Struct, json
 
 from ...model import Defect, WireFormat
 from ...model.text import well_formed
@@ -13,7 +12,6 @@ from .arguments import ArgumentBuffer, BadArgumentsError, as_text, is_blank, par
 
 Json = dict[str, Any]
 PLACEHOLDER_IDS: Final = ("", "null")
-_canonical: Final = Encoder(order="sorted").encode
 
 
 class WireCall(Struct, gc=False):
@@ -46,8 +44,6 @@ class Draft(Struct, gc=False):
     """Whether the format vouches that no more of it was to come."""
     cut: bool = False
     arrived: bool = False
-    canonical: bytes = b""
-    """Equal for arguments that differ only in spacing or in the order of keys."""
     duplicate: bool = False
 
 
@@ -65,8 +61,8 @@ class Reader(ABC):
         self._ended = False
         self._drafts: list[Draft] = []
         self._next = 0
-        self._ids: set[str] = set()
-        self._fingerprints: set[tuple[str, str, bytes]] = set()
+        self._first_with_id: dict[str, WireCall] = {}
+        self._sharing_id: dict[str, set[object]] = {}
 
     @property
     def identity(self) -> tuple[WireFormat, str | None, str | None]:
@@ -139,13 +135,12 @@ class Reader(ABC):
         call.echo = draft.echo
         cut = draft.cut or (not draft.closed and (free_text or is_blank(raw)))
         try:
-            draft.canonical = _canonical(parse_arguments(raw))
+            parse_arguments(raw)
         except BadArgumentsError as error:
             if not decided or (error.ends_early and last and not (self._ended or cut)):
                 # Only what follows can tell bad JSON from a cut. Do not parse it at every event.
                 draft.arguments.balanced = False
                 return None
-            draft.canonical = raw.encode()
             cut = cut or (error.ends_early and (last or not draft.closed))
             call.defect, call.error = "invalid_arguments", str(error)
         if cut:
@@ -155,17 +150,19 @@ class Reader(ABC):
 
     def _identify(self, call: WireCall, draft: Draft) -> bool:
         """Give the call an ID of its own; false if it only repeats an earlier call."""
-        real = call.id not in PLACEHOLDER_IDS
-        if real:
-            fingerprint = (call.id, call.name, draft.canonical)
-            draft.duplicate = fingerprint in self._fingerprints
-            if draft.duplicate:
+        first = self._first_with_id.get(call.id)
+        if first:
+            if call.id not in self._sharing_id:
+                self._sharing_id[call.id] = {_fingerprint(first)}
+            seen, fingerprint = self._sharing_id[call.id], _fingerprint(call)
+            if fingerprint in seen:
+                draft.duplicate = True
                 return False
-            self._fingerprints.add(fingerprint)
-        if not real or call.id in self._ids:
+            seen.add(fingerprint)
+        if first or call.id in PLACEHOLDER_IDS:
             call.original_id = draft.id
             call.id = self._fresh_id(call.name)
-        self._ids.add(call.id)
+        self._first_with_id[call.id] = call
         return True
 
     def _fresh_id(self, name: str) -> str:
@@ -173,11 +170,20 @@ class Reader(ABC):
         fresh = f"{self.response_id}:{self._next}:{name}"
         while True:
             fresh = "t" + hashlib.sha256(fresh.encode()).hexdigest()[:8]
-            if fresh not in self._ids:
+            if fresh not in self._first_with_id:
                 return fresh
 
 
+def _fingerprint(call: WireCall) -> object:
+    """Equal for calls whose arguments differ only in spacing or in the order of keys."""
+    if call.defect:
+        return call.name, call.arguments
+    return call.name, json.encode(parse_arguments(call.arguments), order="sorted")
+
+
 def text_of(value: object) -> str:
+    if type(value) is str and value.isascii():
+        return value
     return "" if value is None else well_formed(str(value))
 
 
