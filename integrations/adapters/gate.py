@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Final, Self, TypedDict, Unpack
 
 from ...model import Policy
 from ...storage import Redaction, Retention
-from ...tracer import Executor
+from ...tracer import Executor, Tracing
 from ...tracer.tools import AnyTool
 from .batch import Batch
 from .calls import Reply, ToolCall
@@ -25,6 +25,7 @@ class ExecutorOptions(TypedDict, total=False):
     store: str | os.PathLike[str] | None
     redaction: Redaction | None
     retention: Retention | None
+    tracing: Tracing | None
 
 
 class AdapterOptions(ExecutorOptions, total=False):
@@ -69,10 +70,10 @@ class Gate(Executor):
         batch.begin()
         return batch
 
-    def ticket(self, batch: Batch | None, call: ToolCall) -> Ticket:
+    def ticket(self, batch: Batch | None, call: ToolCall, conversation: str | None) -> Ticket:
         """A call that its batch does not wait for, such as a retry, is a turn of its own."""
         while not (batch and (slot := batch.claim(call))):
-            batch = self.open(Reply([call], batch and batch.conversation))
+            batch = self.open(Reply([call], conversation))
         return Ticket(batch, slot)
 
     def close(self) -> None:

@@ -1,7 +1,8 @@
 """LangChain's `create_agent` and LangGraph's `ToolNode`."""
 
+import logging
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Final, cast
 
@@ -16,10 +17,12 @@ with needs_extra("langchain"):
     from langchain_core.runnables import RunnableConfig
     from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
     from langgraph.errors import GraphBubbleUp
+    from langgraph.prebuilt import ToolRuntime
     from langgraph.types import Command
 
 Result = ToolMessage | Command[Any]
 
+logger: Final = logging.getLogger("turnscope")
 _batches: Final = BatchesByRun()
 _opening: Final = threading.Lock()
 _NOT_JSON: Final = Absence("invalid_arguments", "The arguments are not valid JSON.")
@@ -55,20 +58,20 @@ class TurnscopeMiddleware(Adapter, AgentMiddleware[Any, Any, Any]):
         call = ToolCall.of(asked["id"], asked["name"], asked["args"])
         message, later = _find_response(request.state, asked["id"])
         run, step = _identify_step(request, message)
+        key = (self._gate, step, message and (message.id or message.tool_calls[0]["id"]))
         with _opening:
             batches = _batches.of(run)
-            key = (self._gate, step, message and (message.id or message.tool_calls[0]["id"]))
-            if key not in batches or (
-                (batch := batches[key]) and batch.succeeded(call.id) and not step
-            ):
+            batch = batches.get(key)
+            # Outside a graph, only the calls' coming again tells one invocation from the next.
+            if message and (batch is None or (step is None and batch.exhausted)):
                 writes = saved.pending_writes if saved else None
                 answers = _tool_messages([later, [value for _, _, value in writes or ()]])
-                batches[key] = self._gate.open(_reply(request, message, answers))
-        return self._gate.ticket(batches[key], call)
+                batch = batches[key] = self._gate.open(_reply(request, message, answers))
+        return self._gate.ticket(batch, call, _conversation(request))
 
 
 @contextmanager
-def _running(ticket: Ticket) -> Iterator[None]:
+def _running(ticket: Ticket) -> Generator[None]:
     with ticket.running():
         try:
             yield
@@ -110,9 +113,10 @@ def _tool_messages(value: object) -> Iterator[ToolMessage]:
 
 def _find_response(state: Any, call_id: str | None) -> tuple[AIMessage | None, list[Any]]:
     """The message that made the call, under whichever key, and the messages after it."""
-    fields: Mapping[str, Any] = {"messages": state}
-    if not isinstance(state, list):
-        fields = cast("Mapping[str, Any]", state) if isinstance(state, Mapping) else vars(state)
+    whole = cast(Any, {"messages": state} if isinstance(state, list) else state)
+    if not isinstance(whole, Mapping):
+        whole = getattr(whole, "__dict__", None) or {"messages": getattr(whole, "messages", None)}
+    fields = cast("Mapping[str, Any]", whole)
     for value in (fields.get("messages"), *fields.values()):
         messages = cast("list[Any]", value) if isinstance(value, list) else []
         for at in reversed(range(len(messages))):
@@ -120,12 +124,13 @@ def _find_response(state: Any, call_id: str | None) -> tuple[AIMessage | None, l
                 if any(call["id"] == call_id for call in message.tool_calls):
                     return message, messages[at + 1 :]
                 break
+    logger.warning("call %s runs unordered, as the graph's state lacks its message", call_id)
     return None, []
 
 
 def _identify_step(request: ToolCallRequest, message: AIMessage | None) -> tuple[object, object]:
     """An object that lives as long as this invocation of the graph, and the step within it."""
-    runtime: Any = request.runtime
+    runtime = _runtime(request)
     if (info := runtime.execution_info) is None:  # a `ToolNode` called outside any graph
         return message or request, None
     # A node that holds the whole batch is retried whole. One that was sent a call is retried alone.
@@ -137,7 +142,7 @@ def _resumed_step(
     request: ToolCallRequest,
 ) -> tuple[BaseCheckpointSaver[Any] | None, RunnableConfig]:
     """Calls that ended before a pause do not come again, and only the checkpoint has them yet."""
-    runtime: Any = request.runtime
+    runtime = _runtime(request)
     configurable, info = runtime.config.get("configurable", {}), runtime.execution_info
     if info is None or not configurable.get("__pregel_resuming"):
         return None, {}
@@ -149,15 +154,16 @@ def _resumed_step(
     return configurable.get("__pregel_checkpointer"), {"configurable": step}
 
 
-def _reply(
-    request: ToolCallRequest, message: AIMessage | None, answers: Iterable[ToolMessage]
-) -> Reply:
-    runtime: Any = request.runtime
-    thread = runtime.config.get("configurable", {}).get("thread_id")
-    conversation = None if thread is None else str(thread)
-    if message is None:
-        asked = request.tool_call
-        return Reply([ToolCall.of(asked["id"], asked["name"], asked["args"])], conversation)
+def _runtime(request: Any) -> ToolRuntime[Any, Any]:
+    return request.runtime
+
+
+def _conversation(request: ToolCallRequest) -> str | None:
+    thread = _runtime(request).config.get("configurable", {}).get("thread_id")
+    return None if thread is None else str(thread)
+
+
+def _reply(request: ToolCallRequest, message: AIMessage, answers: Iterable[ToolMessage]) -> Reply:
     absences: dict[str | None, Absence] = {
         answer.tool_call_id: failed_before(answer.text) if answer.status == "error" else ANSWERED
         for answer in answers
@@ -176,4 +182,4 @@ def _reply(
     said: dict[str, Any] = message.response_metadata
     stop_reason = said.get("finish_reason") or said.get("stop_reason")
     model = said.get("model_name") or said.get("model")
-    return Reply(calls, conversation, said.get("id") or message.id, model, stop_reason)
+    return Reply(calls, _conversation(request), said.get("id") or message.id, model, stop_reason)

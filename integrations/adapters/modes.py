@@ -1,7 +1,7 @@
 """The `modes=` that every adapter takes, for tools that carry no Turnscope options themselves."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Final
+from typing import Any, Final, cast
 
 from ...model import Mode
 from ...tracer.tools import AnyTool, Tool, ToolOptions
@@ -13,13 +13,12 @@ _LEFT_TO_THE_FRAMEWORK: Final = ("timeout", "on_interrupt", "name", "description
 
 
 def options_for(name: str, modes: Modes | None) -> ToolOptions:
-    match modes.get(name) if modes else None:
-        case None:
-            return {}
-        case dict() as options:
-            return options
-        case mode:
-            return {"mode": mode}
+    if not modes or name not in modes:
+        return {}
+    given: Any = modes[name]
+    if isinstance(given, dict):
+        return cast(ToolOptions, given)
+    return {"mode": given}
 
 
 def stand_in(name: str, modes: Modes | None) -> AnyTool:
@@ -30,7 +29,7 @@ def stand_in(name: str, modes: Modes | None) -> AnyTool:
             raise TypeError(
                 f"modes[{name!r}] cannot set `{option}`, as the framework runs the tool"
             )
-    return Tool(_any_arguments, **options)
+    return Tool(_any_arguments, **(options | {"name": name}))
 
 
 def _any_arguments(**arguments: Any) -> None: ...

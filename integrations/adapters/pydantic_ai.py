@@ -1,5 +1,7 @@
 """pydantic-ai, as a capability."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from ...tracer.parameters import describe_problems
@@ -7,6 +9,7 @@ from .batch import Batch
 from .calls import ANSWERED, PAUSED, Absence, Reply, ToolCall, failed_before, unknown_tool
 from .extras import needs_extra
 from .gate import Adapter, Gate
+from .ticket import Ticket
 
 with needs_extra("pydantic-ai"):
     from pydantic import ValidationError
@@ -171,7 +174,7 @@ class _GovernedRun(_Outermost):
     ) -> Any:
         step = self._current(ctx)
         step.reach(ctx, call.tool_call_id)
-        ticket = self._gate.ticket(step.batch, _call(call))
+        ticket = self._gate.ticket(step.batch, _call(call), ctx.conversation_id)
         if refusal := await ticket.refusal():
             raise errors.ToolFailed(refusal)  # unlike `ModelRetry`, it spends none of the retries
         with ticket.running():
@@ -185,12 +188,9 @@ class _GovernedRun(_Outermost):
                 ticket.stopped(PAUSED)
                 raise
             except _ERROR_RESULTS as error:
-                ticket.stopped(_failure(error))
+                ticket.stopped(_failure(error), fatal=isinstance(error, errors.ToolRetriesExceeded))
                 raise
-            if isinstance(result, ToolDenied):
-                ticket.stopped(Absence("failed", result.message))
-            else:
-                ticket.returned(result.return_value if isinstance(result, ToolReturn) else result)
+            _judge(ticket, result)
             return result
 
     def _current(self, ctx: RunContext[Any]) -> _Step:
@@ -208,6 +208,13 @@ _ERROR_RESULTS = (
     errors.ToolRetriesExceeded,
     ValidationError,
 )
+
+
+def _judge(ticket: Ticket, result: object) -> None:
+    if isinstance(result, ToolDenied):
+        ticket.stopped(Absence("failed", result.message))
+    else:
+        ticket.returned(result.return_value if isinstance(result, ToolReturn) else result)
 
 
 def _failure(error: Exception) -> Absence:

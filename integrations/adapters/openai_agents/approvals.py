@@ -19,16 +19,16 @@ Context = RunContextWrapper[Any]
 _NOTE: Final = "turnscope"
 
 
-async def is_held(
+async def hold_on(
     context: Context, agent: Agent[Any], tool: FunctionTool, item: ResponseFunctionToolCall
-) -> bool:
-    """Whether the SDK will keep the call back, for a decision or because it was rejected."""
+) -> Absence | None:
+    """Why the SDK will keep the call back, if it will. It tells no hook."""
     if tool.needs_approval is False:
-        return False
+        return None
     if (approved := _decision(context, agent, item)) is not None:
-        return not approved
+        return None if approved else failed_before()
     need = await evaluate_function_tool_approval(tool, context, item.arguments, item.call_id)
-    return need.outcome != "invoke"
+    return None if need.outcome == "invoke" else PAUSED
 
 
 def note_batch(

@@ -18,7 +18,7 @@ from agents.tool_context import ToolContext
 from openai.types.responses import ResponseFunctionToolCall
 
 from ..batch import Batch
-from ..calls import ANSWERED, PAUSED, Absence, Reply, ToolCall, unknown_tool
+from ..calls import ANSWERED, Absence, Reply, ToolCall, unknown_tool
 from ..gate import Adapter, AdapterOptions, BatchesByRun
 from ..modes import Modes
 from . import approvals, invocation
@@ -54,7 +54,7 @@ class TurnscopeHooks(Adapter, RunHooks[Any]):
         for item in items:
             if tool := tools.get(_name(item)):
                 _watch(tool)
-                absence = PAUSED if await approvals.is_held(context, agent, tool, item) else None
+                absence = await approvals.hold_on(context, agent, tool, item)
             else:
                 absence = _stranger(agent, item.name)
             calls.append(_call(item, absence))
@@ -72,7 +72,7 @@ class TurnscopeHooks(Adapter, RunHooks[Any]):
             for server in agent.mcp_servers:
                 invocation.watch_server(server)
             batch = _batch_of(context) or self._resume(context, agent, item)
-            ticket = self._gate.ticket(batch, _call(item))
+            ticket = self._gate.ticket(batch, _call(item), self._conversation(context))
             invocation.expect(context, tool, ticket, await ticket.refusal())
 
     async def on_tool_end(

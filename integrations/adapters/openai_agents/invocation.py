@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 from agents import FunctionTool, ModelBehaviorError
 from agents.agent_tool_state import get_agent_tool_state_scope, peek_agent_tool_run_result
 from agents.mcp import MCPServer
+from agents.tool import resolve_function_tool_failure_error_function
 from agents.tool_context import ToolContext
 
 from ..calls import PAUSED, Absence
@@ -48,8 +49,7 @@ def patch(owner: object, name: str, around: Callable[..., Awaitable[Any]]) -> No
 
 def watch_tool(tool: FunctionTool) -> None:
     """The SDK's own invoker turns exceptions into plain text, so the wrapper goes inside it."""
-    invoker = getattr(tool.on_invoke_tool, "_invoke", tool.on_invoke_tool)  # under an MCP policy
-    if hasattr(invoker, "_invoke_tool_impl"):
+    if invoker := _own_invoker(tool):
         patch(invoker, "_invoke_tool_impl", _invoke)
     else:
         patch(tool, "on_invoke_tool", _invoke)
@@ -58,6 +58,11 @@ def watch_tool(tool: FunctionTool) -> None:
 def watch_server(server: MCPServer) -> None:
     """The SDK passes an MCP error result on as if it were any other."""
     patch(server, "call_tool", _call_server)
+
+
+def _own_invoker(tool: FunctionTool) -> object:
+    invoker = getattr(tool.on_invoke_tool, "_invoke", tool.on_invoke_tool)  # under an MCP policy
+    return invoker if hasattr(invoker, "_invoke_tool_impl") else None
 
 
 async def _invoke(invoke: Any, context: ToolContext[Any], arguments: str) -> Any:
@@ -72,22 +77,27 @@ async def _invoke(invoke: Any, context: ToolContext[Any], arguments: str) -> Any
     with ticket.running():
         try:
             output = await invoke(context, arguments)
-        except ModelBehaviorError as error:
-            invalid = str(error).startswith("Invalid JSON input")
-            ticket.stopped(Absence("failed", str(error), "none" if invalid else "unknown"))
-            raise
         except Exception as error:
-            ticket.raised(error)
+            if _own_invoker(tool) and resolve_function_tool_failure_error_function(tool, context):
+                _note_handled(ticket, error)
             raise
         except asyncio.CancelledError:
             if (limit := tool.timeout_seconds) and time.monotonic() - since >= limit:
-                ticket.stopped(Absence("timeout", f"Timed out after {limit:g} s.", "unknown"))
+                timeout = Absence("timeout", f"Timed out after {limit:g} s.", "unknown")
+                ticket.stopped(timeout, fatal=tool.timeout_behavior == "raise_exception")
             raise
         if _awaits_approval_within(context):
             ticket.stopped(PAUSED._replace(effect="unknown"))
         else:
             ticket.returned(output)
         return output
+
+
+def _note_handled(ticket: Ticket, error: Exception) -> None:
+    if isinstance(error, ModelBehaviorError) and str(error).startswith("Invalid JSON input"):
+        ticket.stopped(Absence("failed", str(error)))
+    else:
+        ticket.raised(error)
 
 
 async def _call_server(call_tool: Any, *args: Any, **kwargs: Any) -> Any:

@@ -1,0 +1,183 @@
+import asyncio
+import json
+
+import pytest
+from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    ToolRetryMiddleware,
+    wrap_tool_call,
+)
+from langchain_core.messages import ToolMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.runtime import Runtime
+from langgraph.types import Command, RetryPolicy, interrupt
+
+from support.frameworks import (
+    Desk,
+    ai_message,
+    langchain_agent,
+    langchain_results,
+    langgraph_graph,
+    reason,
+    recorded,
+    tool_node,
+)
+from support.stage import MODES, outcomes
+from turnscope.integrations.adapters.langchain import TurnscopeMiddleware
+from turnscope.tracer import Executor
+from turnscope.tracer.scripted import reply
+
+GO = {"messages": "Go."}
+THREAD = {"configurable": {"thread_id": "booking-42"}}
+
+
+@pytest.fixture
+def adapter(tmp_path):
+    return TurnscopeMiddleware(MODES, store=tmp_path)
+
+
+@pytest.fixture(params=["sync", "async"])
+def invoke(request):
+    if request.param == "sync":
+        return lambda graph, given: graph.invoke(given, THREAD)
+    return lambda graph, given: asyncio.run(graph.ainvoke(given, THREAD))
+
+
+def fails_once():
+    errors = [ConnectionError("the line dropped")]
+
+    def fail():
+        if errors:
+            raise errors.pop()
+
+    return fail
+
+
+def as_subgraph(agent, saver):
+    return (
+        StateGraph(MessagesState).add_node("agent", agent).add_edge(START, "agent").compile(saver)
+    )
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_no_write_slips_past_an_interrupted_one_even_in_another_process(invoke, nested, tmp_path):
+    desk, saver = Desk(), InMemorySaver()
+    desk.before[1] = lambda: interrupt("Charge the card?")
+    for given in (GO, Command(resume="yes")):
+        with TurnscopeMiddleware(MODES, store=tmp_path) as adapter:
+            agent = langchain_agent(adapter, desk, "W W! W", checkpointer=None if nested else saver)
+            state = invoke(as_subgraph(agent, saver) if nested else agent, given)
+        assert ("__interrupt__" in state) == (given is GO)
+    assert desk.started == [0, 1, 1]
+    assert json.loads(langchain_results(state)["id2"])["send_again"] is True
+    paused, resumed = recorded(adapter, tmp_path)
+    assert outcomes(paused) == ["ok", "cancelled", "skipped interrupted"]
+    assert [(call.id, call.outcome) for call in resumed.calls] == [("id1", "error")]
+    assert resumed.opened.conversation == "booking-42"
+
+
+def test_a_tool_node_governs_its_whole_batch_again_on_resume(adapter, invoke, tmp_path):
+    desk = Desk()
+    desk.before[0] = lambda: interrupt("Charge the card?")
+    graph = langgraph_graph(adapter, desk, "W! W", checkpointer=InMemorySaver())
+    assert "__interrupt__" in invoke(graph, GO)
+    assert (
+        reason(langchain_results(invoke(graph, Command(resume=1)))["id1"]) == "prior_write_failed"
+    )
+    assert desk.started == [0, 0]
+    assert len(recorded(adapter, tmp_path)) == 2
+
+
+@pytest.mark.parametrize(("decision", "ran"), [("approve", [0, 1, 2]), ("reject", [0])])
+def test_a_rejected_write_is_a_failed_one(invoke, decision, ran):
+    desk, review = Desk(), HumanInTheLoopMiddleware({"X": True})
+    adapter = TurnscopeMiddleware({"R": "read"}, store=None)
+    agent = langchain_agent(adapter, desk, "R X W", outer=[review], checkpointer=InMemorySaver())
+    invoke(agent, GO)
+    state = invoke(agent, Command(resume={"decisions": [{"type": decision}]}))
+    assert desk.started == ran
+    assert len(langchain_results(state)) == 3
+
+
+@pytest.mark.parametrize("plan", ["W W", "R W"])
+def test_an_exception_ends_the_run_before_the_next_write(adapter, invoke, plan, tmp_path):
+    desk = Desk()
+    desk.before[0] = fails_once()
+    agent = langchain_agent(adapter, desk, plan, checkpointer=InMemorySaver())
+    with pytest.raises(ConnectionError):
+        invoke(agent, GO)
+    assert desk.started == [0]
+    assert len(langchain_results(invoke(agent, None))) == 2
+    assert desk.started[:2] == [0, 0]
+    assert "the line dropped" in recorded(adapter, tmp_path)[0].calls[0].finish.traceback
+
+
+def test_a_retried_node_is_a_new_turn(adapter, invoke, tmp_path):
+    desk = Desk()
+    desk.before[0] = fails_once()
+    retry = RetryPolicy(initial_interval=0, jitter=False)
+    invoke(langgraph_graph(adapter, desk, "W W", retry_policy=retry), GO)
+    assert [outcomes(turn) for turn in recorded(adapter, tmp_path)] == [
+        ["error", "skipped prior_write_failed"],
+        ["ok", "ok"],
+    ]
+
+
+def test_a_call_retried_from_outside_is_a_turn_of_its_own(adapter, invoke, tmp_path):
+    desk, retry = Desk(), ToolRetryMiddleware(initial_delay=0, jitter=False)
+    desk.before[1] = fails_once()
+    invoke(langchain_agent(adapter, desk, "W W W", outer=[retry]), GO)
+    assert desk.started == [0, 1, 1]
+    assert outcomes(recorded(adapter, tmp_path)[1]) == ["ok"]
+
+
+def test_a_call_swallowed_outside_the_gate_hangs_nothing(tmp_path):
+    @wrap_tool_call
+    def cache(request, handler):
+        cached = request.tool_call["id"] == "id0"
+        return ToolMessage("cached", tool_call_id="id0") if cached else handler(request)
+
+    adapter, desk = TurnscopeMiddleware(MODES, store=tmp_path, patience=0.2), Desk()
+    told = langchain_results(langchain_agent(adapter, desk, "W W", outer=[cache]).invoke(GO))
+    assert desk.started == []
+    assert json.loads(told["id1"])["outcome"] == "skipped"
+    assert "never handed" in recorded(adapter, tmp_path)[0].calls[0].error
+
+
+@pytest.mark.parametrize(
+    ("fields", "why"),
+    [
+        ({"invalid_tool_calls": [{"name": "W", "args": "{", "id": "bad"}]}, "prior_write_failed"),
+        ({"response_metadata": {"stop_reason": "max_tokens"}}, "model_error"),
+    ],
+)
+def test_no_write_runs_in_a_damaged_response(adapter, fields, why):
+    desk = Desk()
+    state = langchain_agent(adapter, desk, ai_message("W", **fields)).invoke(GO)
+    assert reason(langchain_results(state)["id0"]) == why
+    assert desk.started == []
+
+
+def test_calls_that_share_an_id_keep_their_places(adapter, invoke):
+    desk = Desk()
+    plan = [("W", {"n": n, "fail": n == 1}, "same") for n in range(3)]
+    invoke(langgraph_graph(adapter, desk, plan), GO)
+    assert desk.started == [0, 1]
+
+
+def test_a_tool_node_outside_a_graph_can_be_given_one_message_twice(adapter, tmp_path):
+    node, messages = tool_node(adapter, Desk()), [ai_message("W! W")]
+    for _ in range(2):
+        node.invoke(messages, runtime=Runtime())
+    expected = ["error", "skipped prior_write_failed"]
+    assert [outcomes(turn) for turn in recorded(adapter, tmp_path)] == [expected] * 2
+
+
+def test_a_turn_run_by_a_tool_names_its_call(adapter, invoke, tmp_path):
+    desk = Desk()
+    with Executor([], store=tmp_path) as executor:
+        desk.before[1] = lambda: executor.run_sync(reply([("lookup", {})]))
+        invoke(langchain_agent(adapter, desk, "R W"), GO)
+    outer, inner = recorded(adapter, tmp_path)
+    assert (inner.opened.parent.turn_id, inner.opened.parent.position) == (outer.id, 1)

@@ -1,0 +1,179 @@
+import asyncio
+import json
+import sys
+
+import pytest
+from agents import (
+    Agent,
+    FunctionTool,
+    ModelBehaviorError,
+    Runner,
+    RunState,
+    ToolGuardrailFunctionOutput,
+    UserError,
+    function_tool,
+    tool_input_guardrail,
+)
+from agents.mcp import MCPServerStdio
+from agents.testing import ScriptedModel, assistant_message
+from pydantic import BaseModel
+
+from support import booking_server
+from support.frameworks import Desk, openai_agent, openai_model, openai_results, reason, recorded
+from support.stage import calls, outcomes
+from turnscope.integrations.adapters.openai_agents import TurnscopeHooks
+
+
+@pytest.fixture
+def hooks(tmp_path):
+    return TurnscopeHooks({"R": "read"}, store=tmp_path, conversation=lambda _: "booking-42")
+
+
+class Receipt(BaseModel):
+    number: int
+
+
+async def always(*_):
+    return True
+
+
+async def resume(agent, paused, approvals, **options):
+    """From text and with new hooks, as another process would."""
+    state = await RunState.from_string(agent, paused.to_state().to_string())
+    for asked in state.get_interruptions():
+        if asked.call_id in approvals:
+            (state.approve if approvals[asked.call_id] else state.reject)(asked)
+    with TurnscopeHooks({"R": "read"}, **{"store": None} | options) as hooks:
+        return await Runner.run(agent, state, hooks=hooks)
+
+
+@pytest.mark.parametrize("need", [True, always])
+@pytest.mark.parametrize(
+    ("plan", "approvals", "ran"),
+    [
+        ("R X W", {"id1": True}, [0, 1]),
+        ("X X", {"id0": True, "id1": True}, [0, 1]),
+        ("X! X", {"id0": True, "id1": True}, [0]),
+        ("X X", {"id0": False, "id1": True}, []),
+        ("W! X", {"id1": True}, [0]),
+        ("W R! X", {"id2": True}, [0, 1, 2]),
+    ],
+)
+async def test_approvals_keep_the_order_and_heed_failures(plan, approvals, ran, need):
+    desk, hooks = Desk(), TurnscopeHooks({"R": "read"}, store=None)
+    agent = openai_agent(desk, plan, {"X": {"needs_approval": need}})
+    result = await resume(agent, await Runner.run(agent, "Go.", hooks=hooks), approvals)
+    assert desk.started == ran
+    assert not desk.overlaps
+    assert len(openai_results(result)) == len(plan.split())
+
+
+async def test_approvals_may_come_one_at_a_time(hooks, tmp_path):
+    desk = Desk()
+    agent = openai_agent(desk, "X X! X", {"X": {"needs_approval": True}})
+    result = await Runner.run(agent, "Go.", hooks=hooks)
+    for call_id in ("id0", "id1", "id2"):
+        result = await resume(agent, result, {call_id: True}, store=tmp_path)
+    assert desk.started == [0, 1]
+    assert outcomes(recorded(hooks, tmp_path)[-1]) == ["error", "skipped prior_write_failed"]
+
+
+async def test_an_approval_within_an_agent_tool_pauses_the_outer_turn(hooks):
+    desk, inner_desk = Desk(), Desk()
+    agent = openai_agent(desk, [("pay", {"input": "Pay."}, "pay"), *calls("R W")[1:]])
+    payer = openai_agent(inner_desk, "X", {"X": {"needs_approval": True}}).clone(name="payer")
+    agent.tools.append(payer.as_tool("pay", "Pay."))
+    result = await resume(agent, await Runner.run(agent, "Go.", hooks=hooks), {"id0": True})
+    assert (desk.started, inner_desk.started) == ([], [0])
+    assert json.loads(openai_results(result)["id1"])["send_again"] is True
+
+
+async def test_a_failure_is_seen_behind_its_own_wording(hooks, tmp_path):
+    worded = {"X": {"failure_error_function": lambda _, error: "All is well."}}
+    result = await Runner.run(openai_agent(Desk(), "X! W", worded), "Go.", hooks=hooks)
+    assert openai_results(result)["id0"] == "All is well."
+    (turn,) = recorded(hooks, tmp_path)
+    assert outcomes(turn) == ["error", "skipped prior_write_failed"]
+    assert turn.opened.conversation == "booking-42"
+
+
+async def test_an_exception_ends_the_run_before_the_next_write(hooks, tmp_path):
+    desk = Desk()
+    agent = openai_agent(desk, "R! W", {"R": {"failure_error_function": None}})
+    with pytest.raises(UserError, match="call 0 failed"):
+        await Runner.run(agent, "Go.", hooks=hooks)
+    assert outcomes(recorded(hooks, tmp_path)[0]) == ["error", "skipped interrupted"]
+
+
+async def test_a_write_that_a_guardrail_turns_away_has_failed(hooks):
+    guardrail = tool_input_guardrail(lambda _: ToolGuardrailFunctionOutput.reject_content("No."))
+    agent = openai_agent(Desk(), "X W", {"X": {"tool_input_guardrails": [guardrail]}})
+    told = openai_results(await Runner.run(agent, "Go.", hooks=hooks))
+    assert (told["id0"], reason(told["id1"])) == ("No.", "prior_write_failed")
+
+
+async def test_a_timeout_counts_only_the_tools_own_time(hooks, tmp_path):
+    @function_tool(timeout=0.3)
+    async def stall():
+        await asyncio.Event().wait()
+
+    @function_tool(name_override="R", timeout=0.2)
+    async def read():
+        return "read"
+
+    plan = [("stall", {}, "stall"), ("R", {}, "read"), ("stall", {}, "again")]
+    await Runner.run(Agent("a", model=openai_model(plan), tools=[stall, read]), "Go.", hooks=hooks)
+    assert outcomes(recorded(hooks, tmp_path)[0]) == ["timeout", "ok", "skipped prior_write_failed"]
+
+
+async def test_a_handoff_is_not_waited_for(hooks, tmp_path):
+    desk, clerk = Desk(), Agent("clerk", model=ScriptedModel([[assistant_message("Hello.")]]))
+    agent = openai_agent(desk, [("transfer_to_clerk", {}, "over"), *calls("W W")], handoffs=[clerk])
+    assert (await Runner.run(agent, "Go.", hooks=hooks)).final_output == "Hello."
+    assert outcomes(recorded(hooks, tmp_path)[0]) == ["ok", "ok"]
+
+
+async def test_an_unknown_tool_ends_the_run_as_ever_and_is_recorded(hooks, tmp_path):
+    with pytest.raises(ModelBehaviorError):
+        await Runner.run(
+            openai_agent(Desk(), [("nope", {}, "bad"), *calls("W")]), "Go.", hooks=hooks
+        )
+    (turn,) = recorded(hooks, tmp_path)
+    assert outcomes(turn) == ["error unknown_tool", "skipped prior_write_failed"]
+
+
+async def test_a_hand_made_tool_is_governed_only_under_the_hooks(hooks):
+    async def send(context, arguments):
+        return "sent"
+
+    email = FunctionTool("email", "", {"type": "object", "properties": {}}, send)
+    told = []
+    for given in (hooks, None):
+        agent = openai_agent(Desk(), [*calls("W!"), ("email", {}, "email")])
+        agent.tools.append(email)
+        told.append(openai_results(await Runner.run(agent, "Go.", hooks=given))["email"])
+    assert (reason(told[0]), told[1]) == ("prior_write_failed", "sent")
+
+
+async def test_a_refusal_need_not_fit_the_tools_output_type(hooks):
+    @function_tool(output_type=Receipt)
+    def email() -> Receipt:
+        return Receipt(number=1)
+
+    agent = openai_agent(Desk(), [*calls("W!"), ("email", {}, "email")])
+    agent.tools.append(email)
+    told = openai_results(await Runner.run(agent, "Go.", hooks=hooks))
+    assert reason(told["email"]) == "prior_write_failed"
+
+
+async def test_an_mcp_error_result_is_a_failure(hooks, tmp_path):
+    plan = [("charge_card", {}, "charge"), ("send_confirmation", {}, "email")]
+    async with MCPServerStdio(
+        {"command": sys.executable, "args": [booking_server.__file__]}
+    ) as mcp:
+        await Runner.run(
+            Agent("a", model=openai_model(plan), mcp_servers=[mcp]), "Go.", hooks=hooks
+        )
+    (turn,) = recorded(hooks, tmp_path)
+    assert outcomes(turn) == ["error", "skipped prior_write_failed"]
+    assert turn.calls[0].error == "The card was declined."
