@@ -107,7 +107,8 @@ class _Revision:
         return self._finish(event) if isinstance(event, CallFinished) else event
 
     def _arrival(self, recorded: CallArrived) -> CallArrived:
-        today, tool, _ = self._prepared[recorded.position]
+        prepared = self._prepared[recorded.position]
+        today, tool = prepared.arrival, prepared.tool
         tags, defect = today.tags, today.defect
         if tool and defect in (None, "invalid_arguments") and is_redacted(recorded.arguments):
             was_invalid = recorded.defect == "invalid_arguments"

@@ -83,7 +83,7 @@ class ArgumentBuffer(Struct, gc=False):
             self._scanned = len(self._fragments)
 
     def text(self) -> str:
-        return well_formed("".join(self._fragments) if self._fragments else self._text)
+        return well_formed(self._text + "".join(self._fragments))
 
     def _scan(self, piece: str) -> None:
         if self._in_string:
