@@ -23,7 +23,7 @@ from .widgets import Menu, Prompt, View
 if TYPE_CHECKING:
     from .case import Case
 
-WHAT_IF: Final = Binding("w", "what_if", "What if", tooltip="What if: simulate a change")
+WHAT_IF: Final = Binding("w", "what_if", "What if", tooltip="What if: try a change")
 TURN_BINDINGS: Final = [
     Binding("x", "explore", "Explore", tooltip="Explore other schedules"),
     Binding("d", "diff", "Diff", tooltip="Diff: mark two turns"),
@@ -100,6 +100,7 @@ class TurnActions(View):
             session, first = self.session, self.session.marked
             session.marked = case.record.id if first is None else None
             self.title_bar.redraw()
+            self.app.clear_notifications()
             if first is None:
                 self.say("Marked. Press d on another turn to compare the two.")
             elif first != case.record.id:

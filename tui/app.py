@@ -1,5 +1,6 @@
 """The app: its themes, the keys that work everywhere, and the command palette."""
 
+import gc
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -51,6 +52,7 @@ class TurnscopeApp(App[None]):
 def run_tui(folder: Path, search: str | None = None) -> None:
     """Browse a store. `search` fills the filter, and if only one turn fits it, that turn opens."""
     app = TurnscopeApp(folder, search)
+    gc.freeze()  # full collections would otherwise walk every imported module between two keys
     app.run()
     if app.return_code:
         raise SystemExit(app.return_code)

@@ -26,6 +26,7 @@ _SYMBOLS: Final[dict[str, list[tuple[Span, str]]]] = {
         (lane.RESPONSE_END, "the response ends"),
         (lane.INTERRUPT, "an interrupt"),
         (lane.PLAYHEAD, "the replay's position"),
+        (lane.TO_COME, "yet to come in the replay"),
         (Span("≠", "accent"), "a difference"),
     ],
 }
@@ -40,10 +41,7 @@ class HelpScreen(View):
         super().__init__("Help")
         self._notes = about.NOTES
         keys: dict[str, tuple[list[str], str]] = {}
-        actives = sorted(
-            about.active_bindings.values(), key=lambda active: active.node is not about
-        )
-        for _, binding, _, _ in actives:
+        for _, binding, _, _ in about.keys_now():
             if meaning := binding.tooltip or binding.description:
                 shown = about.app.get_key_display(replace(binding, key_display=None))
                 action = binding.action.removeprefix("app.")

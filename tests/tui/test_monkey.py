@@ -38,9 +38,11 @@ async def test_two_thousand_random_keys_and_resizes(tmp_path, monkeypatch):
                 # A slash in a dialog would name a file outside the test's folder.
                 typing = tui.app.screen.is_modal
                 tui.send(chance.choice([key for key in KEYS if key != "/" or not typing]))
-            await (tui.settle() if chance.random() < 0.1 else tui.pilot.pause(0))
+            await tui.pilot.pause(0)
+            if chance.random() < 0.1:
+                await tui.settle()
+                assert "Error(" not in "".join([tui.text, *tui.messages])
             screens.add(type(tui.app.screen).__name__.removesuffix("Screen"))
         await tui.settle()
         assert tui.app.is_running
-        assert not [message for message in tui.messages if "Error(" in message]
     assert screens >= {"Browser", "Turn", "Viewer", "WhatIf", "Explore", "Overview", "Help"}

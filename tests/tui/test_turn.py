@@ -4,7 +4,7 @@ import runpy
 from msgspec.structs import replace
 
 from support.stage import Stage, response, started
-from support.tui import SEARCH, START, driving, stocked, turn
+from support.tui import BOOKING, SEARCH, START, driving, stocked, turn
 from support.turns import observed
 from turnscope.model import CallRef, Decision
 
@@ -73,6 +73,17 @@ async def test_a_divergence_is_marked_with_both_values(tmp_path):
         assert log[at].rule not in tui.line("Replayed")
         await tui.click("The replay diverges")
         assert "≠ diverged" in tui.text
+
+
+async def test_a_decision_that_names_no_call_does_not_end_the_app(tmp_path):
+    log = [
+        replace(event, blockers=(99,)) if getattr(event, "action", "") == "wait" else event
+        for event in turn(1, BOOKING)
+    ]
+    async with driving(stocked(tmp_path, log), "id:0001") as tui:
+        await tui.press("down")
+        assert "≠ replay diverged" in tui.lines[0]
+        assert "This cannot be shown" in tui.text
 
 
 async def test_an_imported_turn_is_observed_and_claims_nothing_more(tmp_path):

@@ -8,18 +8,17 @@ from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
-from textual.widgets import Input
 
 from ...model.wording import count
 from ...storage import QueryError, StoreNotFoundError, TurnFilter, TurnSummary
 from ..actions import TURN_ACTIONS, TURN_BINDINGS, WHAT_IF, TurnActions
 from ..cells import Line, Span, those_that_fit, wrap
-from ..marks import finding_label
 from ..overview import OverviewScreen, tally
 from ..session import Session
 from ..timeline import Timeline
 from ..widgets import Board, Menu, Rows
 from . import search
+from .filter_box import Completer, FilterBox, recorded_values, tally_line
 from .listing import GROUPED, NEWEST, ORDERS, PAGE, Listing
 from .preview import MOST_CALLS, Preview, empty_lines, preview_lines
 from .table import TurnTable
@@ -51,7 +50,6 @@ class BrowserScreen(TurnActions):
         *TURN_BINDINGS,
         Binding("F", "follow", "Follow", tooltip="Follow new turns, or stop"),
         Binding("ctrl+r", "reload", "Reload", tooltip="Reload", show=False),
-        Binding("down", "to_table", "To the turns", key_display="⏎"),
         Binding("escape", "back", "Clear", key_display="esc", tooltip="Clear the filter"),
         Binding("q", "app.quit", "Quit"),
     ]
@@ -62,18 +60,13 @@ class BrowserScreen(TurnActions):
         self._wanted, self._order = TurnFilter(), NEWEST
         self._following, self._loaded = True, False
         self._version: int | None = None
+        self._learned: int | None = None
+        """The version of the store whose tools and models the completer knows."""
         self._problem = self._failure = ""
         self._tally: dict[str, int] = {}
         self._preview: Preview | None = None
-        self._completer = search.Completer()
-        self._box = Input(
-            placeholder="Filter by any ID or text, or tool: outcome: finding: model: since:",
-            suggester=self._completer,
-            select_on_focus=False,
-            compact=True,
-            id="filter",
-        )
-        self._box.cursor_blink = False
+        self._completer = Completer()
+        self._box = FilterBox(self._completer)
         self._digest = Board(self._draw_digest, name="digest")
         self._table = TurnTable()
         self._about = Board(self._draw_preview, name="preview")
@@ -124,7 +117,6 @@ class BrowserScreen(TurnActions):
         applies = {
             "back": bool(self._box.value) or self._typing,
             "incidents": bool(self._tally),
-            "to_table": self._typing,
             "search": not self._typing,
         }
         return applies.get(action, action in ("follow", "reload") or not self.has_class("-empty"))
@@ -280,35 +272,26 @@ class BrowserScreen(TurnActions):
             return wrap([Span(problem, "error")], width, [Span("✗ ", "error")], most=3)
         if self._loaded and not self._table.count:
             return [[Span("No turn fits this filter. Escape clears it.", "warning")]]
-        chips: list[Line] = []
-        for rule, turns in self._tally.items():
-            label = finding_label(rule, f"{turns:,} ")
-            role = f"{label.role} {'bold underline' if rule == self._wanted.finding else ''}"
-            chips.append([Span(label.text, role, f"filter({search.term('finding', rule)!r})")])
-        return [those_that_fit(chips, width, "   ")]
+        return [tally_line(self._tally, self._wanted.finding, width)]
 
-    def action_filter(self, text: str | None) -> None:
-        if text is not None:
-            self.set_focus(self._table)
-            self._box.value = text
-            self._box.cursor_position = len(text)
-            self._search(after=0)
+    def action_filter(self, text: str) -> None:
+        self.set_focus(self._table)
+        self._box.value = text
+        self._box.cursor_position = len(text)
+        self._search(after=0)
 
     def action_search(self) -> None:
         self.set_focus(self._box)
-        if self._version is not None and "tool" not in self._completer.values:
-            store = self.session.store
-            self.fetch("values", lambda: search.recorded_values(store), self._completer.learn)
+        if self._version not in (None, self._learned):
+            store, self._learned = self.session.store, self._version
+            self.fetch("values", lambda: recorded_values(store), self._completer.learn)
 
     def on_input_submitted(self) -> None:
         """A second Enter, typed ahead, still arrives through the box."""
         if self._typing:
-            self.action_to_table()
+            self.action_filter(self._completer.complete(self._box.value))
         else:
             self.action_open()
-
-    def action_to_table(self) -> None:
-        self.action_filter(self._completer.complete(self._box.value))
 
     def action_back(self) -> None:
         self.action_filter("")

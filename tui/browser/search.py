@@ -1,15 +1,11 @@
 """The filter box's language: `key:value` terms, and free text."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import fields
-from typing import Any, Final, get_args
+from typing import Any, Final
 
-from textual.suggester import Suggester
-
-from ...model import PRESETS, Outcome, Reason
-from ...model.findings import RULES
-from ...storage import QueryError, Store, TurnFilter
+from ...storage import QueryError, TurnFilter
 
 KEYS: Final = [
     *(f.name for f in fields(TurnFilter) if f.name not in ("attributes", "text")),
@@ -60,49 +56,3 @@ def parse(search: str) -> TurnFilter:
             raise QueryError(f"{key}: can have only one value")
     words = (part.strip() for part in _TERM.split(search)[::4])
     return TurnFilter(**given, text=" ".join(filter(None, words)) or None)
-
-
-def recorded_values(store: Store) -> dict[str, list[str]]:
-    sources = {"tool": "calls", "model": "turns", "host": "turns"}
-    queries = {key: f"SELECT {key} FROM {table} GROUP BY 1" for key, table in sources.items()}
-    return {
-        key: [
-            value for (value,) in store.sql(f"{query} ORDER BY count(*) DESC LIMIT 500")[1] if value
-        ]
-        for key, query in queries.items()
-    }
-
-
-class Completer(Suggester):
-    """Completes the value that is being typed."""
-
-    def __init__(self) -> None:
-        super().__init__(use_cache=False, case_sensitive=True)
-        self.values: dict[str, Sequence[str]] = {
-            "outcome": (*get_args(Outcome), "failed"),
-            "reason": [reason for kind in get_args(Reason) for reason in get_args(kind)],
-            "finding": (*RULES, "any"),
-            "policy": [*PRESETS],
-            "origin": ("executed", "imported"),
-            "status": ("running", "complete", "incomplete", "lost"),
-        }
-
-    def learn(self, values: Mapping[str, Sequence[str]]) -> None:
-        self.values |= values
-
-    def choices(self, search: str) -> list[str]:
-        """What the last word may become."""
-        key, _, start = search.rpartition(" ")[2].partition(":")
-        known = self.values.get(key, ()) if ":" in search.rpartition(" ")[2] else ()
-        return [value for value in known if value.startswith(start) and term(key, value)[-1] != '"']
-
-    def complete(self, search: str) -> str:
-        start, choices = search.rpartition(" ")[2].partition(":")[2], self.choices(search)
-        return (
-            search + choices[0][len(start) :]
-            if start and choices and start not in choices
-            else search
-        )
-
-    async def get_suggestion(self, value: str) -> str:
-        return self.complete(value)

@@ -81,7 +81,7 @@ class Comparison:
         if not changed:
             lines.append([Span("Every call ends the same way in both.", "muted")])
         for finding in self.diff.new:
-            lines += wrap([finding_label(finding.rule), Span(f"  {finding.message}")], width)
+            lines += wrap([Span(finding.message)], width, [finding_label(finding.rule), Span("  ")])
         reasons: dict[str, list[str]] = {}
         for assumption in self._assumptions:
             call = self._turns[1].calls[assumption.position]
@@ -102,7 +102,7 @@ def _differences(pair: CallDiff) -> list[str]:
 def _changes(pair: CallDiff) -> Iterable[Line]:
     before, after = pair.before, pair.after
     if before is None or after is None:
-        yield [Span(f"only in the {'first' if before else 'second'} turn")]
+        yield [Span(f"only in {'A' if before else 'B'}")]
         return
     for field in _differences(pair):
         label = Span("" if field == "outcome" else f"{field} ", "muted")

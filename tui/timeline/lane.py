@@ -18,12 +18,15 @@ ARRIVAL: Final = Span("›", "muted")  # noqa: RUF001
 WAITING: Final = Span("┄", "muted")
 RUNNING: Final = "━"
 CRITICAL: Final = "█"
+TO_COME: Final = Span("─", "faint")
 RESPONSE_END: Final = Span("┊", "faint")
 INTERRUPT: Final = Span("╏", "warning")
 PLAYHEAD: Final = Span("│", "accent")
 BARRIER: Final = "╪"
 _BLANK: Final = Span(" ")
-_FAINT: Final = {m.text for m in (_BLANK, ARRIVAL, WAITING, RESPONSE_END, INTERRUPT, PLAYHEAD)}
+_FAINT: Final = {
+    m.text for m in (_BLANK, ARRIVAL, WAITING, TO_COME, RESPONSE_END, INTERRUPT, PLAYHEAD)
+}
 
 
 @dataclass(slots=True)
@@ -103,6 +106,8 @@ class Track:
             self._put(state.ended.at, RESPONSE_END)
         for interrupt in state.interrupts:
             self._put(interrupt.at, INTERRUPT)
+        if state is not turn and lane.call:
+            self._fill(lane.call.started_at, lane.call.ended_at or turn.duration or 0, TO_COME)
         if now is not None:
             self._put(now - lane.offset, PLAYHEAD)
         self._inked.clear()
@@ -110,8 +115,6 @@ class Track:
         if lane.position is None:
             note = self._response(state, until)
         else:
-            if state is not turn:
-                self._call(turn.calls[lane.position], turn.duration or 0, ghost=True)
             arrived = lane.position < len(state.calls)
             note = self._call(state.calls[lane.position], until) if arrived else None
         return self._with_note(Span(lane.note, "muted italic") if lane.note else note)
@@ -128,21 +131,18 @@ class Track:
             return Span("arrived whole", "muted")
         return None
 
-    def _call(self, call: CallRecord, until: int, *, ghost: bool = False) -> Span | None:
+    def _call(self, call: CallRecord, until: int) -> Span | None:
         status = STATUSES[status_of(call)]
         end = until if call.ended_at is None else call.ended_at
         untimed = call.started_at is None and (call.started or call.arrival.at is None)
         if untimed:
             self._put(call.ended_at, status)
-            return None if ghost else _remark(call) or Span("not timed", "muted")
+            return _remark(call) or Span("not timed", "muted")
         waited = end if call.started_at is None else call.started_at
-        self._fill(call.arrival.at, waited, Span(WAITING.text, "faint") if ghost else WAITING)
-        if not ghost:
-            self._put(call.arrival.at, ARRIVAL)
+        self._fill(call.arrival.at, waited, WAITING)
+        self._put(call.arrival.at, ARRIVAL)
         bar = CRITICAL if self._lane.critical else RUNNING
-        self._fill(call.started_at, end, Span(bar, "faint" if ghost else status.role))
-        if ghost:
-            return None
+        self._fill(call.started_at, end, Span(bar, status.role))
         if call.outcome and not call.started:
             self._put(end, status)
         return _remark(call)

@@ -28,7 +28,7 @@ class Timeline(Rows):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("plus,equals_sign", "zoom(2)", "Zoom in", show=False),
         Binding("minus", "zoom(0.5)", "Zoom out", show=False),
-        Binding("z", "zoom_to_lane", "Zoom to the call, or out", show=False),
+        Binding("z", "zoom_to_lane", "Zoom", tooltip="Zoom to the call, or out"),
         Binding("L,shift+right", "pan(0.25)", "Pan right", show=False),
         Binding("H,shift+left", "pan(-0.25)", "Pan left", show=False),
     ]
@@ -66,7 +66,7 @@ class Timeline(Rows):
         self.redraw(len(lanes))
 
     def show_replay(self, turn: TurnRecord, state: TurnRecord, now: int | None) -> None:
-        """Draw `turn` only as far as `state`, and what is yet to come as a ghost."""
+        """Draw `turn` only as far as `state`, and what is yet to come faintly."""
         self._replayed, self._now = (turn, state), now
         window = self.window
         if now is not None and not window.start <= now <= window.start + window.length:
@@ -79,12 +79,12 @@ class Timeline(Rows):
     def header(self, y: int, width: int) -> Line:
         labels, track, tail = self._layout(width)
         ruler = [" "] * track
+        at = -1 if self._now is None else self.window.column(self._now, track - tail)
         for column, label in self.window.ticks(track - tail) if self._timed else ():
-            if column + len(label) < track:
+            if column + len(label) < track and not column < at <= column + len(label):
                 ruler[column : column + len(label) + 1] = f"╷{label}"
         title = cell(f"  {'#':>{self._digits}}     Call", labels - _TOOK - 1, "muted")
         line = [*title, *cell("Took ", _TOOK + 1, "muted", right=True), Span(" ")]
-        at = -1 if self._now is None else self.window.column(self._now, track - tail)
         if not 0 <= at < track:
             return [*line, Span("".join(ruler), "muted")]
         before, after = "".join(ruler[:at]), "".join(ruler[at + 1 :])

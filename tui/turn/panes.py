@@ -19,7 +19,8 @@ from ..widgets import Rows
 from .player import Player
 from .values import told
 
-_LISTED: Final = 12
+_LISTED: Final = 10
+_LATEST: Final = 4
 
 
 def divergence_lines(divergence: Divergence, width: int) -> list[Line]:
@@ -83,13 +84,13 @@ def scheduler_lines(player: Player, width: int) -> list[Line]:
 
     lines: list[Line] = []
     for (title, found), note in zip(calls.items(), (running, waiting, done), strict=True):
-        listed = found[-_LISTED:] if note is done else found[:_LISTED]
+        listed = found[-_LATEST:] if note is done else found[:_LISTED]
         lines += section(title.capitalize(), [entry(c, note(c)) for c in listed], len(found), 2)
     context = [
         [Span(f"{key} ", "accent"), Span(shorten(msgspec.json.encode(value).decode(), 200))]
         for key, value in [*state.context.items()][:_LISTED]
     ]
-    latest = [state.calls[position] for position in state.emitted[-_LISTED:]]
+    latest = [state.calls[position] for position in state.emitted[-_LATEST:]]
     results = [entry(call, shorten(told(state, call) or "", 200)) for call in latest]
     lines += section("Context", context, len(state.context))
     return [*lines, *section("Results", results, len(state.emitted))]

@@ -7,6 +7,7 @@ from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Container
+from textual.content import Content
 from textual.timer import Timer
 
 from ...model import CallArrived, CallFinished, CallStarted, Decision
@@ -52,7 +53,6 @@ class TurnScreen(TurnActions):
         Binding("dollar_sign", "finish", "End", tooltip="Go to the replay's end", show=False),
         Binding("greater_than_sign", "speed(1)", "Faster", tooltip="Play faster", show=False),
         Binding("less_than_sign", "speed(-1)", "Slower", tooltip="Play slower", show=False),
-        Binding("z", "zoom_to_lane", "Zoom", tooltip="Zoom to the call, or out"),
         *TURN_BINDINGS,
         Binding("u", "parent", "Parent", tooltip="Open the parent turn"),
         Binding("f", "fill", "Full screen", tooltip="Maximise the pane", show=False),
@@ -130,6 +130,7 @@ class TurnScreen(TurnActions):
         self.set_class(roomy, "-roomy")
         for at, pane in enumerate(self._panes):
             pane.border_title = _TABS[at] if roomy else tab_title(_TABS, at)
+            pane.border_subtitle = "" if roomy else Content("[ and ] switch")
             pane.display = roomy or at == self._tab
         if self.focused in self._panes and not roomy:
             self._panes[self._tab].focus()
@@ -231,9 +232,6 @@ class TurnScreen(TurnActions):
         at = SPEEDS.index(self._player.speed) + by
         self._player.speed = SPEEDS[max(min(at, len(SPEEDS) - 1), 0)]
         self._transport.redraw()
-
-    def action_zoom_to_lane(self) -> None:
-        self._timeline.action_zoom_to_lane()
 
     def action_tab(self, index: int) -> None:
         if index != self._tab:

@@ -25,8 +25,13 @@ _INDENT: Final = 11
 
 
 def told(turn: TurnRecord, call: CallRecord) -> str | None:
-    """The text that the model got. An observed turn's results were not built by the executor."""
-    return result_of(turn, call).text if turn.policy else call.output
+    """The text that the model got, if that is known."""
+    return result_of(turn, call).text if _can_rebuild(turn, call) else call.output
+
+
+def _can_rebuild(turn: TurnRecord, call: CallRecord) -> bool:
+    """Not if the turn was only observed, or came from spans that left its content out."""
+    return turn.policy is not None and call.arguments is not None
 
 
 def call_values(turn: TurnRecord, call: CallRecord) -> Values:
@@ -34,15 +39,15 @@ def call_values(turn: TurnRecord, call: CallRecord) -> Values:
     if call.decisions:
         values["Decisions"] = lambda: "\n".join(_decisions(turn, call))
     wire = turn.response.format
-    if turn.policy and wire and call.position in turn.emitted:
+    if wire and _can_rebuild(turn, call) and call.position in turn.emitted:
         values["Result"] = lambda: _json(FORMATS[wire].results([result_of(turn, call)]))
-    return values
+    return values or {"Arguments": lambda: "Nothing was recorded for this call."}
 
 
 def response_values(turn: TurnRecord) -> Values:
     values: Values = {}
     wire, ended = turn.response.format, turn.ended
-    if turn.policy and wire and ended:
+    if wire and ended and turn.policy and all(_can_rebuild(turn, call) for call in turn.calls):
         arrivals = [call.arrival for call in turn.calls]
         values["Assistant"] = lambda: _json(FORMATS[wire].assistant(ended.assistant, arrivals))
         if turn.closed:

@@ -17,7 +17,7 @@ from ..document import Document
 from ..widgets import Scroller, View, paint, tab_title
 from .values import Values
 
-_AT_ONCE: Final = 20_000
+_AT_ONCE: Final = 16_000
 """So many characters are shown straight away; a worker lays out the rest."""
 
 
@@ -89,9 +89,13 @@ class ViewerScreen(View):
 
     def action_tab(self, index: int) -> None:
         self._tab = index
-        self._value = self._values[self._titles[index]]()
         self._text.border_title = tab_title(self._titles, index)
-        self._show(Document(self._value[:_AT_ONCE], self._text.line_width or 80), 0)
+        self.abandon("layout")
+        self.fetch("value", self._values[self._titles[index]], self._take, otherwise=self._take)
+
+    def _take(self, value: str) -> None:
+        self._value = value
+        self._show(Document(value[:_AT_ONCE], self._text.line_width or 80), 0)
         self._lay_out()
 
     def on_reader_resized(self) -> None:
@@ -105,6 +109,7 @@ class ViewerScreen(View):
                 "layout",
                 lambda: Document(value, width),
                 lambda whole: self._show(whole, text.document.offset_of(text.scroll_offset.y)),
+                after=0.05 if len(value) > _AT_ONCE else 0,  # the start is painted first
             )
 
     def _show(self, document: Document, top: int) -> None:

@@ -46,7 +46,11 @@ class _Drawing:
 
     def lines(self, width: int) -> list[Line]:
         if width != self._width:
-            self._width, self._lines = width, self.draw(width)
+            self._width = width
+            try:
+                self._lines = self.draw(width)
+            except (LookupError, ValueError) as error:  # an altered record may name any call
+                self._lines = [[Span(f"This cannot be shown: {error!r}", "error")]]
         return self._lines
 
     def line(self, index: int, width: int) -> Line:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, ClassVar, Final, TypeVar
 
 from textual.app import App, ComposeResult, SystemCommand
-from textual.binding import Binding, BindingType
+from textual.binding import ActiveBinding, Binding, BindingType
 from textual.screen import Screen
 from textual.signal import Signal
 
@@ -60,9 +60,13 @@ class View(Screen[None], inherit_bindings=False):
         """For the right of the title bar, the most important first."""
         return ()
 
+    def keys_now(self) -> list[ActiveBinding]:
+        """The keys that apply at this moment, the screen's own first."""
+        return sorted(self.active_bindings.values(), key=lambda active: active.node is not self)
+
     def commands(self) -> Iterator[SystemCommand]:
         """For the palette: every key that has a tooltip and now applies."""
-        keys = {active.binding.action: active for active in reversed(self.active_bindings.values())}
+        keys = {active.binding.action: active for active in reversed(self.keys_now())}
         for node, binding, enabled, tooltip in keys.values():
             if tooltip and enabled:
                 run = partial(self.app.run_action, binding.action, node)
@@ -152,7 +156,7 @@ class View(Screen[None], inherit_bindings=False):
 
     def _draw_keys(self, width: int) -> list[Line]:
         hints: dict[str, Line] = {}
-        for _, binding, enabled, _ in self.active_bindings.values():
+        for _, binding, enabled, _ in self.keys_now():
             if binding.show and enabled:
                 press = f"app.simulate_key({binding.key!r})"
                 key = Span(f" {self.app.get_key_display(binding)}", "primary bold", press)

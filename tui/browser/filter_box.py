@@ -1,0 +1,83 @@
+"""The filter box, which completes values as they are typed, and the line under it."""
+
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, Final, get_args
+
+from textual.binding import Binding, BindingType
+from textual.suggester import Suggester
+from textual.widgets import Input
+
+from ...model import PRESETS, Outcome, Reason
+from ...model.events import Origin
+from ...model.findings import RULES
+from ...storage import Store
+from ..cells import Line, Span, those_that_fit
+from ..marks import finding_label
+from .search import term
+
+_RECORDED: Final = {"tool": "calls", "model": "turns", "host": "turns"}
+
+
+class Completer(Suggester):
+    def __init__(self) -> None:
+        super().__init__(use_cache=False, case_sensitive=True)
+        self._values: dict[str, Sequence[str]] = {
+            "outcome": (*get_args(Outcome), "failed"),
+            "reason": [reason for kind in get_args(Reason) for reason in get_args(kind)],
+            "finding": (*RULES, "any"),
+            "policy": [*PRESETS],
+            "origin": get_args(Origin),
+            "status": ("running", "complete", "incomplete", "lost"),
+        }
+
+    def learn(self, values: Mapping[str, Sequence[str]]) -> None:
+        self._values |= values
+
+    def choices(self, search: str) -> list[str]:
+        """The values that the last word may get."""
+        key, colon, start = search.rpartition(" ")[2].partition(":")
+        known = self._values.get(key, ()) if colon else ()
+        plain = (value for value in known if value.isprintable() and term(key, value)[-1] != '"')
+        return [value for value in plain if value.startswith(start)]
+
+    def complete(self, search: str) -> str:
+        start, choices = search.rpartition(" ")[2].partition(":")[2], self.choices(search)
+        if start and choices and start not in choices:
+            return search + choices[0].removeprefix(start)
+        return search
+
+    async def get_suggestion(self, value: str) -> str:
+        return self.complete(value)
+
+
+class FilterBox(Input):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter,down", "submit", "To the turns")]
+
+    def __init__(self, completer: Completer) -> None:
+        super().__init__(
+            placeholder="Filter by any ID or text, or tool: outcome: finding: model: since:",
+            suggester=completer,
+            select_on_focus=False,
+            compact=True,
+            id="filter",
+        )
+        self.cursor_blink = False
+
+
+def recorded_values(store: Store) -> dict[str, list[str]]:
+    """The commonest first."""
+    query = "SELECT {0} FROM {1} WHERE {0} NOTNULL GROUP BY 1 ORDER BY count(*) DESC LIMIT 500"
+    return {
+        key: [value for (value,) in store.sql(query.format(key, table))[1]]
+        for key, table in _RECORDED.items()
+    }
+
+
+def tally_line(tally: Mapping[str, int], chosen: str | None, width: int) -> Line:
+    """The store's findings, each of which filters the list when it is clicked."""
+    chips: list[Line] = []
+    for rule, turns in tally.items():
+        label = finding_label(rule, f"{turns:,} ")
+        role = f"{label.role} bold underline" if rule == chosen else label.role
+        chips.append([Span(label.text, role, f"filter({term('finding', rule)!r})")])
+    return those_that_fit(chips, width, "   ")
