@@ -115,6 +115,8 @@ def _narrate_turn(
             return f"The response breaks: {shorten(error, 120)}"
         case ResponseEnded():
             return "The response ends"
+        case Interrupted(paused=True):
+            return "The framework pauses the run"
         case Interrupted():
             return f"The turn is interrupted{' by force' if event.force else ''}"
         case StraysChanged():

@@ -61,7 +61,9 @@ class Backtest(Struct, frozen=True):
     latency_after: Percentiles
     extra_round_trips: int
     assumed: int
-    """Turns in which a call would run whose result or duration is not on record."""
+    """Turns in which a call that did not run to its end is assumed to succeed, in no more time."""
+    untimed: int
+    """Turns left out of the latencies, as their times or their ends are not on record."""
 
 
 def backtest(records: Iterable[TurnRecord], changes: Changes) -> Backtest:
@@ -82,7 +84,7 @@ def backtest(records: Iterable[TurnRecord], changes: Changes) -> Backtest:
 
 class _Sums:
     def __init__(self) -> None:
-        self.turns = self._extra_round_trips = self._assumed = 0
+        self.turns = self._extra_round_trips = self._assumed = self._untimed = 0
         self._fates: dict[tuple[bool, bool], list[str]] = {
             (True, False): [],
             (True, True): [],
@@ -112,11 +114,14 @@ class _Sums:
             self._changes.update(changes)
         self._extra_round_trips += round_trips(after) - round_trips(before)
         self._assumed += any(
-            part.doubt and call.started and not call.stopped_by
+            part.doubt in ("never_ran", "cut_short") and call.outcome == "ok"
             for part, call in zip(script.parts, after.calls, strict=True)
         )
-        if (took := before.duration) is not None:
-            self._latencies.append((took, after.duration or 0))
+        untimed = before.policy is None and any(call.duration is None for call in before.calls)
+        if untimed or before.duration is None or not (before.closed and after.closed):
+            self._untimed += 1
+        else:
+            self._latencies.append((before.duration, after.duration or 0))
 
     def result(self) -> Backtest:
         before, after = Counter(self._rules_before), Counter(self._rules_after)
@@ -137,4 +142,5 @@ class _Sums:
             latency_after=Percentiles.of([took for _, took in self._latencies]),
             extra_round_trips=self._extra_round_trips,
             assumed=self._assumed,
+            untimed=self._untimed,
         )

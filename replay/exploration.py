@@ -14,7 +14,8 @@ from ..model.findings import RULES, Finding, check_turn, worst_first
 from ..model.findings.detect import Case, detect
 from .changes import Changes, SimulationError
 from .script import Script
-from .simulation import Chooser, run_by_choice, simulate
+from .simulation import Chooser, by_priority, in_order, run_by_choice, simulate
+from .whatif import baseline
 
 DEFAULT_BUDGET: Final = 10_000
 _DEFAULT_CALLS: Final = 200_000
@@ -54,6 +55,8 @@ class Exploration(Struct, frozen=True):
     budget: int
     seed: int
     reachable: list[Reachable]
+    unknown_modes: int = 0
+    """How many calls no rule about writes could judge."""
 
 
 class _Fault(NamedTuple):
@@ -80,7 +83,8 @@ def explore(
         budget = min(DEFAULT_BUDGET, _DEFAULT_CALLS // max(len(record.calls), 1))
     if budget < 1:
         raise SimulationError(f"the budget must be at least 1, not {budget}")
-    search = _Search(Script.of(record, changes), changes)
+    script = Script.of(record, changes)
+    search = _Search(script, changes)
     tally = _Tally()
     exhaustive = search.fewest_schedules <= budget
     if exhaustive:
@@ -90,9 +94,18 @@ def explore(
     if not exhaustive:
         tally = _Tally()
         tally.add_all(islice(search.sampled_schedules(random.Random(seed)), budget))
+        tally.shorten_with(search)
     policy = changes.policy_for(record).name
     reachable = tally.reachable(record, changes)
-    return Exploration(policy, tally.schedules, exhaustive, budget, seed, reachable)
+    unknown = sum(call.tags.mode is None for call in baseline(script).calls)
+    return Exploration(policy, tally.schedules, exhaustive, budget, seed, reachable, unknown)
+
+
+class _Witness(NamedTuple):
+    cost: tuple[bool, int]
+    """Whether it needs a fault, and its number of steps."""
+    schedule: Schedule
+    case: Case
 
 
 class _Search:
@@ -132,6 +145,10 @@ class _Search:
         )
         return filter(_took_place, runs)
 
+    def hastening(self, fault: _Fault, positions: list[int]) -> _Run:
+        """The schedule in which these calls end as soon as they can."""
+        return self._run(fault, in_order(positions))
+
     def _every_order(self, fault: _Fault) -> Iterator[_Run]:
         """Depth first. The engine cannot be copied, so each order is played from the start."""
         path: list[list[int]] = []  # at each step, the calls yet to be tried as the next to end
@@ -170,7 +187,7 @@ class _Search:
 def _at_random(chance: random.Random, calls: int) -> Chooser:
     """Random priorities, unlike a fresh draw at each step, often hold one call back for long."""
     priorities = [chance.random() for _ in range(calls)]
-    return lambda due: min(due, key=priorities.__getitem__)
+    return by_priority(lambda position, _: (0, priorities[position]))
 
 
 def _took_place(run: _Run) -> bool:
@@ -185,7 +202,7 @@ class _Tally:
         self.schedules = 0
         self._hits: Counter[str] = Counter()
         self._faults: defaultdict[str, set[_Fault]] = defaultdict(set)
-        self._best: dict[str, tuple[tuple[bool, int], Schedule]] = {}
+        self._best: dict[str, _Witness] = {}
 
     def add_all(self, runs: Iterator[_Run]) -> None:
         for run in runs:
@@ -199,16 +216,27 @@ class _Tally:
     def _keep_if_shorter(self, rule: str, run: _Run, cases: list[Case]) -> None:
         faulty = run.fault != _Fault()
         best = self._best.get(rule)
-        if best and best[0][0] < faulty:
+        if best and best.cost[0] < faulty:
             return
-        cost = (faulty, steps := _steps_to_show(run, cases))
-        if best is None or cost < best[0]:
-            self._best[rule] = cost, Schedule(tuple(run.order[:steps]), *run.fault)
+        steps, case = _first_to_show(run, cases)
+        if best is None or (faulty, steps) < best.cost:
+            schedule = Schedule(tuple(run.order[:steps]), *run.fault)
+            self._best[rule] = _Witness((faulty, steps), schedule, case)
+
+    def shorten_with(self, search: _Search) -> None:
+        """A sampled schedule is padded with calls that have no part in its finding."""
+        for rule, (_, schedule, case) in list(self._best.items()):
+            involved = [at for at in schedule.order if at in case or at == schedule.fail]
+            fault = _Fault(schedule.fail, schedule.interrupt_after)
+            for attempt in (fault, _Fault()):
+                run = search.hastening(attempt, involved)
+                if _took_place(run) and (cases := detect(run.turn).get(rule)):
+                    self._keep_if_shorter(rule, run, cases)
 
     def reachable(self, record: TurnRecord, changes: Changes) -> list[Reachable]:
         recorded = detect(record)
         findings: list[Finding] = []
-        for rule, (_, schedule) in self._best.items():
+        for rule, (_, schedule, _) in self._best.items():
             rerun = schedule.applied_to(changes)
             turn = simulate(Script.of(record, rerun), rerun)
             findings += [finding for finding in check_turn(turn) if finding.rule == rule]
@@ -216,18 +244,18 @@ class _Tally:
 
     def _summed(self, finding: Finding, recorded: bool) -> Reachable:
         faults = self._faults[finding.rule]
-        failing = [] if _Fault() in faults else [at for at, _ in faults if at is not None]
-        shortest = self._best[finding.rule][1]
+        shortest = self._best[finding.rule].schedule
+        failing = [] if shortest.fail is None else [at for at, _ in faults if at is not None]
         return Reachable(finding, self._hits[finding.rule], shortest, recorded, sorted(failing))
 
 
-def _steps_to_show(run: _Run, cases: list[Case]) -> int:
-    """How many calls must end, in this order, before all the calls of some case have."""
+def _first_to_show(run: _Run, cases: list[Case]) -> tuple[int, Case]:
+    """The case whose calls have all ended first, and how many steps that takes."""
     chosen = set(run.order)
     steps = 0
     ended_by: dict[int, int] = {}
     for position in run.turn.emitted:
         steps += position in chosen
         ended_by[position] = steps
-    shown = min(max((ended_by.get(at, steps) for at in case), default=0) for case in cases)
-    return max(shown, run.fault.interrupt_after or 0)
+    shown, case = min((max((ended_by.get(at, steps) for at in c), default=0), c) for c in cases)
+    return max(shown, run.fault.interrupt_after or 0), case

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from heapq import heapify, heappop, heappush
+from itertools import takewhile
 from typing import Final
 
 from msgspec import structs
@@ -31,7 +32,7 @@ _OUTSIDE: Final = -1
 def simulate(script: Script, changes: Changes) -> TurnRecord:
     if changes.order is None and changes.interrupt_after is None:
         return run_by_the_clock(script)
-    return run_by_choice(script, _in_order(changes.order or ()), changes.interrupt_after)
+    return run_by_choice(script, in_order(changes.order or ()), changes.interrupt_after)
 
 
 def run_by_the_clock(script: Script) -> TurnRecord:
@@ -104,9 +105,28 @@ def run_by_choice(script: Script, choose: Chooser, interrupt_after: int | None) 
     return stage.close()
 
 
-def _in_order(order: Sequence[int]) -> Chooser:
+def in_order(order: Sequence[int]) -> Chooser:
+    """The calls listed end first; the others as they fall due."""
     ranks = {position: rank for rank, position in reversed(list(enumerate(order)))}
-    return lambda due: min(due, key=lambda at: (ranks.get(at, len(order)), due[at]))
+    return by_priority(lambda position, due: (ranks.get(position, len(order)), due))
+
+
+def by_priority(priority: Callable[[int, int], tuple[int, float]]) -> Chooser:
+    """For one run: of the running calls, the lowest by `priority(position, due)` ends next."""
+    queue: list[tuple[tuple[int, float], int]] = []
+    newest = -1
+
+    def choose(due: dict[int, int]) -> int:
+        nonlocal newest
+        # Calls start in call order, so those that are new since the last choice come last.
+        known, newest = newest, max(newest, next(reversed(due)))
+        for position in takewhile(known.__lt__, reversed(due)):
+            heappush(queue, (priority(position, due[position]), position))
+        while (chosen := heappop(queue)[1]) not in due:
+            pass  # it was cancelled
+        return chosen
+
+    return choose
 
 
 def _cancellation(part: Part, position: int) -> list[Cue]:

@@ -53,6 +53,8 @@ def print_backtest(page: Page, result: Backtest) -> None:
         page.say(dim("Latency leaves out deferred calls, and the model's time to send them again."))
     if result.assumed:
         page.say(
-            f"In {count(result.assumed, 'turn')}, a call would run whose result or duration is "
-            "not on record. An unknown duration counts as no time."
+            f"In {count(result.assumed, 'turn')}, a call that did not run to its end is assumed "
+            "to succeed. Its duration is unknown, so the what-if latencies are lower bounds."
         )
+    if result.untimed:
+        page.say(f"Latency leaves out {count(result.untimed, 'turn')} with times not on record.")

@@ -88,11 +88,12 @@ def _print_diff(page: Page, difference: Diff, sides: tuple[str, str], lower_boun
 
 def _totals(turn: TurnSummary, lower_bound: bool) -> dict[str, str]:
     cap = f", cap {turn.cap}" if turn.cap else ""
+    latency = format_duration((turn.latency or None) if lower_bound else turn.latency)
     order = " ".join(map(str, turn.emitted[:20])) + (" …" if len(turn.emitted) > 20 else "")
     return {
         "policy": f"{turn.policy}{cap}" if turn.policy else "unknown",
         "results emitted": order,
-        "latency": ("at least " if lower_bound else "") + format_duration(turn.latency),
+        "latency": f"at least {latency}" if lower_bound and turn.latency else latency,
         "extra model round trips": str(turn.round_trips),
     }
 

@@ -28,6 +28,11 @@ def print_exploration(
         dim(f"{how} A schedule is a completion order with at most one added failure or interrupt."),
         0,
     )
+    if found.unknown_modes:
+        calls = count(found.unknown_modes, "call")
+        page.say(
+            f"No rule about writes can judge {calls} of unknown mode: give --mode or --app.", 0
+        )
     names = Names(turn)
     for each in found.reachable:
         page.say("")

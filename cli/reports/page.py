@@ -1,13 +1,13 @@
 """A report on a terminal: headings, paragraphs, rows and commands. All text is shown as text."""
 
+import textwrap
 from collections.abc import Callable, Iterable, Sequence
+from itertools import zip_longest
 from typing import Final, NamedTuple, TypeVar
 
-from rich.console import RenderableType
-from rich.padding import Padding
+from rich.cells import cell_len, chop_cells
 from rich.segment import Segment, Segments
-from rich.table import Column, Table
-from rich.text import Text
+from rich.style import Style
 
 from ...model.text import printable
 from ..output import console
@@ -15,7 +15,8 @@ from ..output import console
 T = TypeVar("T")
 
 _MOST_ROWS: Final = 60
-_NARROWEST: Final = 12
+_NARROWEST: Final = 18
+_GAP: Final = 2
 _COLOURS: Final = {
     "ok": "green",
     "done": "green",
@@ -48,7 +49,11 @@ def dim(text: str) -> Styled:
 
 
 class Page:
-    """Long lists lose their middle unless the page is `full`."""
+    """Long lists lose their middle unless the page is `full`.
+
+    Rows are laid out here because Rich's tables take a second for each few thousand rows, and drop
+    whole columns that do not fit.
+    """
 
     def __init__(self, *, full: bool = False) -> None:
         self._console = console()
@@ -56,18 +61,18 @@ class Page:
         self.width = self._console.width
 
     def headline(self, text: str, meaning: str | None = None) -> None:
-        self._print(Text(printable(text), f"bold {_COLOURS.get(meaning or '', '')}"))
+        self.say(Styled(text, f"bold {_COLOURS.get(meaning or '', '')}"), 0)
 
     def heading(self, text: str) -> None:
-        self._console.line()
-        self._print(Text(printable(text), "bold"))
+        self.say("")
+        self.say(Styled(text, "bold"), 0)
 
     def say(self, text: Cell, indent: int = 2) -> None:
-        self._print(_text(text), indent)
+        self.rows([[text]], "w", indent=indent)
 
     def command(self, line: str, indent: int = 2) -> None:
         """Never wrapped, so that it can be pasted."""
-        self._console.print(Text(" " * indent + printable(line), "cyan"), soft_wrap=True)
+        self.rows([[Styled(line, "cyan")]], "l", indent=indent)
 
     def rows(
         self,
@@ -77,26 +82,23 @@ class Page:
         indent: int = 2,
     ) -> None:
         """`layout` has a letter a column: aligned `l`eft or `r`ight, or `w`rapping to fit."""
-        columns = [
-            Column(
-                Text(title, "dim"),
-                justify="right" if kind == "r" else "left",
-                no_wrap=kind != "w",
-                overflow="fold" if kind == "w" else "ellipsis",
-            )
-            for kind, title in zip(layout, header or [""] * len(layout), strict=True)
-        ]
-        table = Table(*columns, box=None, show_header=bool(header), pad_edge=False)
-        widths = [max(map(len, title.split("\n"))) for title in header or [""] * len(layout)]
-        for row in rows:
-            cells = [*map(_text, row)]
-            table.add_row(*cells)
-            widths[: len(cells)] = map(max, widths, (cell.cell_len for cell in cells))
-        # Where a table cannot fit, Rich drops whole columns; better to let the terminal wrap it.
-        least = (
-            min(w, _NARROWEST) if kind == "w" else w for kind, w in zip(layout, widths, strict=True)
-        )
-        self._print(table, indent, sum(least) + 2 * (len(layout) - 1) + indent)
+        titles = zip_longest(*(reversed(title.split("\n")) for title in header), fillvalue="")
+        table = [[dim(title) for title in line] for line in reversed([*titles])]
+        table += ([*map(_printable, row)] for row in rows)
+        widths = _widths(table, layout, self.width - indent)
+        segments: list[Segment] = []
+        for row in table:
+            wrapped = [_wrap(cell.text, width) for cell, width in zip(row, widths, strict=False)]
+            for line in zip_longest(*wrapped, fillvalue=""):
+                gap = indent
+                for text, cell, kind, width in zip(line, row, layout, widths, strict=False):
+                    spare = width - cell_len(text)
+                    if text:
+                        before, gap = (gap + spare, 0) if kind == "r" else (gap, spare)
+                        segments += (Segment(" " * before), Segment(text, Style.parse(cell.style)))
+                    gap += _GAP if text else width + _GAP
+                segments.append(Segment.line())
+        self._console.print(Segments(segments), end="", crop=False)
 
     def listed(
         self,
@@ -113,20 +115,28 @@ class Page:
         if hidden:
             self.say(dim(f"{hidden:,} rows are left out of the middle; --full shows them."))
 
-    def _print(self, content: RenderableType, indent: int = 0, least_width: int = 0) -> None:
-        """Without the spaces that Rich pads lines with, which get in the way once pasted."""
-        segments: list[Segment] = []
-        options = self._console.options.update_width(max(self.width, least_width))
-        padded = Padding(content, (0, 0, 0, indent))
-        for line in self._console.render_lines(padded, options, pad=False):
-            while line and not line[-1].text.strip():
-                line.pop()
-            if line:
-                line[-1] = Segment(line[-1].text.rstrip(), line[-1].style)
-            segments += [*line, Segment.line()]
-        self._console.print(Segments(segments), end="", crop=False)
 
-
-def _text(cell: Cell) -> Text:
+def _printable(cell: Cell) -> Styled:
     text, style = cell if isinstance(cell, Styled) else (cell, "")
-    return Text(printable(text), style)
+    return Styled(printable(text), style)
+
+
+def _widths(table: list[list[Styled]], layout: str, room: int) -> list[int]:
+    """Wrapping columns share what the others leave, the narrowest taking its share first."""
+    widths = [
+        max((cell_len(row[at].text) for row in table if at < len(row)), default=0)
+        for at in range(len(layout))
+    ]
+    wrapping = sorted((at for at, kind in enumerate(layout) if kind == "w"), key=widths.__getitem__)
+    room -= _GAP * (len(layout) - 1) + sum(widths) - sum(widths[at] for at in wrapping)
+    for served, at in enumerate(wrapping):
+        widths[at] = min(widths[at], max(room // (len(wrapping) - served), _NARROWEST))
+        room -= widths[at]
+    return widths
+
+
+def _wrap(text: str, width: int) -> list[str]:
+    if cell_len(text) <= width:
+        return [text]
+    lines = textwrap.wrap(text, width, break_on_hyphens=False)
+    return lines if text.isascii() else [part for line in lines for part in chop_cells(line, width)]

@@ -43,11 +43,14 @@ def _tool_row(tool: ToolStats) -> Sequence[str]:
 
 
 def _model_row(model: ModelStats) -> Sequence[str]:
-    shares = (model.several_calls, model.mixed, model.several_writes)
+    # Where every turn has a call of unknown mode, a count of zero says nothing.
+    blind = model.unknown_modes == model.turns
+    by_mode = (model.mixed, model.several_writes)
     return (
         model.model or "(unknown)",
         f"{model.turns:,}",
         f"{model.calls / model.turns:.1f}",
-        *(f"{turns / model.turns:.1%}" for turns in shares),
+        f"{model.several_calls / model.turns:.1%}",
+        *("-" if blind and not turns else f"{turns / model.turns:.1%}" for turns in by_mode),
         f"{model.bad:,}",
     )

@@ -108,7 +108,7 @@ def _print_contents(page: Page, call: CallRecord) -> None:
         if text:
             lines = text.splitlines() if page.full else [shorten(text, max(page.width - 11, 20))]
             rows += [(dim(f"{'' if at else label:5}"), line) for at, line in enumerate(lines)]
-    page.rows(rows, "lw", indent=4)
+    page.rows(rows, "ll", indent=4)
 
 
 def _time(microseconds: int | None) -> str:

@@ -75,8 +75,8 @@ def _queued_long(turn: TurnRecord, call: CallRecord) -> bool:
 def _shows_result_order(turn: TurnRecord) -> bool:
     if turn.policy:
         return turn.policy.result_order == "completion"
-    # Spans tell when calls ended, which is not the order of the results in the history.
-    return all(call.started_at is None for call in turn.calls)
+    # A history has a format. Spans tell only when calls ended, not how their results went back.
+    return turn.response.format is not None
 
 
 def _races(turn: TurnRecord, changes: bool) -> list[tuple[str, list[Case]]]:

@@ -13,6 +13,7 @@ from turnscope.model import (
     HistoryFault,
     LateOutcome,
     Policy,
+    ResponseStarted,
     TurnRecord,
 )
 from turnscope.model.findings import RULES, check_conversation, check_turn
@@ -103,7 +104,7 @@ CASES = [
     ("result_order", executed("R R", BY_COMPLETION, [1]), (0, 1), executed("R R", order=[1])),
     (
         "result_order",
-        observed("R R", [(None, 2), (None, 1)]),
+        observed("R R", [(0, 2), (0, 1)], ResponseStarted(None, "anthropic")),
         (0, 1),
         observed("R R", [(0, 2), (0, 1)]),
     ),

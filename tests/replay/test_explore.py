@@ -44,6 +44,11 @@ def test_sampling_is_seeded():
     assert "write_after_failure" in reachable(first)
 
 
+def test_a_sampled_schedule_is_cut_down_to_the_calls_involved():
+    found = explore(executed("R " * 30 + "W! W", "gather"), budget=3)
+    assert set(reachable(found)["write_after_failure"].shortest.order) == {30, 31}
+
+
 def test_a_finding_that_needs_one_order_is_found():
     record = executed("A R")
     abort = reachable(explore(record))["sibling_abort"]

@@ -181,10 +181,10 @@ async def test_a_broken_response_breaks_under_any_policy():
     ]
 
 
-async def test_a_stray_goes_with_the_call_that_left_it():
+async def turns_with_a_stray(timeout=0.01):
     release = threading.Event()
 
-    @tool(timeout=0.01)
+    @tool(timeout=timeout)
     def stuck():
         release.wait()
 
@@ -198,6 +198,12 @@ async def test_a_stray_goes_with_the_call_that_left_it():
         second = await executor.run(reply([("look", {})]))
     finally:
         release.set()
+    began = first.record.calls[0].effect == "unknown"  # on a busy machine the thread may not have
+    return (first, second) if began else await turns_with_a_stray(timeout * 4)
+
+
+async def test_a_stray_goes_with_the_call_that_left_it():
+    first, second = await turns_with_a_stray()
     assert outcomes(first) == ["timeout", "skipped prior_write_failed"]
     for turn in (first, second):
         assert what_if(turn.record).simulated.events == turn.record.events
@@ -259,6 +265,12 @@ def test_a_backtest_counts_what_a_policy_would_break():
     assert (result.made_bad, result.assumed) == ([safe.id], 1)
     with pytest.raises(SimulationError, match="none of the turns has a call typo"):
         backtest([safe], Changes(modes={"typo": "read"}))
+
+
+def test_a_backtest_compares_latency_only_where_it_is_known():
+    untimed = observed("R R", [(None, 9000), (None, 9000)])
+    result = backtest([untimed, executed("R")], Changes(policy="serial"))
+    assert (result.untimed, result.latency_before.p95, result.latency_after.p50) == (1, 1000, 1000)
 
 
 def test_a_diff_pairs_calls_by_tool():
