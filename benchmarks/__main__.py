@@ -10,6 +10,7 @@ from .harness import HEADER
 # Each suite is a module here whose `measure()` yields `harness.Row`s.
 SUITES = [
     "executor",
+    "store",
     "importing",
     "debugger",
     "adapters",

@@ -27,7 +27,9 @@ FOREIGN_SECONDS: Final = 2.0
 
 # The storage version is pinned, so that upgrading DuckDB here locks no other reader out.
 # Small row groups and blocks keep a fold of a few turns, and a store of a few turns, small.
-_WRITE_OPTIONS: Final = "STORAGE_VERSION 'v1.4.0', ROW_GROUP_SIZE 16384, BLOCK_SIZE 65536"
+_WRITE_OPTIONS: Final = (
+    f"STORAGE_VERSION 'v1.4.0', ROW_GROUP_SIZE {schema.ROW_GROUP}, BLOCK_SIZE 65536"
+)
 _SETTINGS: Final[dict[str, str | bool | int | float | list[str]]] = {
     "autoinstall_known_extensions": False,
     "temp_directory": "",  # by default it would spill recorded data into the working directory

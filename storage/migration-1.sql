@@ -7,7 +7,7 @@ INSERT INTO data.format VALUES (0);
 -- How far each journal segment is folded.
 CREATE TABLE data.segments (name VARCHAR, folded_bytes BIGINT, damaged_lines BIGINT);
 
-CREATE TABLE data.prunings (pruned_at TIMESTAMPTZ, turns BIGINT, newest TIMESTAMPTZ);
+CREATE TABLE data.prunings (turns BIGINT, newest TIMESTAMPTZ, compacted BOOLEAN);
 
 CREATE TABLE data.turns (
     seq BIGINT,
@@ -63,7 +63,8 @@ CREATE TABLE data.calls (
     traceback VARCHAR USING COMPRESSION zstd
 );
 
--- To read one compressed text, DuckDB inflates up to 2,048 of them. Long ones are kept plain.
+-- To read one compressed text, DuckDB inflates up to 2,048 of them. Long ones are kept plain,
+-- among padding rows whose `seq` is NULL.
 CREATE TABLE data.long_logs (
     seq BIGINT,
     assistant VARCHAR USING COMPRESSION uncompressed,

@@ -9,7 +9,7 @@ from msgspec import Struct
 from . import database
 from .layout import Layout
 from .retention import Retention
-from .schema import REVISED_TABLES, STATE_TABLES, TURN_TABLES, Connection
+from .schema import LONG_TABLES, REVISED_TABLES, TURN_TABLES, Connection, pad
 
 # A recorder prunes after every fold, so it leaves room to grow, and rewrites the file only when
 # that is worth it. Until then DuckDB reuses the space of deleted rows.
@@ -26,14 +26,17 @@ class Pruned(Struct, frozen=True):
 def prune(layout: Layout, db: Connection, retention: Retention, *, lazily: bool) -> Pruned:
     db.execute("CHECKPOINT")
     before = layout.database.stat().st_size
-    (total,) = db.execute("SELECT count(*) FROM data.turns").fetchall()[0]
     dropped = 0
     if retention.max_seconds is not None:
         cutoff = max(0, time.time() - retention.max_seconds)
         dropped = _drop(db, f"SELECT seq FROM data.turns WHERE listed_at < {cutoff * 1e6:.0f}")
         _drop_reports(layout, cutoff)
     too_large = retention.max_bytes is not None and before > retention.max_bytes
-    if not lazily or dropped > total * _LAZY_WASTE:
+    (wasteful,) = db.execute(f"""
+        SELECT sum(turns) > (SELECT count(*) FROM data.turns) * {_LAZY_WASTE}
+        FROM data.prunings WHERE NOT compacted
+    """).fetchall()[0]
+    if wasteful or not lazily:
         _compact(layout, db)
     if too_large and retention.max_bytes is not None:
         dropped += _shrink(layout, db, retention.max_bytes * (_LAZY_FILL if lazily else 1))
@@ -71,7 +74,7 @@ def _drop(db: Connection, turns: str) -> int:
             db.execute(f"DELETE FROM data.{table} WHERE seq IN (SELECT seq FROM doomed)")
         db.execute("""
             INSERT INTO data.prunings
-            SELECT now(), count(*), make_timestamptz(max(listed_at)) FROM doomed
+            SELECT count(*), make_timestamptz(max(listed_at)), false FROM doomed
         """)
     db.commit()
     return count
@@ -88,8 +91,14 @@ def _compact(layout: Layout, db: Connection) -> None:
     """DuckDB seldom shrinks a file, so copy what is left into a new one."""
     db.execute("CHECKPOINT")
     with database.draft(layout, db):
-        for table in (*TURN_TABLES, *REVISED_TABLES, *STATE_TABLES):
-            db.execute(f"INSERT INTO draft.data.{table} FROM store.data.{table}")
+        for table in (*TURN_TABLES, *REVISED_TABLES):
+            db.execute(f"INSERT INTO data.{table} FROM store.data.{table} WHERE seq IS NOT NULL")
+        for table in LONG_TABLES:
+            pad(db, f"data.{table}", layout.database.stat().st_size)
+        db.execute("""
+            INSERT INTO data.segments FROM store.data.segments;
+            INSERT INTO data.prunings SELECT sum(turns), max(newest), true FROM store.data.prunings
+        """)
     db.execute("DETACH store")
     database.publish_draft(layout)
     database.reopen(layout, db)

@@ -21,7 +21,10 @@ TURN_TABLES: Final = ("turns", "logs", "long_logs", "calls", "long_calls", "deci
 REVISED_TABLES: Final = ("findings", "deferrals")
 """Also by turn, but revised as a conversation goes on."""
 STATE_TABLES: Final = ("segments", "prunings")
+LONG_TABLES: Final = ("long_logs", "long_calls")
+ROW_GROUP: Final = 16384
 
+_BYTES_A_ROW: Final = 2048
 _HERE: Final = Path(__file__).parent
 _TEXT_COLUMNS: Final = frozenset({"arguments", "output", "assistant", "events"})
 
@@ -70,6 +73,16 @@ def insert(db: Connection, table: str, rows: Sequence[Row]) -> None:
             selected.append(f"""unnest(from_json(?, '["{kind}"]'))""")
             parameters.append(as_json(values))
     db.execute(f"INSERT INTO {table} SELECT {', '.join(selected)}", parameters)
+
+
+def pad(db: Connection, table: str, text_bytes: int) -> None:
+    """Follow long texts with empty rows, which take no space.
+
+    DuckDB sizes row groups by their rows, and rewrites a small last one at every checkpoint.
+    Unpadded, each fold would rewrite up to 2,048 long texts.
+    """
+    if rows := min(text_bytes // _BYTES_A_ROW, ROW_GROUP):
+        db.execute(f"INSERT INTO {table} (seq) SELECT NULL FROM range({rows})")
 
 
 def as_json(value: object) -> str:

@@ -1,6 +1,9 @@
 -- Laid afresh over the tables after every migration, and over an overlay.
-CREATE OR REPLACE VIEW data.all_calls AS FROM data.calls UNION ALL FROM data.long_calls;
-CREATE OR REPLACE VIEW data.all_logs AS FROM data.logs UNION ALL FROM data.long_logs;
+CREATE OR REPLACE VIEW data.all_calls AS
+FROM data.calls UNION ALL FROM data.long_calls WHERE seq IS NOT NULL;
+
+CREATE OR REPLACE VIEW data.all_logs AS
+FROM data.logs UNION ALL FROM data.long_logs WHERE seq IS NOT NULL;
 
 CREATE OR REPLACE VIEW main.turns AS
 SELECT

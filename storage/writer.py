@@ -9,7 +9,18 @@ from ..model import Event, TurnClosed, TurnRecord
 from .conversations import revise_findings
 from .journal import Entry
 from .rows import Rows, StoredTurns
-from .schema import REVISED_TABLES, TURN_TABLES, Connection, Row, among, as_json, insert, listed
+from .schema import (
+    LONG_TABLES,
+    REVISED_TABLES,
+    TURN_TABLES,
+    Connection,
+    Row,
+    among,
+    as_json,
+    insert,
+    listed,
+    pad,
+)
 
 Change = Literal["added", "replaced", "unchanged"]
 
@@ -117,6 +128,8 @@ class Writer:
             if replaced:
                 self.db.execute(f"DELETE FROM {target} WHERE {outdated}")
             insert(self.db, target, new)
+            if table in LONG_TABLES:
+                pad(self.db, target, sum(len(v) for row in new for v in row if type(v) is str))
         revise_findings(self.db, rows)
 
     def _changed_calls(self, table: str, rows: list[Row], turns: str) -> tuple[list[Row], str]:

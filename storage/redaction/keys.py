@@ -109,6 +109,9 @@ def _is_bare_secret(key: str, sign: str, value: str, following: str) -> bool:
         return len(value) >= 3
     is_password = normalised(key).endswith(tuple(map(normalised, _PASSWORDS)))
     is_word = len(value) < (4 if is_password else 16) or "." in value
+    is_word |= not is_password and bool(
+        re.fullmatch(r"(?:[A-Z][a-z]{2,})+|[a-z]+(?:_[a-z]+)+", value)
+    )
     return not is_word and following in ("", "\r", "\\")
 
 

@@ -1,0 +1,294 @@
+import json
+import random
+import re
+
+import duckdb
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import SecretStr
+
+from support.stores import files_in
+from turnscope.model import (
+    CallArrived,
+    CallFinished,
+    CallRef,
+    ContextChange,
+    Stray,
+    StraysChanged,
+    Tags,
+    TurnOpened,
+)
+from turnscope.replay import replay
+from turnscope.storage import Redaction, Store, TurnRedactor, holds_token
+from turnscope.storage.redaction import MAX_OUTPUT_BYTES
+from turnscope.storage.redaction.rules import rules_for
+from turnscope.tracer import ContextModifier, Executor, tool
+from turnscope.tracer.scripted import reply, stream
+
+# Put together here, so that scanners do not take this file for a leak.
+TAIL = "Zq7mXw2Lp9Rt4Vb8Nc3Kd6Hf1Js5Gy0Ae2Ui"
+SHAPED = [
+    *(prefix + TAIL for prefix in ("sk-", "sk-ant-api03-", "sk_live_", "ghp_", "xoxb-", "AIza")),
+    "AKIA" + TAIL[:16].upper(),
+    f"eyJ{TAIL}.eyJ{TAIL}.{TAIL}",
+    "4242 4242 4242 4242",
+]
+# A text with `@@` for the secret, and the secret.
+PLANTED = [
+    *(("the key @@ was refused", secret) for secret in SHAPED),
+    ("first line\n@@\nthird line", SHAPED[0]),
+    ("Authorization: Bearer @@", "opaque.T0KEN-value"),
+    ("curl -H 'authorization: Basic @@' https://example.com", "dXNlcjpwYXNz"),
+    ("curl -s -u admin:@@ https://example.com", "hunter22"),
+    ("postgres://app:@@@db.internal:5432/shop", "p%40ss-w0rd"),
+    ("redis://:@@@cache", "with@sign"),
+    ("https://example.com/cb?state=1&access_token=@@&x=2", "abcDEF123"),
+    ("HOME=/root\nDB_PASSWORD=@@\nPORT=1", "supersecret"),
+    ("export AWS_SECRET_ACCESS_KEY='@@'", "wJalr/K7MDENG+bPx"),
+    ("db:\n  password: @@\n  port: 5432", "swordfish"),
+    ("[db]\r\npassword = @@\r\n", "swordfish"),
+    ("Server=db;Uid=sa;Pwd=@@;", "swordfish"),
+    ("mysql --password @@ -h db", "swordfish"),
+    ("Login(user='ann', password='@@')", "correct horse"),
+    ("{'api_key': '@@', 'n': 1}", "plainword"),
+    ("Set-Cookie: @@", "sid=abc123; theme=dark"),
+    ("X-Api-Key: @@", "0123456789abcdef"),
+    ("card @@ was declined", "4000000000000002"),
+    ('{"card": {"number": "@@", "brand": "visa"}}', "4000000000000002"),
+    ('{"cardNumber": @@}', "4000000000000002"),
+    ('{"cvv": @@, "n": 1}', "737"),
+    ('{"token": "@@"}', "plainword"),
+    ('{"storage_token" : "@@"}', "plainword"),
+    ('{\n  "clientSecret":\n  "@@"\n}', "pässwörd ☃"),
+    ('{"credentials": {"user": "ann", "key": "@@"}}', "plainword"),
+    ('{"passwords": ["@@"]}', "plainword"),
+    ('[{"name": "DB_PASSWORD", "value": "@@"}]', "plainword"),
+    ('{"user": "ann", "password": "@@', "cut-off-he"),
+    ('{"user": ann, "password": "@@"}', "in broken json"),
+    ('HTTP 401: {"password": "@@"} was sent', "plainword"),
+    ("-----BEGIN RSA PRIVATE KEY-----@@-----END RSA PRIVATE KEY-----", f"\n{TAIL}\n{TAIL}\n"),
+]
+COMMON = [
+    '{"max_tokens": 1024, "author": "Ann", "order": "4000123456789017", "token_count": 3}',
+    '{"next_page_token": "CiAKGjBpNDd2", "nextToken": "abc123", "tokenizer": "bpe"}',
+    '{"order_number": 4242424242424242, "secret_name": "prod/db", "password_policy": "strict"}',
+    "See https://docs.example.com:8443/a?page=2 or mail ann@example.com, order 4242424242424242.",
+    "The token bucket refills; the bearer of this letter knows no password or secret.",
+    "task-runner-configuration-file and risk-assessment-framework-2027",
+    "def login(password: str, token: int): ...",
+    "550e8400-e29b-41d4-a716-446655440000 9f86d081884c7d659a2feaa0c55ad015a3bf4f1b",
+]
+RARE = [
+    '{"password": null, "token": "", "has_secret": true, "api_key": "${API_KEY}"}',
+    '{"password": {"type": "string", "description": "At least 8 characters"}}',
+    "connect(password=password, token=self.token, secret=load(path))",
+    "token = lexer.next_token\npassword = getpass()\nPWD=/home/ann",
+    "postgres://app:${DB_PASSWORD}@db/shop uses Bearer authentication",
+    "SyntaxError: Unexpected token: '}'",
+    "invalid token: expired yesterday",
+    "1234 5678 9012 3456 and 4242 4242 4242 4241",
+    "tests pass: 120, fail: 0",
+]
+
+
+def stored(text, redactor=None):
+    (event,) = (redactor or TurnRedactor()).redact([CallFinished(0, 0, "ok", text)])
+    return event.output
+
+
+def nested(text, depth):
+    for _ in range(depth):
+        text = json.dumps({"body": text})
+    return text
+
+
+@pytest.mark.parametrize(("template", "secret"), PLANTED)
+def test_a_secret_is_replaced_however_deep_in_json_strings(template, secret):
+    for depth in range(4):
+        redacted = text = stored(nested(template.replace("@@", secret, 1), depth))
+        for _ in range(depth):
+            text = json.loads(text)["body"]
+        quoted = template.replace(": @@", ': "@@"') if template[0] == "{" else template
+        assert re.sub(r"\[REDACTED:\w+\]", "@@", text) == quoted
+        assert stored(redacted, TurnRedactor(key=b"another store")) == redacted
+
+
+@pytest.mark.parametrize("text", COMMON + RARE)
+def test_a_look_alike_is_intact(text):
+    for depth in range(3):
+        events = [CallFinished(0, 0, "ok", nested(text, depth))]
+        assert TurnRedactor().redact(events) is events
+
+
+@pytest.mark.parametrize("text", COMMON)
+def test_common_text_needs_only_the_first_scan(text):
+    assert not rules_for(frozenset(), ()).hinted(nested(text, 1))
+
+
+def test_equal_secrets_stay_equal_under_one_key_only():
+    def token(secret, key):
+        return stored(f"password={secret}", TurnRedactor(key=key))
+
+    assert token("one1", b"a") == token("one1", b"a")
+    assert len({token("one1", b"a"), token("two2", b"a"), token("one1", b"b")}) == 3
+    assert holds_token(token("one1", b"a"))
+    assert not holds_token("[REDACTED]")
+
+
+@pytest.mark.parametrize("spell", [str, repr, json.dumps, lambda s: nested(s, 2)])
+def test_a_secret_is_followed_into_later_texts_however_they_spell_it(spell):
+    secret, redactor = 'zürich "k3y" \\ end', TurnRedactor()
+    redactor.redact([CallArrived(0, 0, "a", "login", json.dumps({"password": secret}))])
+    assert "k3y" not in stored(f"refused {spell(secret)}", redactor)
+
+
+def test_a_copy_that_comes_before_its_key_is_replaced():
+    assert "swordfish" not in stored('{"note": "use swordfish", "password": "swordfish"}')
+
+
+def test_a_short_secret_is_replaced_only_as_a_word():
+    redactor = TurnRedactor()
+    redactor.hide("737")
+    assert re.fullmatch(r"code \S{23}, order 17375", stored("code 737, order 17375", redactor))
+    assert holds_token(json.loads(stored('{"echo": 737}', redactor))["echo"])
+
+
+def test_thousands_of_secrets_are_all_followed():
+    chance = random.Random(0)
+    secrets = [chance.randbytes(8).hex() for _ in range(2000)]
+    text = stored(json.dumps([{"token": s, "note": f"is {s}"} for s in secrets]))
+    assert all(row["note"] == f"is {row['token']}" for row in json.loads(text))
+    assert not any(secret in text for secret in secrets[::50])
+
+
+def test_users_add_keys_and_patterns():
+    rules = Redaction(keys=["member id"], patterns=[r"^\d{6}$", r"badge (?P<secret>\w+)"])
+    text = '{"memberId": "m-1", "code": "123456", "n": "1234567", "t": "badge é9", "token": "x"}'
+    assert re.sub(r"\[REDACTED:\w+\]", "@", stored(text, TurnRedactor(rules))) == (
+        '{"memberId": "@", "code": "@", "n": "1234567", "t": "badge @", "token": "@"}'
+    )
+    with pytest.raises(ValueError, match="invalid redaction pattern"):
+        Redaction(patterns=["("])
+
+
+def test_keys_that_were_equal_stay_equal():
+    def arrive(redactor, position, arguments, key):
+        event = CallArrived(0, position, "a", "t", arguments, Tags(touches=(key,)))
+        return redactor.redact([event])[0].tags.touches
+
+    one = TurnRedactor()
+    assert arrive(one, 0, "{}", "user:abc12345") == arrive(
+        one, 1, '{"token": "abc12345"}', "user:abc12345"
+    )
+    hidden = arrive(one, 2, '{"token": "xyz12345"}', "user:xyz12345")
+    later = TurnRedactor()
+    stray = Stray(CallRef("t", 2), "a", Tags(touches=("user:xyz12345",)))
+    assert later.redact([StraysChanged(0, (stray,))])[0].strays[0].tags.touches == hidden
+    assert arrive(later, 0, "{}", "user:xyz12345") == hidden
+    assert holds_token(hidden[0])
+
+
+def test_an_output_past_the_limit_keeps_its_start_size_and_digest():
+    whole = json.dumps("é" * (MAX_OUTPUT_BYTES // 2 + 5), ensure_ascii=False)
+    (event,) = TurnRedactor().redact([CallFinished(0, 0, "ok", whole, "json")])
+    assert whole.startswith(event.output)
+    assert MAX_OUTPUT_BYTES - 1 <= len(event.output.encode()) <= MAX_OUTPUT_BYTES
+    assert (event.clip.size, event.output_type) == (len(whole.encode()), "text")
+
+
+def test_values_that_json_cannot_hold_are_stored_all_the_same():
+    cycle = {}
+    cycle["left"] = cycle["right"] = cycle
+    context = {"s": SecretStr("swordfish"), "o": object(), (1, 2): "\ud800", "cycle": cycle}
+    stored_events, encoded = TurnRedactor().encode([TurnOpened(0, "t", 0, None, context=context)])
+    assert holds_token(stored_events[0].context["s"])
+    assert json.loads(encoded)[0][8]["(1, 2)"] == "\ufffd"
+
+
+WORDS = st.sampled_from(["password", "token", "name", "value", "type", "a", "737", *SHAPED[:2]])
+TEXTS = st.lists(WORDS | st.sampled_from([*"\"\\=: \n{['é\ud800", "[REDACTED:"])).map("".join)
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers(730, 740) | TEXTS,
+    lambda inner: st.lists(inner) | st.dictionaries(WORDS, inner) | inner.map(json.dumps),
+    max_leaves=8,
+)
+
+
+@given(VALUES, st.integers(0, 60))
+def test_json_stays_json_and_no_cut_exposes_a_keyed_secret(value, cut):
+    text = json.dumps({"before": value, "password": "planted-swordfish", "after": value})
+    assert holds_token(json.loads(stored(text))["password"])
+    assert "plan" not in stored(text[: text.index("planted") + cut])
+
+
+@pytest.mark.parametrize(
+    "unit", ["password=", "token: ", "://a:", "\\", '"', "eyJaaaaaaaa-", "curl ", "[", "card ", "a"]
+)
+def test_long_repetitive_text_is_scanned_whole(unit):
+    """Any pattern that took quadratic time would run into the suite's timeout."""
+    text = f"x -u a:b ://a:b@ password={unit * (200_000 // len(unit))} {SHAPED[3]}"
+    assert TAIL not in stored(text)
+
+
+@pytest.mark.parametrize("wire", ["anthropic", "openai-chat", "openai-responses"])
+def test_no_planted_secret_reaches_the_store_and_the_turns_replay(tmp_path, wire):
+    secrets = ["keyed-swordfish", "typed-swordfish", "context-swordfish", "withheld-text", TAIL]
+
+    @tool(touches=lambda password, **_: [f"account:{password}"])
+    def login(password: str, phrase: SecretStr, note: str):
+        said = f"{password} {phrase.get_secret_value()} context-swordfish"
+        return ContextModifier({"said": said, "note": note}, set={"last": said})
+
+    @tool(mode="read")
+    def crash(body: str):
+        raise RuntimeError(f"cannot send {body!r} with keyed-swordfish \ud800")
+
+    @tool(record_content=False)
+    def diary(entry: str):
+        return ContextModifier(entry, set={"entry": entry})
+
+    script = [
+        ("login", {"password": secrets[0], "phrase": secrets[1], "note": COMMON[0]}),
+        ("crash", {"body": nested(" ".join(SHAPED[:8]), 2)}),
+        ("diary", {"entry": secrets[3]}),
+    ]
+    options = {
+        "context": {"db": {"password": secrets[2]}},
+        "attributes": {"url": f"https://ann:{secrets[2]}@example.com"},
+    }
+    with Executor([login, crash, diary], store=tmp_path) as executor:
+        whole = reply(script, wire, text=f"I will use {secrets[0]} and {SHAPED[0]}.")
+        turn = executor.run_sync(whole, **options)
+        executor.run_sync(stream(whole), **options)
+        journal = b"".join(files_in(tmp_path).values())
+    assert all(secret in json.dumps(turn.results) for secret in secrets[:4])
+
+    # The database compresses, so its bytes alone would prove nothing.
+    with duckdb.connect(tmp_path / "traces.duckdb", read_only=True) as db:
+        tables = db.sql("SELECT table_name FROM duckdb_tables()").fetchall()
+        rows = str([db.sql(f"FROM data.{table}").fetchall() for (table,) in tables]).encode()
+    for content in (journal, rows, b"".join(files_in(tmp_path).values())):
+        assert [secret for secret in secrets if secret.encode() in content] == []
+    assert b"4000123456789017" in journal
+    assert b"4000123456789017" in rows
+    records = list(Store(tmp_path).records())
+    for record in records:
+        assert [call.outcome for call in record.calls] == ["ok", "error", "ok"]
+        assert json.loads(record.calls[0].arguments)["note"] == COMMON[0]
+        assert (record.calls[2].arguments, record.calls[2].output) == (None, None)
+        assert record.closed.digest
+        assert replay(record).status == "identical"
+
+    other = Store.create(tmp_path / "other")
+    other.merge(tmp_path)
+    assert [turn.events for turn in other.records()] == [turn.events for turn in records]
+
+
+def test_a_withheld_call_keeps_only_its_context_keys():
+    redactor = TurnRedactor()
+    redactor.withhold(0)
+    finish = CallFinished(0, 0, "error", "o", error="e", change=ContextChange({"k": "v"}))
+    assert redactor.redact([finish]) == [
+        CallFinished(0, 0, "error", change=ContextChange({"k": None}))
+    ]
