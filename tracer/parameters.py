@@ -30,7 +30,7 @@ class Parameters:
         adapter = TypeAdapter[Json](cast(Any, _collector(from_model)))
         self._validate: Callable[[str], Json] = adapter.validator.validate_json
         self.schema: Json = adapter.json_schema()
-        self.secret_keys = frozenset(_secret_keys(self.schema))
+        self.secret_keys = frozenset(secret_keys_in(self.schema))
 
     def validate(self, raw: str) -> Json:
         """Keyword arguments for the handler. They share nothing with the record."""
@@ -64,9 +64,10 @@ def _collector(parameters: list[inspect.Parameter]) -> Callable[..., Json]:
     return arguments
 
 
-def _secret_keys(schema: Json) -> Iterator[str]:
+def secret_keys_in(schema: Json) -> Iterator[str]:
     """The fields, at any depth, that are typed `SecretStr` or `SecretBytes`."""
-    for model in (schema, *schema.get("$defs", {}).values()):
+    models = (schema, *schema.get("$defs", {}).values())
+    for model in (model for model in models if not isinstance(model, bool)):  # `true` is a schema
         for name, field in model.get("properties", {}).items():
             if _holds_secret(field):
                 yield name

@@ -32,7 +32,7 @@ class Recording:
         """Tell the redactor what only the call's tool knows."""
         if call.tool is None:
             return
-        if keys := call.tool.parameters.secret_keys:
+        if keys := call.tool.secret_keys:
             self._log.hide_keys(keys)
         if not call.tool.record_content:
             self._log.withhold(call.arrival.position)

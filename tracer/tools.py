@@ -19,7 +19,7 @@ from typing import (
 from ..model import Mode, Tags
 from ..model.tags import OnInterrupt
 from ..model.text import well_formed
-from .parameters import Parameters
+from .parameters import Parameters, secret_keys_in
 from .wire import Json
 
 P = ParamSpec("P")
@@ -84,6 +84,11 @@ class Tool(Generic[P, R]):
     @property
     def schema(self) -> Json:
         return self.options.get("schema") or self.parameters.schema
+
+    @cached_property
+    def secret_keys(self) -> frozenset[str]:
+        """The arguments that the signature, or the schema given in its place, types as secret."""
+        return self.parameters.secret_keys.union(secret_keys_in(self.schema))
 
     @property
     def doubtful_tags(self) -> Tags:
