@@ -15,6 +15,7 @@ SUITES = [
     "debugger",
     "adapters",
     "export",
+    "tui",
 ]
 
 

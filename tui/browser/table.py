@@ -69,7 +69,7 @@ _COLUMNS: Final = [
     _Column("Model", 16, _plain(lambda turn: turn.model)),
     _Column("Policy", 9, _plain(lambda turn: turn.policy or "observed")),
     _Column("Calls", 5, _calls),
-    _Column("Took", 7, _plain(lambda t: (t.duration and format_duration(t.duration)) or ""), True),
+    _Column("Took", 8, _plain(lambda t: (t.duration and format_duration(t.duration)) or ""), True),
     _Column("Findings", 21, _findings),
     _Column("Tools", 16, _plain(tools_of)),
 ]

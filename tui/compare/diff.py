@@ -93,10 +93,13 @@ class Comparison:
 
 
 def _differences(pair: CallDiff) -> list[str]:
-    """A reason is part of the outcome, and a new outcome explains a new output."""
-    if {"outcome", "reason"}.isdisjoint(pair.changed):
-        return [*pair.changed]
-    return ["outcome", *(f for f in pair.changed if f not in ("outcome", "reason", "output"))]
+    """A reason is part of the outcome, a new outcome explains a new output, and an observed call
+    has no group to differ in."""
+    grouped = all(call and call.group is not None for call in (pair.before, pair.after))
+    fields = [field for field in pair.changed if grouped or field != "group"]
+    if {"outcome", "reason"}.isdisjoint(fields):
+        return fields
+    return ["outcome", *(field for field in fields if field not in ("outcome", "reason", "output"))]
 
 
 def _changes(pair: CallDiff) -> Iterable[Line]:

@@ -17,6 +17,7 @@ from .axis import Window
 ARRIVAL: Final = Span("›", "muted")  # noqa: RUF001
 WAITING: Final = Span("┄", "muted")
 RUNNING: Final = "━"
+START_UNKNOWN: Final = "╍"
 CRITICAL: Final = "█"
 TO_COME: Final = Span("─", "faint")
 RESPONSE_END: Final = Span("┊", "faint")
@@ -136,8 +137,10 @@ class Track:
         end = until if call.ended_at is None else call.ended_at
         untimed = call.started_at is None and (call.started or call.arrival.at is None)
         if untimed:
-            self._put(call.ended_at, status)
-            return _remark(call) or Span("not timed", "muted")
+            if call.ended_at is not None:
+                self._fill(call.arrival.at, call.ended_at, status.saying(START_UNKNOWN))
+                self._put(call.ended_at, status)
+            return _remark(call) or Span("not timed" if call.ended_at is None else "", "muted")
         waited = end if call.started_at is None else call.started_at
         self._fill(call.arrival.at, waited, WAITING)
         self._put(call.arrival.at, ARRIVAL)
@@ -170,7 +173,7 @@ class Track:
         if self._inked and (last <= 0 or first >= width):
             arrow = [Span("◂" if last <= 0 else "▸", "muted")]
             return [*arrow, *_runs(cells[1:])] if last <= 0 else [*_runs(cells[:-1]), *arrow]
-        if note is None:
+        if note is None or not note.text:
             return _runs(cells)
         needed = width_of([note])
         solid = next((x for x, mark in enumerate(cells) if mark.text not in _FAINT), width)

@@ -26,7 +26,9 @@ _INDENT: Final = 11
 
 def told(turn: TurnRecord, call: CallRecord) -> str | None:
     """The text that the model got, if that is known."""
-    return result_of(turn, call).text if _can_rebuild(turn, call) else call.output
+    if _can_rebuild(turn, call):
+        return result_of(turn, call).text
+    return call.output if turn.policy else call.output or call.error
 
 
 def _can_rebuild(turn: TurnRecord, call: CallRecord) -> bool:
@@ -81,8 +83,11 @@ def call_lines(turn: TurnRecord, call: CallRecord, width: int) -> list[Line]:
     for at, sentence in enumerate(_decisions(turn, call)[-_PREVIEW_ROWS:]):
         add("" if at else "Decisions", [Span(sentence)])
     if call.position in turn.emitted and (result := told(turn, call)) is not None:
-        if result == call.output:
-            add("Model got", [Span("the output, as it is", "muted")])
+        if result in (call.output, call.error):
+            add(
+                "Model got",
+                [Span(f"the {'output' if call.output else 'error'}, as it is", "muted")],
+            )
         else:
             add_text("Model got", result)
     mode = MODES[tags.mode].saying(tags.mode or "unknown")

@@ -33,7 +33,7 @@ def tab_title(titles: Sequence[str], current: int) -> str:
 
 
 class View(Screen[None], inherit_bindings=False):
-    ALLOW_IN_MAXIMIZED_VIEW = "#title, #keys"
+    ALLOW_IN_MAXIMIZED_VIEW = "#title, #keys, #transport"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("tab", "app.focus_next", "Next pane", show=False),
         Binding("shift+tab", "app.focus_previous", "Previous pane", show=False),
