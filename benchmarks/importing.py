@@ -5,9 +5,12 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from datetime import UTC, datetime
 from itertools import count, cycle
 from pathlib import Path
+from subprocess import PIPE
+from typing import NamedTuple
 
 from .harness import Row, all_cpu, realistic_texts
 
@@ -88,41 +91,41 @@ def write_file(path, kind, megabytes, output_size):
                 return
 
 
+class Run(NamedTuple):
+    """Start-up included."""
+
+    calls: int
+    seconds: float
+    cpu_seconds: float
+    peak_megabytes: float | None
+
+
 def _import(kind, megabytes, output_size):
-    """Calls, CPU seconds with start-up, and peak megabytes where the system tells."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "input.jsonl")
         write_file(path, kind, megabytes, output_size)
-        command = [
-            "-m",
-            "turnscope.cli",
-            "import",
-            path,
-            "--store",
-            Path(folder, "store"),
-            "--json",
-        ]
-        start, peak = all_cpu(), None
-        with subprocess.Popen([sys.executable, *command], stdout=subprocess.PIPE) as process:
+        command = [sys.executable, "-m", "turnscope.cli", "import", path.name, "--json"]
+        start, cpu, peak = time.perf_counter(), all_cpu(), None
+        with subprocess.Popen([*command, "--store", "store"], cwd=folder, stdout=PIPE) as process:
             report = json.load(process.stdout)
             if sys.platform == "linux":
                 peak = os.wait4(process.pid, 0)[2].ru_maxrss / 1000
         assert report["problems"] == []
-        return report["calls"], all_cpu() - start, peak
+        return Run(report["calls"], time.perf_counter() - start, all_cpu() - cpu, peak)
 
 
-def _rate(job, calls, seconds):
-    return Row(f"Import {job}", calls / seconds, "calls/CPU s", CALLS_A_SECOND, at_least=True)
+def _rates(job, run):
+    yield Row(f"Import {job}", run.calls / run.seconds, "calls/s", CALLS_A_SECOND, at_least=True)
+    yield Row("The same, CPU of all threads", run.cpu_seconds / run.calls * 1e6, "µs a call")
+    if run.peak_megabytes:
+        yield Row("The same, peak memory", run.peak_megabytes, "MB")
 
 
 def measure():
-    _, tenth, _ = _import(claude_code, 20, 200)
-    calls, seconds, peak = _import(claude_code, 200, 200)
-    yield _rate("a 200 MB transcript, 200 B outputs", calls, seconds)
-    yield Row("The same, beside a 20 MB one", seconds / tenth, "x", 12)
-    if peak:
-        yield Row("The same, peak memory", peak, "MB")
-    _, seconds, _ = _import(claude_code, 200, 20_000)
-    yield Row("Import a 200 MB transcript, 20 kB outputs", 200 / seconds, "MB/CPU s")
-    yield _rate("40 MB of request bodies, 200 B outputs", *_import(request, 40, 200)[:2])
-    yield _rate("80 MB of OTLP JSON lines, 200 B outputs", *_import(otlp, 80, 200)[:2])
+    tenth, whole = _import(claude_code, 20, 200), _import(claude_code, 200, 200)
+    yield from _rates("a 200 MB transcript, 200 B outputs", whole)
+    yield Row("The same, CPU beside a 20 MB one", whole.cpu_seconds / tenth.cpu_seconds, "x", 12)
+    long_outputs = _import(claude_code, 200, 20_000)
+    yield Row("Import a 200 MB transcript, 20 kB outputs", 200 / long_outputs.seconds, "MB/s")
+    yield from _rates("60 MB of request bodies, 200 B outputs", _import(request, 60, 200))
+    yield from _rates("120 MB of OTLP JSON lines, 200 B outputs", _import(otlp, 120, 200))

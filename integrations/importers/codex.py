@@ -5,8 +5,8 @@ from typing import Final
 
 from ...tracer.wire import Json
 from ...tracer.wire.reader import text_of
-from ...tracer.wire.responses import client_call_of, reply_id_of
-from .histories import answer_in
+from ...tracer.wire.responses import reply_id_of
+from .histories import answer_in, call_id_in
 from .observed import ObservedTurn, digest, is_unique, moment_of
 from .rounds import Result, Round, Rounds, Sink, orphan_round
 
@@ -19,6 +19,8 @@ _FAILED: Final = re.compile(
     r"|Script failed\n"
     r'|\{"output":.*"metadata":\{"exit_code":-?[1-9][^{}]*\}\}\Z'
 )
+# Codex gives a quick command a duration of microseconds, in which no process runs.
+_SHORTEST_COMMAND: Final = 1000
 _REFUSALS: Final = ("apply_patch verification failed", "patch rejected", "exec command rejected")
 
 
@@ -58,10 +60,11 @@ class Codex:
         elif item.get("role", "assistant") != "assistant":
             self._run = None
         else:
+            call_id = call_id_in(item)
             self._run = run = self._run or self._new_round(line)
             run.parts.append(item)
-            if call := client_call_of(item):
-                self._expect(run, call.call_id, at)
+            if call_id is not None:
+                self._expect(run, call_id, at)
 
     def _new_round(self, line: int) -> Round:
         turn = ObservedTurn("", SOURCE, format="openai-responses", model=self._model)
@@ -92,6 +95,7 @@ class Codex:
         call_id = text_of(event.get("call_id"))
         match self._rounds.owner(call_id), event.get("duration"):
             case Round() as owner, {"secs": int(seconds), "nanos": int(nanoseconds)}:
-                owner.note_run(call_id, at, seconds * 10**6 + nanoseconds // 1000)
+                took = seconds * 10**6 + nanoseconds // 1000
+                owner.note_run(call_id, at, took if took >= _SHORTEST_COMMAND else None)
             case _:
                 pass

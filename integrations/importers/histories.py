@@ -92,7 +92,7 @@ class History:
                 self._expect(opened, text_of(use.get("id")), use)
         elif _chat_calls(message):
             self._open_chat({"message": message}, {})
-        elif message.get("type") == "message" and blocks:
+        elif any(block.get("type") == "output_text" for block in blocks):
             self._add_item(message)
 
     def _read_response(self, body: Json) -> None:
@@ -113,12 +113,13 @@ class History:
         self._add_item(item)
 
     def _add_item(self, item: Json, response: Json | None = None) -> None:
+        call_id = call_id_in(item)
         self._run = run = self._run or self._new_round("openai-responses", [], response or {})
         run.parts.append(item)
-        if call := client_call_of(item):
+        if call_id is not None:
             if not run.arrivals:
                 self._awaiting.append(self._rounds.open(run))
-            self._expect(run, call.call_id, without(item, "status"))
+            self._expect(run, call_id, without(item, "status"))
 
     def _open_chat(self, choice: Json, response: Json) -> None:
         opened = self._open("openai-chat", [choice], response)
@@ -138,12 +139,13 @@ class History:
         return Round(turn, self._line, parts, envelope)
 
     def _expect(self, of: Round, call_id: str, call: Json) -> None:
-        self._rounds.expect(of, call_id)
         self._rounds.weigh(of, self._note(without(call, "cache_control")))
-        if len(of.arrivals) == 1 and is_unique(call_id):
+        if not of.arrivals:
+            of.known_by_id = is_unique(call_id) and self._rounds.owner(call_id) is None
             of.turn.id = digest("call", call_id)
-        elif not is_unique(next(iter(of.arrivals))):
+        if not of.known_by_id:
             of.turn.id = self._past.hexdigest()
+        self._rounds.expect(of, call_id)
 
     def _read_from_client(self, message: Json) -> None:
         role = message.get("role")
@@ -205,6 +207,14 @@ def answer_in(result: Json, at: int | None = None) -> Answer:
         return answer_of(result.get("content"), failed=failed, at=at)
     content = result["output"] if "output" in result else without(result, *_NOT_THE_RESULT)
     return answer_of(content, failed=failed, at=at)
+
+
+def call_id_in(item: Json) -> str | None:
+    """The ID of a Responses item, if it is a call that the client must answer."""
+    if isinstance(item.get("call_id"), dict | list):
+        raise TypeError("call_id is not text")
+    call = client_call_of(item)
+    return call and call.call_id
 
 
 def _is_reply(item: Json) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Final
 
 from ...model import CallArrived, Event, Mode, TurnscopeError
+from ...model.text import well_formed
 from ...replay import App
 from ...storage import Added, Store, is_mergeable
 from ...storage.layout import Layout
@@ -18,7 +19,7 @@ from .batches import Batches
 from .documents import READ_ERRORS, Source, UnreadableError
 from .modes import Modes
 from .observed import ObservedTurn
-from .reading import FileReader, UnknownKindError
+from .reading import BrokenFileError, FileReader, UnknownKindError
 from .report import Imported, Problem
 from .rounds import Sink
 from .span_pool import SpanPool
@@ -99,7 +100,8 @@ class Importer:
             with path.open("rb") as file:
                 self._read(file, str(path), path.stat().st_size)
         except UnknownKindError as error:
-            if in_folder:
+            # A folder holds all sorts, but broken JSON may be the very trace that is wanted.
+            if in_folder and not (isinstance(error, BrokenFileError) and ".json" in path.name):
                 self._result.skipped_files += 1
             else:
                 self._fail(str(path), str(error))
@@ -165,10 +167,10 @@ class Importer:
         self._result.bad_lines += 1
         self._problems[file] += 1
         if self._problems[file] <= _PROBLEMS_KEPT_A_FILE:
-            self._result.problems.append(Problem(file, line, message, "warning"))
+            self._result.problems.append(Problem(well_formed(file), line, message, "warning"))
 
     def _fail(self, file: str, message: str) -> None:
-        self._result.problems.append(Problem(file, None, message, "error"))
+        self._result.problems.append(Problem(well_formed(file), None, message, "error"))
 
 
 def _cause(error: Exception) -> str:

@@ -47,8 +47,12 @@ class _Claim(NamedTuple):
 def tell_apart(turns: Sequence[ObservedTurn], store: Store, key: bytes) -> None:
     """Settle the ID and conversation of each of a history's turns, which come in order."""
     holders: dict[str, _Claim | ObservedTurn] = {**_stored(store, turns)}
+    response_ids = {turn.id: turn.response_id for turn in turns if turn.response_id}
     for turn in turns:
-        if turn.went_on and len(turn.answered) < len(turn.calls):
+        turn.response_id = turn.response_id or response_ids.get(turn.id)
+        # A saved response is no history: its results may well be in the next request.
+        lineage = turn.lineage if turn.lineage and turn.lineage.named else None
+        if lineage and turn.went_on and len(turn.answered) < len(turn.calls):
             turn.attributes[_LEFT_UNANSWERED] = True
         holder = holders.setdefault(turn.id, turn)
         forked = False
@@ -61,7 +65,7 @@ def tell_apart(turns: Sequence[ObservedTurn], store: Store, key: bytes) -> None:
                 turn.response_id = turn.response_id or old.response_id
                 grown = new._replace(response_id=turn.response_id)
                 holders[turn.id] = grown if new.answers > old.answers else old
-        if (lineage := turn.lineage) and lineage.named:
+        if lineage:
             if forked or lineage.first_turn is None:
                 lineage.first_turn = turn.id
             turn.conversation = f"history-{lineage.first_turn[:12]}"

@@ -1,9 +1,9 @@
 """What a source says of one turn, and the log of events that says no more than that."""
 
+import heapq
 import re
 from datetime import UTC, datetime
 from hashlib import blake2b
-from operator import itemgetter
 from typing import Any, Final, cast
 
 import msgspec
@@ -31,6 +31,7 @@ from ...tracer.wire import WireCall
 
 # Providers draw their IDs at random; `call_0`, `search:1` and `toolu_REDACTED_1` recur.
 _RANDOM_RUN: Final = re.compile(r"[0-9A-Za-z]{20}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}")
+_COUNTER: Final = re.compile(r"[:_][0-9]{1,4}\Z")
 _UNKNOWN_MODE: Final = Tags.of(None)
 _LATEST_TIME: Final = 253_402_300_800 * 10**6
 _encode: Final = msgspec.json.Encoder(order="sorted").encode
@@ -115,16 +116,17 @@ class ObservedTurn(Struct, gc=False):
         ended_at = body[-1].at if body else None
         body.append(ResponseEnded(ended_at, self.assistant, self.stop_reason, self.error))
         progress: list[Event] = [
+            _finish(answer, position, since(answer.at))
+            for position in self.answered
+            if (answer := calls[position].answer)
+        ]
+        if starts := [
             CallStarted(since(call.started_at), position)
             for position, call in enumerate(calls)
             if call.started_at is not None
-        ]
-        starts = len(progress)
-        for position in self.answered:
-            if answer := calls[position].answer:
-                progress.append(_finish(answer, position, since(answer.at)))
-        if starts:
-            progress = _in_order_of_time(progress)
+        ]:
+            # The results keep their order, even where that is not the order in which calls ended.
+            progress = [*heapq.merge(sorted(starts, key=_when), progress, key=_when)]
         timed = any(event.at is not None for event in progress)
         return [
             TurnOpened(
@@ -157,7 +159,7 @@ def answer_of(content: object, *, failed: bool = False, at: int | None = None) -
 
 
 def is_unique(provider_id: str) -> bool:
-    return _RANDOM_RUN.search(provider_id) is not None
+    return bool(_RANDOM_RUN.search(provider_id)) and not _COUNTER.search(provider_id)
 
 
 def digest(*parts: object, key: bytes = b"") -> str:
@@ -207,7 +209,5 @@ def _finish(answer: Answer, position: int, at: int | None) -> CallFinished:
     return CallFinished(at, position, "ok", answer.output, answer.output_type)
 
 
-def _in_order_of_time(events: list[Event]) -> list[Event]:
-    """Stable, so a start stays ahead of a finish at the same instant. Untimed finishes go last."""
-    keyed = [((event.at is None, event.at), event) for event in events]
-    return [event for _, event in sorted(keyed, key=itemgetter(0))]
+def _when(event: Event) -> int:
+    return _LATEST_TIME if event.at is None else event.at

@@ -24,6 +24,10 @@ class UnknownKindError(UnreadableError):
     pass
 
 
+class BrokenFileError(UnknownKindError):
+    """Every document is broken, so the kind cannot be told."""
+
+
 class FileReader:
     """Bad lines are reported only once the file has shown itself to be of some known kind."""
 
@@ -61,8 +65,11 @@ class FileReader:
             return
         if not self._passed_over:
             raise UnknownKindError("is empty")
-        causes = (f" (line {n}: {cause})" for n, cause in self._held_back if cause != _NO_KIND)
-        raise UnknownKindError(f"is not {_KINDS}{next(causes, '')}")
+        causes = [f"line {line}: {cause}" for line, cause in self._held_back if cause != _NO_KIND]
+        if causes:
+            error = BrokenFileError if len(causes) >= self._passed_over else UnknownKindError
+            raise error(f"is of no known kind; {causes[0]}")
+        raise UnknownKindError(f"is of no known kind; expected {_KINDS}")
 
     def _read_value(self, value: Any, line: int) -> None:
         try:

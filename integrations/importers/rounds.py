@@ -43,21 +43,25 @@ class Round(Struct, gc=False):
     """The response's other fields."""
     arrivals: dict[str, int | None] = {}
     """When each call was written down, by the ID that its result will give."""
-    runs: dict[str, tuple[int, int]] = {}
+    runs: dict[str, tuple[int | None, int]] = {}
     """The start and end of each call that the agent timed."""
     lines_seen: set[tuple[str, str]] = set()
     """Of results, by call and line ID: a transcript can hold one line twice."""
     results: list[Result] = []
+    known_by_id: bool = False
+    """Whether its first call's ID is enough to tell it from every other."""
     size: int = 0
     overdue: bool = False
     """Whether it has left the recent rounds."""
     followed_by: str | None = None
     """The first thing after the calls that was not a result."""
 
-    def note_run(self, call_id: str, ended_at: int | None, took: int) -> None:
-        if ended_at is not None and 0 <= took < ended_at:
-            started_at = max(ended_at - took, self.arrivals[call_id] or 0)
-            self.runs.setdefault(call_id, (min(started_at, ended_at), ended_at))
+    def note_run(self, call_id: str, ended_at: int | None, took: int | None) -> None:
+        if ended_at is not None:
+            started_at = None
+            if took and 0 < took < ended_at:
+                started_at = min(max(ended_at - took, self.arrivals[call_id] or 0), ended_at)
+            self.runs.setdefault(call_id, (started_at, ended_at))
 
 
 class Rounds:
@@ -168,12 +172,12 @@ def _read_calls(of: Round) -> None:
             _time(turn.calls[position], started_at, ended_at)
 
 
-def _time(call: ObservedCall, started_at: int, ended_at: int) -> None:
+def _time(call: ObservedCall, started_at: int | None, ended_at: int) -> None:
     """A result may be held back until its siblings end, or be given while the command runs on."""
     call.started_at = started_at
     if answer := call.answer:
         answer.at = min(answer.at or ended_at, ended_at)
-        call.started_at = min(started_at, answer.at)
+        call.started_at = started_at and min(started_at, answer.at)
 
 
 def _pair(

@@ -17,6 +17,7 @@ from .observed import Answer, ObservedCall, ObservedTurn, digest, is_unique
 
 SOURCE: Final = "spans"
 
+_NEVER: Final = 2**63
 _DEEPEST: Final = 200
 """How far up the tree to look, which also ends the walk in a cycle."""
 
@@ -226,7 +227,7 @@ def _turn(
         elif reply and call.answer.output is None:
             call.answer.output, call.answer.output_type = reply.output, reply.output_type
     # Some frameworks keep the model's span open while the tools run.
-    if step.role == "model" and all((c.started_at or 2**63) >= (step.end or 0) for c in calls):
+    if step.role == "model" and all((c.started_at or _NEVER) >= (step.end or 0) for c in calls):
         for call in calls:
             call.arrived_at = step.end
     nearby = [step, *response.runs.values(), *tree.above(step)]
@@ -235,7 +236,7 @@ def _turn(
         _turn_id(response),
         SOURCE,
         calls,
-        list(range(len(calls))),
+        sorted(range(len(calls)), key=lambda position: _end_of(calls[position])),
         conversation=next(filter(None, (span.conversation for span in nearby)), None),
         response_id=step.response_id,
         model=step.model,
@@ -243,6 +244,10 @@ def _turn(
         parent=next(filter(None, caller), None),
         trace=_place_of(step),
     )
+
+
+def _end_of(call: ObservedCall) -> int:
+    return (call.answer and call.answer.at) or _NEVER
 
 
 def _place_of(step: Step) -> TraceRef | None:

@@ -80,6 +80,15 @@ def test_a_folder_is_searched_and_its_other_files_are_passed_over(tmp_path, caps
     assert (report["files"], report["skipped_files"]) == ({"history": 1}, 1)
 
 
+def test_a_cut_history_in_a_folder_is_named(tmp_path, capsys):
+    (tmp_path / "cut.json").write_bytes(b'{\n "messages": [\n  {"role": "us')
+    shutil.copy(FIXTURES / "chat.json", tmp_path)
+    assert main(["import", "."]) == 2
+    [line] = capsys.readouterr().err.splitlines()
+    assert "cut.json" in line
+    assert "line 3: not valid JSON" in line
+
+
 def test_a_bad_line_is_a_warning(tmp_path, capsys):
     (tmp_path / "live").write_bytes((FIXTURES / "codex.jsonl").read_bytes() + b'{"timest')
     assert main(["import", "live"]) == 0

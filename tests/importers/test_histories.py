@@ -123,6 +123,24 @@ def test_a_saved_response_and_the_next_request_make_one_turn(tmp_path):
     assert (turn.response_id, turn.calls[0].outcome) == ("chatcmpl-1", "ok")
 
 
+def test_a_log_of_requests_and_responses_gives_each_turn_once(tmp_path):
+    history, log = [user("go")], []
+    for n in range(3):
+        response = asks(f"{RANDOM_ID}{n}") | {"id": f"msg_{n}", "model": "m"}
+        log += [{"messages": history}, response]
+        history = [*history, asks(f"{RANDOM_ID}{n}"), user(result(f"{RANDOM_ID}{n}"))]
+    _, turns = run_import(tmp_path, as_lines([*log, {"messages": history}]))
+    assert outcomes_of(turns) == [["ok"]] * 3
+    assert [turn.response_id for turn in turns] == ["msg_0", "msg_1", "msg_2"]
+
+
+@pytest.mark.parametrize("call_id", [RANDOM_ID, "functions.chargeCustomerCreditCard:0"])
+def test_the_very_same_call_made_twice_is_a_repeated_write(call_id, tmp_path):
+    history = [asks(call_id), user(result(call_id))] * 2
+    run_import(tmp_path, history, modes={"charge_card": "write"})
+    assert [turn.findings for turn in Store(tmp_path).turns()] == [("repeated_write",), ()]
+
+
 def test_a_request_that_continues_a_response_answers_its_calls(tmp_path):
     call = {"type": "function_call", "call_id": "a", "name": "search", "arguments": "{}"}
     output = {"type": "function_call_output", "call_id": "a", "output": "found"}

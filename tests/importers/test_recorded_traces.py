@@ -2,13 +2,14 @@ import pytest
 
 from support.importing import run_import
 from support.recordings import recorded_cases
+from support.tui import driving
 from turnscope.model.verdict import verdict_of
 from turnscope.replay import what_if
 from turnscope.storage import Store
 
 
 @pytest.mark.parametrize(("path", "expected"), recorded_cases("traces"))
-def test_a_real_trace_gives_its_counts_and_no_false_finding(path, expected, tmp_path):
+async def test_a_real_trace_gives_its_counts_and_no_false_finding(path, expected, tmp_path):
     report, turns = run_import(tmp_path, path)
     sizes = [len(turn.calls) for turn in turns if turn.calls]
     outcomes = [call.outcome for turn in turns for call in turn.calls]
@@ -28,11 +29,14 @@ def test_a_real_trace_gives_its_counts_and_no_false_finding(path, expected, tmp_
 
     true_findings = {
         "missing_result": expected["calls_without_result"],
+        "result_order": "out-of-order" in path.name,
         "orphan_result": expected.get("results_without_call"),
     }
     found = {rule for summary in Store(tmp_path).turns() for rule in summary.findings}
     assert found == {rule for rule, number in true_findings.items() if number}
 
+    async with driving(tmp_path, turns[-1].id) as tui:
+        assert verdict_of(turns[-1]).headline[:12] in tui.text
     for turn in turns:
         assert verdict_of(turn).headline
         assert len(what_if(turn).diff.calls) == len(turn.calls)

@@ -2,6 +2,7 @@ import pytest
 
 from support.importing import FIXTURES, as_lines, findings_of, outcomes_of, records_in, run_import
 from turnscope.integrations.importers import rounds
+from turnscope.replay import App
 
 SECOND = 10**6
 
@@ -54,7 +55,7 @@ def test_codex_events_give_the_times_and_outputs_the_outcomes(tmp_path):
         ("error", 800_000),
         ("ok", 100_000),
     ]
-    assert commands.emitted == [1, 0]
+    assert commands.calls[1].ended_at < commands.calls[0].ended_at
     assert findings_of(commands) == {}
     assert [(call.name, call.tags.mode) for call in patch.calls] == [("apply_patch", "write")]
 
@@ -76,3 +77,10 @@ def test_a_call_waits_for_its_result_after_later_turns_have_gone_to_the_store(
     records.append(records.pop(-3))
     _, turns = run_import(tmp_path, as_lines(records))
     assert outcomes_of(turns) == [["ok", "ok"], ["error"]]
+
+
+def test_an_item_whose_id_is_not_text_is_a_bad_line(tmp_path):
+    records = records_in("codex.jsonl")
+    records[2]["payload"] = {"type": "reasoning", "call_id": []}
+    report, _ = run_import(tmp_path, as_lines(records), app=App.of([]))
+    assert [problem.line for problem in report.problems] == [3]
