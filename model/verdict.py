@@ -83,6 +83,7 @@ def particulars(turn: TurnRecord) -> dict[str, str]:
         "turn": turn.id,
         "response": turn.response_id,
         "conversation": opened.conversation,
+        "parent": opened.parent and f"call #{opened.parent.position} of {opened.parent.turn_id}",
         "model": turn.response.model,
         "policy": turn.policy.name if turn.policy else "unknown (the turn was only observed)",
         "started": None if opened.started_at is None else format_time(opened.started_at),

@@ -9,7 +9,7 @@ from typing import Final, NamedTuple, Self, cast
 import msgspec
 from msgspec import structs
 
-from ..model import CallFinished, Event, TurnClosed, TurnRecord, TurnscopeError
+from ..model import CallFinished, Event, TurnClosed, TurnOpened, TurnRecord, TurnscopeError
 from ..model.findings import check_turn
 from ..model.text import printable
 from ..model.verdict import verdict_of
@@ -123,15 +123,15 @@ def pin(
 
 def _fixture_events(record: TurnRecord) -> Sequence[Event]:
     """A fixture goes into version control, so it holds no more than scheduling needs."""
-    bare = structs.replace(
-        record.opened, host=None, conversation=None, attributes={}, context={}, parent=None
-    )
-    events: list[Event] = [bare]
+    opened = record.opened
+    events: list[Event] = [
+        TurnOpened(opened.at, record.id, opened.started_at, record.policy, origin=opened.origin)
+    ]
     for event in record.events[1:]:
         if isinstance(event, CallFinished):
             event = structs.replace(event, traceback=None)
         elif isinstance(event, TurnClosed):
-            event = structs.replace(event, digest=None)
+            event = TurnClosed(event.at, incomplete=event.incomplete)
         events.append(event)
     return TurnRedactor().redact(events)
 
