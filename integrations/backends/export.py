@@ -72,6 +72,8 @@ def export(
     """
     ledger = Ledger.of(store.folder, destination, content=content)
     sent = Sent() if again else ledger.read()
+    if not (again or content):  # a turn that went with its content lacks nothing there
+        sent.turns |= Ledger.of(store.folder, destination, content=True).read().turns
     report = ExportReport(str(destination))
     due = _due(store.turns(turns), sent, report)
     spans = (

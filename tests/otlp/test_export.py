@@ -77,6 +77,11 @@ def test_filters_ids_content_and_service(receiver, send, store):
     assert send(receiver)[1]["accepted"] == SPANS - 3
 
 
+def test_turns_sent_with_content_are_not_sent_again_without(receiver, send):
+    send(receiver, "--content")
+    assert send(receiver)[1]["already_sent"] == 3
+
+
 def test_a_busy_receiver_is_retried_no_sooner_than_it_asks(either, send, monkeypatch):
     waits = []
     monkeypatch.setattr(exporting.time, "sleep", waits.append)

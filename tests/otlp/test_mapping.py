@@ -15,6 +15,7 @@ from turnscope.model import (
     HistoryFault,
     LateOutcome,
     Tags,
+    TraceRef,
     TurnRecord,
 )
 from turnscope.replay import replay
@@ -263,6 +264,19 @@ def test_an_imported_turn_with_no_times_says_so():
     assert spans_of(turn)[-1].attributes["turnscope.turn.untimed"] is True
     assert b"PRIVATE" not in msgspec.json.encode(spans_of(turn))
     assert rebuilt(spans_of(turn, content=True)).events == turn.events
+
+
+def test_an_imported_turn_gets_ids_and_times_that_otlp_can_carry():
+    trace = TraceRef("trace-7", "0" * 16, "xyz")
+    spans = spans_of(reopened(executed("R"), trace=trace, started_at=-5))
+    assert_fits_honeycomb(spans)
+    own = spans[-1]
+    assert [len(bytes.fromhex(id_)) for id_ in (own.trace_id, own.span_id, own.parent_id)] == [
+        16,
+        8,
+        8,
+    ]
+    assert int(own.span_id, 16)
 
 
 def test_other_spans_are_ignored_and_contradictory_ones_named():

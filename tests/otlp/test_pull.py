@@ -1,6 +1,8 @@
 import importlib.util
 import os
+import re
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
@@ -138,3 +140,10 @@ def test_what_clickhouse_cannot_answer_is_named(clickhouse, pull):
     ]:
         code, said = pull(*arguments)
         assert (code, complaint in said, "hunter2" in said) == (2, True, False), said
+
+
+def test_the_documented_queries_find_something(clickhouse):
+    page = (Path(__file__).parents[2] / "docs" / "fleet.md").read_text(encoding="utf-8")
+    queries = re.findall(r"```sql\n(.*?)```", page, re.DOTALL)
+    assert queries
+    assert all(clickhouse.query(query).result_rows for query in queries)

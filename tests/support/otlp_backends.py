@@ -32,7 +32,7 @@ def jaeger(spans, *, old=False):
         }
 
     class Handler(QuietHandler):
-        def do_GET(self):
+        def do_GET(self):  # noqa: N802
             url = urlsplit(self.path)
             match url.path.split("/")[1:]:
                 case ["api", "v3", "services"]:

@@ -65,7 +65,7 @@ class TurnSpans:
         self._shared: dict[str, Any] = {}
 
     def nanoseconds(self, at: int | None) -> int:
-        return (self._epoch + (at or 0)) * 1000
+        return max(self._epoch + (at or 0), 0) * 1000
 
     def of_call(self, call: CallRecord) -> Span:
         self._catch_up()

@@ -1,12 +1,14 @@
 """A span in no library's and no wire's form, and the IDs that a turn gives its spans."""
 
 import hashlib
+import re
 from typing import Any, Final
 
 from msgspec import Struct
 
 from ...model import TurnRecord
 
+_HEX: Final = re.compile("0*[1-9a-f][0-9a-f]*")
 _SPAN_IDS: Final = 2**64 - 1
 """How many there are: all zeros is not one."""
 
@@ -34,10 +36,10 @@ class SpanIds:
     def __init__(self, turn: TurnRecord) -> None:
         self._turn = turn
         self._first = _first_id(turn.id)
-        self.trace = turn.trace_id
+        self.trace = _fitted(turn.trace_id, 32)
         ref, caller = turn.opened.trace, turn.opened.parent
-        self.turn = (ref and ref.span_id) or _nth_id(self._first, 0)
-        self.parent = ref.parent_span_id if ref else None
+        self.turn = _fitted(ref.span_id, 16) if ref and ref.span_id else _nth_id(self._first, 0)
+        self.parent = _fitted(ref.parent_span_id, 16) if ref and ref.parent_span_id else None
         if caller and not ref:
             self.parent = _nth_id(_first_id(caller.turn_id), caller.position + 1)
 
@@ -46,6 +48,13 @@ class SpanIds:
         if closed and position < len(closed.span_ids):
             return closed.span_ids[position]
         return _nth_id(self._first, position + 1)
+
+
+def _fitted(identifier: str, digits: int) -> str:
+    """An imported file can hold an ID that OTLP cannot, and one such span would fail its batch."""
+    if len(identifier) == digits and _HEX.fullmatch(identifier):
+        return identifier
+    return hashlib.blake2b(identifier.encode(), digest_size=digits // 2).hexdigest()
 
 
 def _first_id(turn_id: str) -> int:

@@ -2,6 +2,7 @@
 
 import gzip
 from contextlib import suppress
+from http.client import BadStatusLine
 from typing import Final
 
 import requests
@@ -61,6 +62,8 @@ def cause_of(error: BaseException) -> str:
     """The innermost error. Those that requests wraps it in are long, and quote the URL."""
     while inner := error.__cause__ or error.__context__:
         error = inner
+    if type(error) is BadStatusLine:
+        return "the answer is not HTTP; is that a gRPC port?"
     return str(error) or type(error).__name__
 
 
