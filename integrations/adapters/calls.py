@@ -1,9 +1,10 @@
 """What an adapter tells the gate about a model's response."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Final, Literal, NamedTuple
 
 from ...model import Effect
+from ...tracer.wire import Json
 from ...tracer.wire.arguments import as_text
 
 
@@ -51,6 +52,8 @@ class Reply(NamedTuple):
     response_id: str | None = None
     model: str | None = None
     stop_reason: str | None = None
+    schema_of: Callable[[str], Json | None] = lambda _: None
+    """A tool's JSON schema by name, which says which of its arguments are secret."""
 
     @property
     def error(self) -> str | None:

@@ -4,7 +4,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, ClassVar, Final, Self, TypedDict, Unpack
 
 from ...model import Policy
@@ -46,6 +46,8 @@ class Gate(Executor):
         if not patience > 0:
             raise ValueError(f"patience must be a positive number of seconds, not {patience!r}")
         self._tagged = {name: stand_in(name, modes) for name in modes or ()}
+        self._modes = modes
+        self._known: dict[str, AnyTool] = {}
         self._untagged = stand_in("", None)
         super().__init__((), **options)
         self._attributes = attributes
@@ -70,10 +72,13 @@ class Gate(Executor):
         batch.begin()
         return batch
 
-    def ticket(self, batch: Batch | None, call: ToolCall, conversation: str | None) -> Ticket:
-        """A call that its batch does not wait for, such as a retry, is a turn of its own."""
+    def ticket(self, batch: Batch | None, call: ToolCall, alone: Callable[[], Reply]) -> Ticket:
+        """A call that its batch does not wait for, such as a retry, is a turn of its own.
+
+        `alone` gives that turn's reply, all but its calls.
+        """
         while not (batch and (slot := batch.claim(call))):
-            batch = self.open(Reply([call], conversation))
+            batch = self.open(alone()._replace(calls=[call]))
         return Ticket(batch, slot)
 
     def close(self) -> None:
@@ -84,11 +89,17 @@ class Gate(Executor):
         """The calls without a result, and the writes whose earlier failure bears on them."""
         calls: list[tuple[ToolCall, AnyTool]] = []
         for call in reversed(reply.calls):
-            tool = self._tagged.get(call.name, self._untagged)
+            tool = self._tool(call.name, reply)
             kind = call.absence and call.absence.kind
             if kind != "answered" and (kind != "failed" or (calls and tool.mode != "read")):
                 calls.append((call, tool))
         return calls[::-1]
+
+    def _tool(self, name: str, reply: Reply) -> AnyTool:
+        """Only real tools are remembered, as a model can make up names without end."""
+        if name not in self._known and (schema := reply.schema_of(name)):
+            self._known[name] = stand_in(name, self._modes, schema)
+        return self._known.get(name) or self._tagged.get(name, self._untagged)
 
     def _watch(self) -> None:
         """Code outside the gate can swallow a call, and no run may wait for it for ever."""

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator, 
 from contextlib import contextmanager
 from typing import Any, Final, cast
 
+from ...tracer.wire import Json
 from .calls import ANSWERED, PAUSED, Absence, Reply, ToolCall, failed_before
 from .extras import needs_extra
 from .gate import Adapter, BatchesByRun
@@ -15,6 +16,7 @@ with needs_extra("langchain"):
     from langchain.agents.middleware import AgentMiddleware, ToolCallRequest
     from langchain_core.messages import AIMessage, ToolMessage
     from langchain_core.runnables import RunnableConfig
+    from langchain_core.utils.function_calling import convert_to_openai_function
     from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
     from langgraph.errors import GraphBubbleUp
     from langgraph.prebuilt import ToolRuntime
@@ -67,7 +69,7 @@ class TurnscopeMiddleware(Adapter, AgentMiddleware[Any, Any, Any]):
                 writes = saved.pending_writes if saved else None
                 answers = _tool_messages([later, [value for _, _, value in writes or ()]])
                 batch = batches[key] = self._gate.open(_reply(request, message, answers))
-        return self._gate.ticket(batch, call, _conversation(request))
+        return self._gate.ticket(batch, call, lambda: _setting(request))
 
 
 @contextmanager
@@ -158,9 +160,16 @@ def _runtime(request: Any) -> ToolRuntime[Any, Any]:
     return request.runtime
 
 
-def _conversation(request: ToolCallRequest) -> str | None:
-    thread = _runtime(request).config.get("configurable", {}).get("thread_id")
-    return None if thread is None else str(thread)
+def _setting(request: ToolCallRequest) -> Reply:
+    """What the graph knows of any reply."""
+    runtime = _runtime(request)
+
+    def schema_of(name: str) -> Json | None:
+        tool = next((tool for tool in runtime.tools if tool.name == name), None)
+        return tool and convert_to_openai_function(tool).get("parameters")
+
+    thread = runtime.config.get("configurable", {}).get("thread_id")
+    return Reply([], None if thread is None else str(thread), schema_of=schema_of)
 
 
 def _reply(request: ToolCallRequest, message: AIMessage, answers: Iterable[ToolMessage]) -> Reply:
@@ -180,6 +189,9 @@ def _reply(request: ToolCallRequest, message: AIMessage, answers: Iterable[ToolM
         for call in message.tool_calls
     ]
     said: dict[str, Any] = message.response_metadata
-    stop_reason = said.get("finish_reason") or said.get("stop_reason")
-    model = said.get("model_name") or said.get("model")
-    return Reply(calls, _conversation(request), said.get("id") or message.id, model, stop_reason)
+    return _setting(request)._replace(
+        calls=calls,
+        response_id=said.get("id") or message.id,
+        model=said.get("model_name") or said.get("model"),
+        stop_reason=said.get("finish_reason") or said.get("stop_reason"),
+    )

@@ -5,6 +5,7 @@ from typing import Any, Final, cast
 
 from ...model import Mode
 from ...tracer.tools import AnyTool, Tool, ToolOptions
+from ...tracer.wire import Json
 
 Modes = Mapping[str, Mode | Callable[[dict[str, Any]], Mode] | ToolOptions]
 """By tool name: a mode, a function of the dict of arguments, or a dict of `tool` options."""
@@ -21,7 +22,7 @@ def options_for(name: str, modes: Modes | None) -> ToolOptions:
     return {"mode": given}
 
 
-def stand_in(name: str, modes: Modes | None) -> AnyTool:
+def stand_in(name: str, modes: Modes | None, schema: Json | None = None) -> AnyTool:
     """A tool that has the options of a framework's tool, and is never called."""
     options = options_for(name, modes)
     for option in _LEFT_TO_THE_FRAMEWORK:
@@ -29,7 +30,7 @@ def stand_in(name: str, modes: Modes | None) -> AnyTool:
             raise TypeError(
                 f"modes[{name!r}] cannot set `{option}`, as the framework runs the tool"
             )
-    return Tool(_any_arguments, **(options | {"name": name}))
+    return Tool(_any_arguments, **(options | {"name": name, "schema": schema or {}}))
 
 
 def _any_arguments(**arguments: Any) -> None: ...

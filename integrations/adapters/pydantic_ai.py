@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ...tracer.parameters import describe_problems
+from ...tracer.wire import Json
 from .batch import Batch
 from .calls import ANSWERED, PAUSED, Absence, Reply, ToolCall, failed_before, unknown_tool
 from .extras import needs_extra
@@ -69,8 +70,13 @@ class _Step:
             if call_id is None:  # the rest were skipped for a final result
                 calls = [call for call in calls if call.absence]
             self._unseen = {call.id: call.name for call in calls if not call.absence}
-            said = response.provider_response_id, response.model_name, response.finish_reason
-            self.batch = self._gate.open(Reply(calls, ctx.conversation_id, *said))
+            reply = _setting(ctx)._replace(
+                calls=calls,
+                response_id=response.provider_response_id,
+                model=response.model_name,
+                stop_reason=response.finish_reason,
+            )
+            self.batch = self._gate.open(reply)
         while call_id in self._unseen:
             earlier = next(iter(self._unseen))
             name = self._unseen.pop(earlier)
@@ -93,7 +99,7 @@ class _Step:
             self.batch.end()
 
     def _foresee(self, ctx: RunContext[Any], call: ToolCallPart) -> Absence | None:
-        definition = ctx.tool_manager.get_tool_def(call.tool_name) if ctx.tool_manager else None
+        definition = _definition(ctx, call.tool_name)
         if definition and definition.kind == "output":
             return ANSWERED
         if definition and definition.defer and not self.resumed:
@@ -174,7 +180,7 @@ class _GovernedRun(_Outermost):
     ) -> Any:
         step = self._current(ctx)
         step.reach(ctx, call.tool_call_id)
-        ticket = self._gate.ticket(step.batch, _call(call), ctx.conversation_id)
+        ticket = self._gate.ticket(step.batch, _call(call), lambda: _setting(ctx))
         if refusal := await ticket.refusal():
             raise errors.ToolFailed(refusal)  # unlike `ModelRetry`, it spends none of the retries
         with ticket.running():
@@ -244,6 +250,20 @@ def _absence(result: object) -> Absence | None:
 
 def _call(part: ToolCallPart, absence: Absence | None = None) -> ToolCall:
     return ToolCall.of(part.tool_call_id, part.tool_name, part.args, absence)
+
+
+def _definition(ctx: RunContext[Any], name: str) -> ToolDefinition | None:
+    return ctx.tool_manager.get_tool_def(name) if ctx.tool_manager else None
+
+
+def _setting(ctx: RunContext[Any]) -> Reply:
+    """What the run knows of any reply."""
+
+    def schema_of(name: str) -> Json | None:
+        definition = _definition(ctx, name)
+        return definition.parameters_json_schema if definition else None
+
+    return Reply([], ctx.conversation_id, schema_of=schema_of)
 
 
 def _last_response(ctx: RunContext[Any]) -> ModelResponse | None:

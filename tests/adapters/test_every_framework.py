@@ -125,6 +125,15 @@ async def test_modes_take_functions_and_options_and_untagged_tools_write(framewo
 
 
 @async_frameworks
+async def test_an_argument_typed_as_secret_is_not_stored(framework, tmp_path):
+    adapter = framework.adapter(MODES, store=tmp_path)
+    await framework.run(adapter, Desk(), [("W", {"n": 41, "door": "open sesame"}, "id")])
+    stored = recorded(adapter, tmp_path)[0].calls[0].arguments
+    assert "41" in stored
+    assert "sesame" not in stored
+
+
+@async_frameworks
 async def test_each_call_gets_a_span(framework):
     exporter, provider = InMemorySpanExporter(), TracerProvider()
     provider.add_span_processor(SimpleSpanProcessor(exporter))

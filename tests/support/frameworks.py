@@ -15,6 +15,7 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import StructuredTool, ToolException
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
+from pydantic import SecretStr
 from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart, ToolReturnPart
 from pydantic_ai.models.function import FunctionModel
@@ -43,7 +44,7 @@ class Desk:
         self.before |= dict.fromkeys(positions, barrier.wait)
 
     def function(self, name, error):
-        def run(n: int, fail: bool = False) -> str:
+        def run(n: int, fail: bool = False, door: SecretStr | None = None) -> str:
             """Do some work."""
             with self._lock:
                 self.started.append(n)

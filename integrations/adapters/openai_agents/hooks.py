@@ -1,6 +1,6 @@
 """Opens a turn when the model has answered, and holds each call until it is admitted."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final, Unpack
 
 from agents import (
@@ -59,7 +59,9 @@ class TurnscopeHooks(Adapter, RunHooks[Any]):
                 absence = _stranger(agent, item.name)
             calls.append(_call(item, absence))
         model = agent.model if isinstance(agent.model, str) else getattr(agent.model, "model", None)
-        batch = self._open(context, agent, items, calls, response.response_id, model)
+        reply = self._reply(context, tools, calls)
+        reply = reply._replace(response_id=response.response_id, model=model)
+        batch = self._open(context, agent, items, reply)
         # Runs of agents as tools share a `usage`, and may share call IDs too.
         _batches.of(context.usage).update((id(item), batch) for item in items)
 
@@ -71,8 +73,9 @@ class TurnscopeHooks(Adapter, RunHooks[Any]):
             _watch(tool)
             for server in agent.mcp_servers:
                 invocation.watch_server(server)
-            batch = _batch_of(context) or self._resume(context, agent, item)
-            ticket = self._gate.ticket(batch, _call(item), self._conversation(context))
+            batch = _batch_of(context) or await self._resume(context, agent, item)
+            tools = {_name(item): tool}
+            ticket = self._gate.ticket(batch, _call(item), lambda: self._reply(context, tools, []))
             invocation.expect(context, tool, ticket, await ticket.refusal())
 
     async def on_tool_end(
@@ -83,25 +86,32 @@ class TurnscopeHooks(Adapter, RunHooks[Any]):
             if batch and batch.succeeded(context.tool_call_id):
                 approvals.note_success(context, agent, context.tool_call)
 
-    def _resume(
-        self, context: Context, agent: Agent[Any], item: ResponseFunctionToolCall
+    async def _resume(
+        self, context: ToolContext[Any], agent: Agent[Any], approved: ResponseFunctionToolCall
     ) -> Batch | None:
         """A resumed run, perhaps in another process, runs approved calls with no model call."""
-        noted = approvals.recall(context, agent, item)
-        calls = [_call(item, absence) for item, absence in noted]
-        return self._open(context, agent, [item for item, _ in noted], calls)
+        noted = approvals.recall(context, agent, approved)
+        items = [item for item, _ in noted]
+        tools = await _function_tools(context, agent, items)
+        reply = self._reply(context, tools, [_call(*each) for each in noted])
+        # Another approved call may have opened the batch during that wait.
+        return _batch_of(context) or self._open(context, agent, items, reply)
+
+    def _reply(
+        self, context: Context, tools: Mapping[str, FunctionTool], calls: Sequence[ToolCall]
+    ) -> Reply:
+        schemas = {name: tool.params_json_schema for name, tool in tools.items()}
+        return Reply(calls, self._conversation(context), schema_of=schemas.get)
 
     def _open(
         self,
         context: Context,
         agent: Agent[Any],
         items: Sequence[ResponseFunctionToolCall],
-        calls: Sequence[ToolCall],
-        response_id: str | None = None,
-        model: str | None = None,
+        reply: Reply,
     ) -> Batch | None:
-        approvals.note_batch(context, agent, items, [call.absence for call in calls])
-        batch = self._gate.open(Reply(calls, self._conversation(context), response_id, model))
+        approvals.note_batch(context, agent, items, [call.absence for call in reply.calls])
+        batch = self._gate.open(reply)
         _batches.of(context.usage).update((item.call_id, batch) for item in items)
         return batch
 
