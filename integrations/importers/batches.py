@@ -7,11 +7,13 @@ from typing import Final
 
 from ...model import Event
 from ...storage import Added, Store
+from ...storage.fold import BATCH_BYTES
 from .lookalikes import tell_apart
 from .observed import ObservedTurn
 
-_BATCH_BYTES: Final = 8 * 2**20
-_BYTES_AN_EVENT: Final = 40
+# A little under what the store writes in one transaction, so that a batch needs only one.
+_BATCH_BYTES: Final = BATCH_BYTES * 9 // 10
+_BYTES_AN_EVENT: Final = 90
 
 
 class Batches:
