@@ -19,7 +19,7 @@ from .store import CALLS, varied_logs
 
 UP, DOWN, RIGHT, LEFT = "\x1b[A", "\x1b[B", "\x1b[C", "\x1b[D"
 PAGE_DOWN, ESCAPE = "\x1b[6~", "\x1b"
-_QUIET = 0.15
+_QUIET = 0.25
 
 
 class Terminal:
@@ -93,7 +93,7 @@ def browsing(folder):
         time.sleep(1)
         yield from terminal.keys("Move in the list", [DOWN] * 10 + [PAGE_DOWN] * 20)
         yield Row("Jump to the last turn", terminal.press("G", oldest.response_id), "ms")
-        yield Row("Open a turn", terminal.press("\r", "identical"), "ms")
+        yield Row("Open a turn", terminal.press("\r", "Scheduler"), "ms")
         terminal.press(ESCAPE, "Response ID")
         yield Row("Overview", terminal.press("o", "Tool latency"), "ms")
         terminal.press(ESCAPE, "Response ID")

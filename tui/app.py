@@ -17,13 +17,13 @@ from .theme import DARK, LIGHT
 from .widgets import View
 
 
-class TurnscopeApp(App[None]):
+class TurnscopeApp(App[None], inherit_bindings=False):
     TITLE = "turnscope"
     CSS_PATH = "app.tcss"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("colon,ctrl+p", "command_palette", "Command palette", show=False),
         Binding("t", "toggle_dark", "Theme", tooltip="Theme: light or dark", show=False),
-        Binding("q,ctrl+c", "quit", "Quit", tooltip="Quit", show=False),
+        Binding("q,ctrl+c,ctrl+q", "quit", "Quit", tooltip="Quit", show=False),
     ]
 
     def __init__(self, folder: Path, search: str | None = None, *, poll_seconds: float = 1) -> None:

@@ -63,7 +63,7 @@ class HelpScreen(View):
         for title, symbols in _SYMBOLS.items():
             entries = ([mark, Span(f" {meaning}")] for mark, meaning in symbols)
             for at, row in enumerate(
-                _columns(entries, 12 if title != "Timeline" else _COLUMN, width - 11)
+                _columns(entries, 14 if title != "Timeline" else _COLUMN, width - 11)
             ):
                 lines.append([*cell("" if at else title, 11, "muted"), *row])
         return lines

@@ -64,7 +64,7 @@ def turn(number, calls, policy="planned", *, model="model-a", streamed=False, un
 def _ending(now, position, milliseconds, result):
     ending = CallFinished(now + int(milliseconds * 1000), position, "ok")
     if isinstance(result, Exception):
-        trace = f'Traceback (most recent call last):\n  File "a.py", line 7, in run\n{result!r}'
+        trace = f'Traceback (most recent call last):\n  File "a.py", line 7, in run\nValueError: {result}'
         return replace(ending, outcome="error", effect="none", error=str(result), traceback=trace)
     return replace(ending, output=result)
 
@@ -120,6 +120,10 @@ class Driver:
     async def type(self, text):
         for key in text:
             self.send(key)
+        await self.settle()
+
+    async def paste(self, text):
+        self.app.post_message(events.Paste(text))
         await self.settle()
 
     async def filter(self, text):

@@ -50,7 +50,8 @@ async def test_filters_apply_while_they_are_typed(bookings):
     async with driving(bookings) as tui:
         for search, expected in searches.items():
             await tui.press("/")
-            await tui.type(search)
+            await tui.paste(search[:-1])
+            await tui.type(search[-1])
             assert listed(tui) == expected, search
             await tui.press("escape")
         assert listed(tui) == [5, 4, 3, 2, 1]
@@ -197,3 +198,11 @@ async def test_help_the_palette_and_themes(bookings):
         await tui.until(lambda: "Key: t" in tui.text and "Key: /" not in tui.text)
         await tui.press("enter")
         await tui.until(lambda: not tui.app.current_theme.dark)
+
+
+async def test_a_new_theme_reaches_the_screens_underneath(bookings):
+    async with driving(bookings) as tui:
+        await tui.press("enter", "t", "escape")
+        strips = tui.app.screen._compositor.render_strips()
+        grounds = {segment.style.bgcolor for strip in strips[1:] for segment in strip}
+        assert all(sum(colour.get_truecolor()) > 500 for colour in grounds if colour)

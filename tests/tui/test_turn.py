@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from support.stage import Stage, response, started
 from support.tui import BOOKING, SEARCH, START, driving, stocked, turn
 from support.turns import observed
-from turnscope.model import CallRef, Decision
+from turnscope.model import CallArrived, CallRef, Decision
 
 INCIDENT = "id:0002"
 
@@ -109,6 +109,15 @@ async def test_zoom_makes_a_short_call_readable_beside_a_long_one(tmp_path):
         assert "█" not in tui.selected
         await tui.press("z", "z")
         assert " of 30 s" not in tui.text
+
+
+async def test_a_call_with_no_recorded_start_is_not_drawn_as_running(tmp_path):
+    log = [
+        replace(event, at=0) if isinstance(event, CallArrived) else event
+        for event in observed("U", [(None, 5000)]).events
+    ]
+    async with driving(stocked(tmp_path, log), f"id:{log[0].turn_id}") as tui:
+        assert re.search("╍{20,}✓", tui.selected)
 
 
 async def test_a_sub_agents_turn_is_nested_and_can_be_entered(tmp_path):

@@ -69,7 +69,8 @@ class Lane:
         below = at + 1 < len(calls) and calls[at + 1].group == call.group
         if above or below:
             return Span("│" if above and below else "╰" if above else "╭", "muted")
-        return Span("╶" if call.tags.safe or policy.overlap == "all" else BARRIER, "muted")
+        may_overlap = policy.overlap == "all" or (policy.overlap == "safe" and call.tags.safe)
+        return Span("╶" if may_overlap else BARRIER, "muted")
 
 
 def lanes_of(

@@ -16,8 +16,8 @@ from ..cells import Line, Span, joined, labelled, wrap
 from ..document import Document
 from ..marks import MODES, status_label, status_of
 
-Values = dict[str, Callable[[], str]]
-"""By title. A value is built only when it is looked at."""
+Values = dict[str, str | Callable[[], str]]
+"""By title. One that takes work is built only when it is looked at."""
 
 _PREVIEW_CHARACTERS: Final = 3000
 _PREVIEW_ROWS: Final = 10
@@ -37,13 +37,13 @@ def _can_rebuild(turn: TurnRecord, call: CallRecord) -> bool:
 
 
 def call_values(turn: TurnRecord, call: CallRecord) -> Values:
-    values: Values = {title: text.__str__ for title, text in _texts(call).items()}
+    values: Values = {**_texts(call)}
     if call.decisions:
         values["Decisions"] = lambda: "\n".join(_decisions(turn, call))
     wire = turn.response.format
     if wire and _can_rebuild(turn, call) and call.position in turn.emitted:
         values["Result"] = lambda: _json(FORMATS[wire].results([result_of(turn, call)]))
-    return values or {"Arguments": lambda: "Nothing was recorded for this call."}
+    return values or {"Arguments": "Nothing was recorded for this call."}
 
 
 def response_values(turn: TurnRecord) -> Values:

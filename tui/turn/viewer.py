@@ -19,6 +19,8 @@ from .values import Values
 
 _AT_ONCE: Final = 16_000
 """So many characters are shown straight away; a worker lays out the rest."""
+_FRAME: Final = 5
+"""The columns that the border, padding and scrollbar take, for the layout before the first."""
 
 
 class Reader(Scroller):
@@ -81,7 +83,8 @@ class ViewerScreen(View):
         yield [Span(count(len(self._value), "character"), "muted")]
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        applies = {"next_match": bool(self._text.matches), "search": self.focused is self._text}
+        reading = self.focused is self._text
+        applies = {"next_match": bool(self._text.matches), "search": reading, "turn_tab": reading}
         return applies.get(action, True)
 
     def action_turn_tab(self, by: int) -> None:
@@ -91,25 +94,31 @@ class ViewerScreen(View):
         self._tab = index
         self._text.border_title = tab_title(self._titles, index)
         self.abandon("layout")
-        self.fetch("value", self._values[self._titles[index]], self._take, otherwise=self._take)
+        self.abandon("value")
+        if isinstance(value := self._values[self._titles[index]], str):
+            self._take(value)
+        else:
+            self.fetch("value", value, self._take, otherwise=self._take)
 
     def _take(self, value: str) -> None:
         self._value = value
-        self._show(Document(value[:_AT_ONCE], self._text.line_width or 80), 0)
-        self._lay_out()
+        width = self._text.line_width or self.app.size.width - _FRAME
+        self._show(Document(value[:_AT_ONCE], width), 0)
+        if len(value) > _AT_ONCE:
+            self._lay_out(width, after=0.05)  # the start is painted first
 
     def on_reader_resized(self) -> None:
-        self._lay_out()
+        self._lay_out(self._text.line_width)
 
-    def _lay_out(self) -> None:
-        text, value, width = self._text, self._value, self._text.line_width
+    def _lay_out(self, width: int, after: float = 0) -> None:
+        text, value = self._text, self._value
         if width > 0:
             self.abandon("search")
             self.fetch(
                 "layout",
                 lambda: Document(value, width),
                 lambda whole: self._show(whole, text.document.offset_of(text.scroll_offset.y)),
-                after=0.05 if len(value) > _AT_ONCE else 0,  # the start is painted first
+                after=after,
             )
 
     def _show(self, document: Document, top: int) -> None:
@@ -134,7 +143,11 @@ class ViewerScreen(View):
             self.action_next_match(0)
             self.refresh_bindings()
 
-        self.fetch("search", lambda: document.find(needle), found)
+        if needle or text.matches:
+            self.fetch("search", lambda: document.find(needle), found)
+        else:
+            self.abandon("search")
+            self.title_bar.redraw()
 
     def on_input_submitted(self) -> None:
         self._text.focus()

@@ -31,7 +31,7 @@ def _app(widget: Widget) -> App[Any]:
 
 def paint(widget: Widget, line: Line, width: int, backdrop: str = "") -> Strip:
     dark = _app(widget).current_theme.dark
-    base = style_of(backdrop, dark, widget.rich_style)
+    base = style_of(backdrop, dark, widget.visual_style.rich_style)
     spans = fit(line, width)
     return Strip([Segment(s.text, style_of(s.role, dark, base)) for s in spans if s.text], width)
 
