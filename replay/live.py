@@ -96,7 +96,7 @@ def _run(tool: AnyTool, call: CallRecord, context: dict[str, Any], key: bytes | 
     response = reply([(tool.name, parsed_or_empty(call.arguments), call.id)])
     turn = Executor([tool], store=None).run_sync(response, context=context)
     redactor = TurnRedactor(key=key)
-    redactor.hide_keys(tool.parameters.secret_keys)
+    redactor.hide_keys(tool.secret_keys)
     if not tool.record_content:
         redactor.withhold(0)
     events = redactor.redact(turn.record.events)

@@ -176,7 +176,7 @@ class Scheduler:
             return None
         if not call.overlaps:
             return _Cause("needs_idle", tuple(islice(running, MAX_BLOCKERS)))
-        if call.tags.touches:
+        if call.tags.touches and self._policy.honour_touches:
             holders = (at for at, other in running.items() if self._contend(call, other.tags))
             if blockers := tuple(islice(holders, MAX_BLOCKERS)):
                 return _Cause("shared_key", blockers)

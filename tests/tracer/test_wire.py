@@ -217,6 +217,12 @@ def test_arguments_that_go_on_after_they_were_whole_break_the_response():
     assert (outcomes(turn), "went on" in turn.error) == ([BROKEN], True)
 
 
+def test_a_delta_that_is_no_text_is_bad_arguments_and_no_hang():
+    events = list(stream(reply([("a", {})])))
+    events[2]["delta"]["partial_json"] = 7
+    assert outcomes(run(events)) == [INVALID]
+
+
 def test_a_surrogate_pair_split_between_deltas_is_joined():
     turn = run(chunks(delta('{"x":"\ud83d', "a", "1", 0), delta('\ude00"}', index=0)))
     assert turn.calls[0].arguments == {"x": "😀"}

@@ -117,7 +117,7 @@ class AnthropicReader(Reader):
 
     def _read_delta(self, block: _Block, delta: Json) -> None:
         if block.draft:
-            self._extend(block.draft, delta.get("partial_json") or "")
+            self._extend(block.draft, delta.get("partial_json"))
         elif field := _TEXT_DELTAS.get(delta["type"]):
             block.pieces.setdefault(field, []).append(str(delta.get(field) or ""))
         elif delta["type"] == "citations_delta":

@@ -118,7 +118,8 @@ class Reader(ABC):
         self.response_id = self.response_id or text_of(body.get("id")) or None
         self.model = self.model or text_of(body.get("model")) or None
 
-    def _extend(self, draft: Draft, fragment: str) -> None:
+    def _extend(self, draft: Draft, sent: object) -> None:
+        fragment = as_text(sent)
         if not draft.arrived:
             draft.arguments.append(fragment)
         elif fragment.strip():

@@ -163,7 +163,7 @@ def _draft(item: Json, *, done: bool) -> Draft:
     if namespace := item.get("namespace"):
         draft.routes = (f"{text_of(namespace)}.{name}", name)
     if caller := item.get("caller"):
-        draft.echo = {"caller": caller}
+        draft.echo = {"caller": {text_of(key): text_of(value) for key, value in caller.items()}}
     return draft
 
 
