@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+# Without cached bytecode, every process that a test or benchmark starts takes three times as long.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test lint bench docs
 
 demo: .venv/.product
 	$(BIN)/turnscope demo
@@ -17,6 +20,10 @@ lint: .venv/.test .venv/.lint
 
 bench: .venv/.test .venv/.peers
 	$(BIN)/python -m benchmarks
+
+docs: .venv/.product
+	$(BIN)/python docs/cli_reference.py
+	$(BIN)/python docs/screenshots.py
 
 .venv/.product: pyproject.toml
 	$(PYTHON) -m venv .venv
