@@ -8,6 +8,7 @@ handed. Segments and batches are made small, so that kills also land in rotation
 
 import argparse
 import asyncio
+import contextlib
 import itertools
 import multiprocessing
 import os
@@ -80,6 +81,7 @@ def run_in_own_group(job, folder, notes, ready):
     try:
         job(folder, notes, ready)
     except BaseException:
+        traceback.print_exc()
         notes.with_suffix(".crashed").write_text(traceback.format_exc())
 
 
@@ -112,7 +114,8 @@ class Victim:
         if sys.platform == "win32":
             self._process.kill()
         else:
-            os.killpg(self._process.pid, signal.SIGKILL)
+            with contextlib.suppress(ProcessLookupError):  # it crashed, which `check` reports
+                os.killpg(self._process.pid, signal.SIGKILL)
         self._process.join()
 
 

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -84,11 +85,16 @@ class BackgroundFold:
         arguments = [self._layout.folder, limits.max_seconds, limits.max_bytes]
         try:
             complaint = subprocess.run(
-                [sys.executable, "-P", "-m", __name__, *map(str, arguments)],
+                [
+                    sys.executable,
+                    "-P",
+                    "-c",
+                    f"from {__name__} import main; main()",
+                    *map(str, arguments),
+                ],
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, filter(None, sys.path)))},
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
-                start_new_session=True,
             ).stderr.decode(errors="replace")
         except OSError as error:
             complaint = f"cannot start a fold: {error}"
@@ -117,7 +123,9 @@ def maintain(layout: Layout, retention: Retention | None) -> None:
         logger.warning("cannot fold the journal in %s: %s", layout.folder, error)
 
 
-if __name__ == "__main__":
+def main() -> None:
+    """The helper process. Ctrl-C ends it quietly, as a fold may stop at any moment."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     folder, seconds, size = sys.argv[1:]
     maintain(
         Layout(Path(folder)),

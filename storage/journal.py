@@ -106,15 +106,11 @@ class SegmentReader:
                 try:
                     yield _decode_entry(line)
                 except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-                    self.damaged_lines += whole and not line.isspace() and not _is_header(line)
+                    self.damaged_lines += whole and not line.isspace() and _version(line) is None
 
     def _check_format(self, file: BinaryIO) -> None:
-        line = file.readline(1024)
-        try:
-            version = msgspec.json.decode(_without_bom(line), type=Header).turnscope_journal
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            return  # counted as damage when its line is read
-        if version > FORMAT:
+        version = _version(file.readline(1024))
+        if version is not None and version > FORMAT:
             raise NewerStoreError(
                 f"{self.path} has journal format {version}, and this release reads up to "
                 f"{FORMAT}; upgrade turnscope"
@@ -125,11 +121,15 @@ def is_journal(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return _is_header(file.read(1024).lstrip())
+        return _without_bom(file.read(1024)).lstrip().startswith(MAGIC)
 
 
-def _is_header(line: bytes) -> bool:
-    return _without_bom(line).startswith(MAGIC)
+def _version(line: bytes) -> int | None:
+    """The format that the line declares, if it is a header."""
+    try:
+        return msgspec.json.decode(_without_bom(line), type=Header).turnscope_journal
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None
 
 
 def _without_bom(line: bytes) -> bytes:

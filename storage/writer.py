@@ -74,7 +74,7 @@ class Writer:
         for turn_id, pieces in by_turn.items():
             old = known.get(turn_id)
             turn, faulty = _continued(stored.events(old.seq) if stored and old else [], pieces)
-            faults += faulty
+            faults += faulty or (turn is not None and turn.id != turn_id)
             if turn and turn.id == turn_id:
                 turns.append(turn)
                 changes[turn_id] = "replaced" if old else "added"

@@ -141,7 +141,7 @@ def test_executors_that_are_never_closed_share_one_segment(tmp_path):
     assert (Store(tmp_path).count(), list(tmp_path.glob("journals/*"))) == (20, [])
 
 
-def test_a_background_fold_runs_in_another_process(tmp_path, monkeypatch):
+def test_a_background_fold_runs_in_another_process(tmp_path, monkeypatch, caplog):
     folded, run = threading.Event(), subprocess.run
     monkeypatch.setattr(background, "FOLD_SECONDS", 0)
     monkeypatch.setattr(subprocess, "run", lambda *a, **k: (run(*a, **k), folded.set())[0])
@@ -151,6 +151,7 @@ def test_a_background_fold_runs_in_another_process(tmp_path, monkeypatch):
     with duckdb.connect(tmp_path / "traces.duckdb", read_only=True) as db:
         assert db.sql("SELECT count(*) FROM turns").fetchall() == [(1,)]
     writer.close()
+    assert caplog.text == ""
 
 
 @posix
