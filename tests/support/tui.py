@@ -23,6 +23,7 @@ from turnscope.tracer.results import results_digest
 from turnscope.tui import TurnscopeApp
 
 START = 1_700_000_000_000_000
+_FRAMES = 'Traceback (most recent call last):\n  File "a.py", line 7, in run\n'
 BOOKING = [
     ("reserve_seat", "write", 12, '{"seat":"12A"}'),
     ("charge_card", "exclusive", 40, '{"status":"paid"}'),
@@ -64,7 +65,7 @@ def turn(number, calls, policy="planned", *, model="model-a", streamed=False, un
 def _ending(now, position, milliseconds, result):
     ending = CallFinished(now + int(milliseconds * 1000), position, "ok")
     if isinstance(result, Exception):
-        trace = f'Traceback (most recent call last):\n  File "a.py", line 7, in run\nValueError: {result}'
+        trace = f"{_FRAMES}ValueError: {result}"
         return replace(ending, outcome="error", effect="none", error=str(result), traceback=trace)
     return replace(ending, output=result)
 
