@@ -6,14 +6,13 @@ so a fold may be killed at any moment.
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Final, NamedTuple
 
 from .journal import Entry, SegmentReader
 from .layout import Layout
 from .locks import is_locked
-from .schema import Connection
+from .schema import Connection, as_json, insert, listed
 from .writer import Change, Writer
 
 BATCH_BYTES: Final = 8 * 2**20
@@ -50,75 +49,82 @@ def is_folded(segments: list[SegmentState], folded: dict[str, int]) -> bool:
     return folded == {s.path.name: s.size for s in segments} and all(s.live for s in segments)
 
 
+class Source(NamedTuple):
+    name: str
+    reader: SegmentReader
+    live: bool
+
+
 def fold(layout: Layout, db: Connection) -> None:
     segments = survey(layout)
     damaged = apply_segments(Writer(db), segments)
-    for path, _, live in segments:
-        if live:
-            continue
+    finished = [segment.path for segment in segments if not segment.live]
+    for path in finished:
         if path in damaged:
             layout.damaged.mkdir(0o700, exist_ok=True)
             layout.hand_to_owner(layout.damaged)
             path.replace(layout.damaged / path.name)
         else:
             path.unlink()
-        _forget(db, path.name)
+    _forget(db, [path.name for path in finished])
 
 
 def apply_segments(writer: Writer, segments: list[SegmentState]) -> set[Path]:
     """Bring the tables up to date, leaving the files alone. Returns the damaged ones."""
     db = writer.db
     known = {name: state for name, *state in db.execute("FROM data.segments").fetchall()}
-    readers = [SegmentReader(s.path, s.size, *known.pop(s.path.name, ())) for s in segments]
-    for segment, reader in zip(segments, readers, strict=True):
-        apply_segment(writer, reader, segment.path.name, live=segment.live)
-    # A store can be copied without its journal.
-    for name in known:
-        writer.db.begin()
-        writer.abandon(name)
-        _forget(db, name)
-        writer.db.commit()
-    return {reader.path for reader in readers if reader.damaged_lines}
-
-
-def apply_segment(
-    writer: Writer, reader: SegmentReader, name: str, *, live: bool
-) -> dict[str, Change]:
-    db = writer.db
-    changes: dict[str, Change] = {}
-    if live and reader.offset == reader.end:
-        return changes
-    for entries, is_last in _batches(reader, live, lambda: writer.running_bytes(name)):
+    sources = [
+        Source(path.name, SegmentReader(path, size, *known.pop(path.name, ())), live)
+        for path, size, live in segments
+    ]
+    apply(writer, [s for s in sources if not s.live or s.reader.offset < s.reader.end])
+    if known:  # a store can be copied without its journal
         db.begin()
-        changed, faults = writer.extend(entries, name)
-        reader.damaged_lines += faults
-        if is_last and not live:
-            writer.abandon(name)
-        _forget(db, name)
-        db.execute(
-            "INSERT INTO data.segments VALUES (?, ?, ?)",
-            [name, reader.offset, reader.damaged_lines],
-        )
+        writer.abandon(list(known))
+        _forget(db, list(known))
         db.commit()
+    return {source.reader.path for source in sources if source.reader.damaged_lines}
+
+
+def apply(writer: Writer, sources: list[Source]) -> dict[str, Change]:
+    """Small segments share a transaction, so that a thousand short-lived processes fold quickly."""
+    changes: dict[str, Change] = {}
+    entries: list[tuple[str, Entry]] = []
+    touched: dict[str, SegmentReader] = {}
+    finished: list[str] = []
+
+    def commit() -> None:
+        writer.db.begin()
+        changed, faulty = writer.extend(entries)
+        for name in faulty:
+            touched[name].damaged_lines += 1
+        writer.abandon(finished)
+        _forget(writer.db, list(touched))
+        states = [(name, reader.offset, reader.damaged_lines) for name, reader in touched.items()]
+        insert(writer.db, "data.segments", states)
+        writer.db.commit()
         for turn_id, change in changed.items():
             if changes.get(turn_id, "unchanged") == "unchanged":
                 changes[turn_id] = change
+        for pending in (entries, touched, finished):
+            pending.clear()
+
+    room = BATCH_BYTES
+    for name, reader, live in sources:
+        touched[name], offset = reader, reader.offset
+        for entry in reader.entries(live=live):
+            entries.append((name, entry))
+            room, offset = room - (reader.offset - offset), reader.offset
+            if room <= 0:
+                commit()
+                # Each batch reloads the turns that it continues, so a huge turn needs growing ones.
+                touched[name], room = reader, max(BATCH_BYTES, writer.running_bytes(name))
+        if not live:
+            finished.append(name)
+    if touched:
+        commit()
     return changes
 
 
-def _batches(
-    reader: SegmentReader, live: bool, running_bytes: Callable[[], int]
-) -> Iterator[tuple[list[Entry], bool]]:
-    entries: list[Entry] = []
-    end = reader.offset + BATCH_BYTES
-    for entry in reader.entries(live=live):
-        entries.append(entry)
-        if reader.offset >= end:
-            yield entries, False
-            # Each batch reloads the turns that it continues, so a huge turn needs growing ones.
-            entries, end = [], reader.offset + max(BATCH_BYTES, running_bytes())
-    yield entries, True
-
-
-def _forget(db: Connection, name: str) -> None:
-    db.execute("DELETE FROM data.segments WHERE name = ?", [name])
+def _forget(db: Connection, names: list[str]) -> None:
+    db.execute(f"DELETE FROM data.segments WHERE name IN ({listed('?')})", [as_json(names)])

@@ -78,7 +78,7 @@ def add_journal(layout: Layout, path: Path) -> Added:
     with database.writing(layout) as db:
         fold.fold(layout, db)
         reader = SegmentReader(path, path.stat().st_size)
-        changes = fold.apply_segment(Writer(db), reader, f"merged/{path.name}", live=False)
+        changes = fold.apply(Writer(db), [fold.Source(f"merged/{path.name}", reader, live=False)])
         fold.fold(layout, db)
     return Added.of(changes.values(), reader.damaged_lines)
 

@@ -53,13 +53,15 @@ class Writer:
             changes.append(
                 "added" if not rival else "replaced" if fullness > rival else "unchanged"
             )
-        self._store(chosen.values(), known, None)
+        self._store(chosen.values(), known, {})
         return changes
 
-    def extend(self, entries: Iterable[Entry], segment: str) -> tuple[dict[str, Change], int]:
-        """Add a journal's entries to their turns. Also counts the entries that make no sense."""
+    def extend(self, entries: Iterable[tuple[str, Entry]]) -> tuple[dict[str, Change], list[str]]:
+        """Add segments' entries to their turns. Also names the segments of senseless ones."""
+        segments: dict[str, str] = {}
         by_turn: defaultdict[str, list[Entry]] = defaultdict(list)
-        for entry in entries:
+        for segment, entry in entries:
+            segments[entry.turn_id] = segment
             by_turn[entry.turn_id].append(entry)
         known = self._look_up(by_turn)
         changes: dict[str, Change] = {}
@@ -70,24 +72,26 @@ class Writer:
                 del by_turn[turn_id], known[turn_id]
         stored = StoredTurns(self.db, [old.seq for old in known.values()]) if known else None
         turns: list[TurnRecord] = []
-        faults = 0
+        faults: list[str] = []
         for turn_id, pieces in by_turn.items():
             old = known.get(turn_id)
             turn, faulty = _continued(stored.events(old.seq) if stored and old else [], pieces)
-            faults += faulty or (turn is not None and turn.id != turn_id)
+            if faulty or (turn and turn.id != turn_id):
+                faults.append(segments[turn_id])
             if turn and turn.id == turn_id:
                 turns.append(turn)
                 changes[turn_id] = "replaced" if old else "added"
-        self._store(turns, known, segment)
+        self._store(turns, known, segments)
         return changes, faults
 
-    def abandon(self, segment: str) -> None:
-        """The segment's recorder is gone, so the turns that it left open are lost."""
-        running = self.db.execute("SELECT turn_id FROM data.turns WHERE segment = ?", [segment])
+    def abandon(self, segments: list[str]) -> None:
+        """The segments' recorders are gone, so the turns that they left open are lost."""
+        query = f"SELECT turn_id FROM data.turns WHERE segment IN ({listed('?')})"
+        running = self.db.execute(query, [as_json(segments)])
         if known := self._look_up(turn_id for (turn_id,) in running.fetchall()):
             seqs = [old.seq for old in known.values()]
             stored = StoredTurns(self.db, seqs)
-            self._store([stored.record(seq, "lost") for seq in seqs], known, None)
+            self._store([stored.record(seq, "lost") for seq in seqs], known, {})
 
     def running_bytes(self, segment: str) -> int:
         query = "SELECT coalesce(sum(size), 0) FROM data.turns WHERE segment = ?"
@@ -107,7 +111,7 @@ class Writer:
         return {row[0]: _Known(*row[1:]) for row in rows}
 
     def _store(
-        self, turns: Iterable[TurnRecord], known: dict[str, _Known], segment: str | None
+        self, turns: Iterable[TurnRecord], known: dict[str, _Known], segments: dict[str, str]
     ) -> None:
         (last,) = self.db.execute("SELECT coalesce(max(seq), 0) FROM data.turns").fetchall()[0]
         now = time.time_ns() // 1000
@@ -116,14 +120,14 @@ class Writer:
         for turn in turns:
             if old := known.get(turn.id):
                 replaced.append(old.seq)
-                rows.add(old.seq, turn, old.listed_at, segment)
+                rows.add(old.seq, turn, old.listed_at, segments.get(turn.id))
             else:
                 last += 1
-                rows.add(last, turn, now, segment)
+                rows.add(last, turn, now, segments.get(turn.id))
         for table in (*TURN_TABLES, *REVISED_TABLES):
             target = f"{self._schema if table in TURN_TABLES else 'data'}.{table}"
             new, outdated = rows.tables[table], among("seq", replaced)
-            if replaced and segment and table == "long_calls":
+            if replaced and segments and table == "long_calls":
                 new, outdated = self._changed_calls(target, new, outdated)
             if replaced:
                 self.db.execute(f"DELETE FROM {target} WHERE {outdated}")
