@@ -34,6 +34,16 @@ class Context(Mapping[str, Any]):
         return len(self._values)
 
 
+class TurnContext(dict[str, Any]):
+    """A turn's context. It remembers, for the next turn, which values must not be recorded."""
+
+    withheld: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any] | None) -> "TurnContext":
+        return detached(given if isinstance(given, cls) else cls(given)) if given else cls()
+
+
 class ContextModifier:
     """A handler's output together with a change to the context, made when it is emitted."""
 
@@ -63,7 +73,27 @@ def detached(value: Any) -> Any:
 
 def snapshot(values: Mapping[str, Any]) -> dict[str, Any]:
     """The values as JSON for the record. What has no JSON form stands as its type's name."""
-    return {str(key): _snapshot_value(value, depth=50) for key, value in values.items()}
+    withheld = values.withheld if isinstance(values, TurnContext) else ()
+    return {
+        str(key): None if key in withheld else _snapshot_value(value, depth=50)
+        for key, value in values.items()
+    }
+
+
+def secrets_in(value: Any, depth: int = 4) -> Iterator[str]:
+    """The `SecretStr` values in containers, pydantic models and dataclasses."""
+    kind = cast("type[Any]", type(value))
+    if hasattr(kind, "get_secret_value"):
+        yield str(value.get_secret_value())
+    elif depth and kind is not str:
+        if fields := getattr(
+            kind, "__pydantic_fields__", getattr(kind, "__dataclass_fields__", ())
+        ):
+            value = [getattr(value, field, None) for field in fields]
+        elif isinstance(value, dict):
+            value = list(cast("dict[Any, Any]", value).values())
+        for part in cast("list[Any]", value) if isinstance(value, list | tuple) else ():
+            yield from secrets_in(part, depth - 1)
 
 
 def _snapshot_value(value: Any, depth: int) -> Any:

@@ -5,7 +5,7 @@ that task reaches a handler only if the scheduler decides so.
 """
 
 import asyncio
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
@@ -14,10 +14,11 @@ from typing import Any
 from anyio import CancelScope
 
 from ..model import CallFinished, Input, Interrupted
-from .context import Context, detached
+from .context import Context, TurnContext
 from .endings import Ending
 from .handler import HandlerRun
 from .open_turn import ActiveCall, OpenTurn, Setup
+from .tasks import HandlerTask
 from .toolbox import Prepared
 from .wire import WireCall
 
@@ -31,7 +32,7 @@ class Execution(OpenTurn):
         attributes: Mapping[str, Any] | None,
     ) -> None:
         super().__init__(setup, conversation, context, attributes)
-        self.context: dict[str, Any] = detached(dict(context)) if context else {}
+        self.context = TurnContext.of(context)
         self.endings: dict[int, Ending] = {}
         self.handed_out = 0
         """How many of the emitted results are in the journal, and so may be seen."""
@@ -88,10 +89,6 @@ class Execution(OpenTurn):
                 recording.protect_call(prepared)
             self._feed(prepared.arrival)
 
-    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        # Not `create_task`: an eager task factory would start a handler before the journal write.
-        return asyncio.Task(work, loop=self._loop, context=self._variables.copy(), name="turnscope")
-
     def hold_stream(self, stop: Callable[[], None]) -> None:
         """An interrupt calls `stop`, and the turn stays open until the stream is released."""
         self._stop_stream = stop
@@ -122,8 +119,10 @@ class Execution(OpenTurn):
         recording = self._recording
         if run.ending:
             self.endings[finish.position] = run.ending
+            if finish.change and not run.call.tool.record_content:
+                self.context.withheld |= frozenset(finish.change.set)
             if finish.change and recording:
-                recording.protect_values(run.ending.value.change.set.values())
+                recording.protect_values(run.ending.value.change.set)
         self.submit(finish)
         del self._running[finish.position]
         if recording and run.call.arrival.tags.mode != "read":
@@ -171,7 +170,10 @@ class Execution(OpenTurn):
         run = HandlerRun(self, ActiveCall(self, arrival, tool), arguments, timeout)
         self._running[arrival.position] = run
         spans = self._spans
-        run.task = self.spawn(spans.run_call(arrival.position, run.run) if spans else run.run())
+        work = spans.run_call(arrival.position, run.run) if spans else run.run()
+        # In the caller's context, not that of whichever handler's end let this one start.
+        task = HandlerTask(work, loop=self._loop, context=self._variables.copy(), name=tool.name)
+        task.call, run.task = run.call, task
 
     def _hand_out(self) -> None:
         """Journal all that happened in this pass of the loop, and only then show its results."""
@@ -210,6 +212,6 @@ class Execution(OpenTurn):
                     await self._next_commit()
 
     def _finish_if_silent(self, run: HandlerRun, _: object) -> None:
-        """A task reports nothing if it is cancelled before its first step, or hit by Ctrl-C."""
+        """A task reports nothing if Ctrl-C strikes between its handler and its report."""
         if self.record.calls[run.call.arrival.position].state == "running":
             self.call_finished(run, run.finish())

@@ -51,6 +51,8 @@ class Executor:
         tracing: Tracing | None = Tracing(),  # noqa: B008
     ) -> None:
         check_timeout(timeout)
+        for given, kind in ((redaction, Redaction), (retention, Retention), (tracing, Tracing)):
+            _check_kind(given, kind)
         self.policy = resolve_policy(policy)
         self.toolbox = Toolbox(tools)
         recorder = None
@@ -113,6 +115,11 @@ class Executor:
     async def __aexit__(self, *_: object) -> None:
         with CancelScope(shield=True):
             await to_thread.run_sync(self.close)
+
+
+def _check_kind(given: object, kind: type) -> None:
+    if not (given is None or isinstance(given, kind)):
+        raise TypeError(f"{kind.__name__.lower()} takes a {kind.__name__}, not {given!r}")
 
 
 def resolve_policy(policy: Policy | str) -> Policy:

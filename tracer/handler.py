@@ -76,7 +76,7 @@ class HandlerRun:
     def stop(self, outcome: Literal["cancelled", "timeout"] = "cancelled") -> None:
         self._stopped = self._stopped or outcome
         if self._inside:
-            self.task.cancel()
+            self.task.cancel(self._stopped)
             self._stop_in(SECONDS_TO_CLEAN_UP)
 
     def finish(self) -> CallFinished:
@@ -98,14 +98,7 @@ class HandlerRun:
     def _raised(self, error: BaseException) -> None:
         if isinstance(error, KeyboardInterrupt):
             self._host.note_ctrl_c()
-        elif isinstance(error, ToolError):
-            self.ending = Ending(error=error)
-        elif self._stopped:
-            return
-        elif self.task.cancelling() and self.call.turn.is_interrupted():
-            # `asyncio.run` cancels every task as it exits, as it does on a second Ctrl-C.
-            self.call.turn.interrupt(force=True)
-        else:
+        elif isinstance(error, ToolError) or not self._stopped:
             self.ending = Ending(error=error)
 
     async def _run_in_thread(self) -> Ending:

@@ -51,7 +51,7 @@ class StreamIntake:
         self._turn = turn
         self._scope = CancelScope()
         turn.hold_stream(partial(self._stop, _INTERRUPTED))
-        self._task = turn.spawn(self._pump())
+        self._task = asyncio.Task(self._pump())
         self._task.add_done_callback(self._finish)
 
     def _stop(self, error: str | None) -> None:

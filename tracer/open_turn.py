@@ -94,7 +94,7 @@ class OpenTurn(ABC):
             log = setup.spans.unstored_log()
         self._recording = Recording(self.record, log, spans) if log else None
         if self._recording and context:
-            self._recording.protect_values(context.values())
+            self._recording.protect_values(context)
         # Turns that name no conversation may well be one, and doubt is unsafe.
         self._conversation: Hashable = conversation or setup.toolbox
         self._strays: tuple[Stray, ...] = ()
@@ -131,7 +131,7 @@ class OpenTurn(ABC):
         if arrival.tags.mode == "read":
             return lambda _: None
         stray = Stray(CallRef(self.record.id, arrival.position), arrival.call_id, arrival.tags)
-        strays.add(self._conversation, stray)
+        strays.add(self._conversation, stray, holds_exit=self._stop_asked != _FORCE)
 
         def ended(ending: Ending) -> None:
             if self._recording:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, cast
 
 from pydantic_core import ValidationError
@@ -18,7 +19,10 @@ class Parameters:
     def __init__(self, handler: Callable[..., Any]) -> None:
         from pydantic import TypeAdapter  # here, as it would double the time to import the tracer
 
-        parameters = inspect.signature(handler, eval_str=True).parameters.values()
+        signature = inspect.signature(handler, eval_str=True)
+        # What a partial binds is the program's business: a model neither sees nor replaces it.
+        self._bound = frozenset(handler.keywords if isinstance(handler, partial) else ())
+        parameters = [p for p in signature.parameters.values() if p.name not in self._bound]
         for parameter in parameters:
             if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
                 raise TypeError(f"a model passes arguments by name, so `{parameter}` gets none")
@@ -35,7 +39,10 @@ class Parameters:
     def validate(self, raw: str) -> Json:
         """Keyword arguments for the handler. They share nothing with the record."""
         try:
-            return self._validate(raw)
+            arguments = self._validate(raw)
+            if self._bound:  # `**kwargs` would let them through
+                return {name: arguments[name] for name in arguments if name not in self._bound}
+            return arguments
         except ValidationError as error:
             message = describe_problems(error)
         except Exception as error:  # a user's own validator

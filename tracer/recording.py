@@ -1,18 +1,13 @@
 """Keeps the journal up with a live turn."""
 
-from collections.abc import Iterable
-from typing import Protocol, runtime_checkable
+from collections.abc import Mapping
 
 from ..model import CallFinished, Event, LateOutcome, TurnClosed, TurnRecord
 from ..storage import TurnLog
+from .context import secrets_in
 from .results import results_digest
 from .toolbox import Prepared
 from .tracing import LiveTurn, UnstoredLog
-
-
-@runtime_checkable
-class _Secret(Protocol):
-    def get_secret_value(self) -> object: ...
 
 
 class Recording:
@@ -37,11 +32,10 @@ class Recording:
         if not call.tool.record_content:
             self._log.withhold(call.arrival.position)
 
-    def protect_values(self, values: Iterable[object]) -> None:
+    def protect_values(self, values: Mapping[str, object]) -> None:
         """A `SecretStr` in the context is masked there, but a handler may quote it elsewhere."""
-        for value in values:
-            if isinstance(value, _Secret):
-                self._log.hide(str(value.get_secret_value()))
+        for secret in secrets_in(dict(values)):
+            self._log.hide(secret)
 
     def flush(self) -> None:
         if events := self._record.events[self._written :]:

@@ -1,15 +1,19 @@
-"""What the model is told about each call: a pure function of the turn's record."""
+"""What the model is told about each call: a pure function of the turn's record.
 
-import hashlib
+Stored digests cover these words, so rewording one makes earlier turns replay as diverged.
+"""
+
 from typing import Any, Final
 
 import msgspec
+from xxhash import xxh3_64_hexdigest
 
 from ..model import CallArrived, CallRecord, TurnRecord
 from .wire import FORMATS, Json, Result
 
 MAX_ERROR_CHARACTERS: Final = 4000
 
+_pack: Final = msgspec.msgpack.Encoder(order="sorted").encode
 _EXPLANATIONS: Final = {
     "truncated": "Not run: the response ended before this call was complete.",
     "interrupted": "Not run: the turn was interrupted.",
@@ -18,6 +22,8 @@ _EXPLANATIONS: Final = {
     "prior_write_failed": "Not run: an earlier write failed. Deal with that failure first.",
     "exclusive_collapsed": "Not run: an exclusive call ran alone. Send it again if it still fits.",
     "cancelled": "Stopped before it finished.",
+    "running": "Still running when the turn was left.",
+    "waiting": "Not started when the turn was left.",
     "lost": "No result is known for this call.",
 }
 _STRAY: Final = "Not run: an earlier write was given up on and is still running."
@@ -45,8 +51,8 @@ def result_messages(turn: TurnRecord) -> list[Json]:
 
 
 def results_digest(turn: TurnRecord) -> str:
-    encoded = msgspec.msgpack.encode(result_messages(turn), order="sorted")
-    return hashlib.sha256(encoded).hexdigest()[:16]
+    """Tells whether a replay gave the same results. It guards against accident, not forgery."""
+    return xxh3_64_hexdigest(_pack(result_messages(turn)))
 
 
 def result_of(turn: TurnRecord, call: CallRecord) -> Result:
@@ -76,7 +82,7 @@ def _as_plain_text(block: Json) -> str:
 
 
 def _failure(turn: TurnRecord, call: CallRecord) -> dict[str, Any]:
-    failure: dict[str, Any] = {"outcome": call.outcome or "lost"}
+    failure: dict[str, Any] = {"outcome": call.outcome or call.state}
     if call.reason:
         failure["reason"] = call.reason
     stop = call.stopped_by if call.reason else None

@@ -1,5 +1,6 @@
 """The tools of one executor: finds a call's tool, and describes them all to a model."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
 from typing import Any, Final, cast
@@ -72,6 +73,8 @@ class Toolbox:
         names = list(self.tools if only is None else only)
         if unknown := [name for name in names if name not in self.tools]:
             raise ValueError(f"there is no tool named {unknown[0]}")
+        if unfit := [name for name in names if not re.fullmatch(r"[\w-]+", name, re.ASCII)]:
+            raise ValueError(f"vendors take letters, digits, _ and - in a name, not {unfit[0]!r}")
         exposed = [self.tools[name] for name in names]
         vendor = FORMATS[wire]
         request = {

@@ -4,7 +4,8 @@ import inspect
 import logging
 import os
 from collections.abc import Callable, Iterable
-from functools import cached_property, update_wrapper
+from functools import cached_property, partial, update_wrapper
+from types import MethodType
 from typing import (
     Any,
     Generic,
@@ -12,6 +13,7 @@ from typing import (
     TypedDict,
     TypeVar,
     Unpack,
+    cast,
     get_args,
     overload,
 )
@@ -58,8 +60,8 @@ class Tool(Generic[P, R]):
         update_wrapper(self, handler, updated=())
         self.handler = handler
         self.options = options
-        self.name: str = options.get("name") or handler.__name__
-        self.description = options.get("description") or inspect.getdoc(handler) or ""
+        self.name: str = options.get("name") or _named(handler).__name__
+        self.description = options.get("description") or inspect.getdoc(_named(handler)) or ""
         self.mode: Mode | Callable[..., Mode] = options.get("mode", "write")
         self.failed = options.get("failed")
         self.record_content = options.get("record_content", True)
@@ -69,6 +71,12 @@ class Tool(Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.handler(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type) -> "Tool[..., R]":
+        """On a method, the tool is bound like the method."""
+        if instance is None or not inspect.isfunction(self.handler):
+            return self
+        return Tool(MethodType(self.handler, instance), **self.options)
 
     def __repr__(self) -> str:
         return f"<tool {self.name}>"
@@ -146,12 +154,16 @@ def tool(handler: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
     return declare if handler is None else declare(handler)
 
 
+def _named(handler: Any) -> Any:
+    return cast(Any, handler).func if isinstance(handler, partial) else handler
+
+
 def _check(handler: Any, options: ToolOptions) -> None:
     if not callable(handler):
         raise TypeError(f"a tool's handler must be a function, not {handler!r}")
     if inspect.isgeneratorfunction(handler) or inspect.isasyncgenfunction(handler):
         raise TypeError(f"{handler.__name__} is a generator; a handler returns one result")
-    if not (options.get("name") or hasattr(handler, "__name__")):
+    if not (options.get("name") or hasattr(_named(handler), "__name__")):
         raise TypeError(f"{handler!r} has no name of its own; pass `name=`")
     if unknown := options.keys() - ToolOptions.__optional_keys__:
         known = ", ".join(ToolOptions.__annotations__)
@@ -170,8 +182,8 @@ def _check(handler: Any, options: ToolOptions) -> None:
     check_timeout(options.get("timeout"))
 
 
-def check_timeout(timeout: float | None) -> None:
-    if timeout is not None and not timeout > 0:
+def check_timeout(timeout: object) -> None:
+    if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
         raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}")
 
 

@@ -89,6 +89,14 @@ class Turn:
         self._begin()
         return _Results(self, self._execution)
 
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        """However the block is left, the turn has ended by the time it is."""
+        self.interrupt()
+        await self.run()
+
     def interrupt(self, *, force: bool = False) -> None:
         """Stop the turn, from any thread. `block` calls run to their end unless it is forced."""
         self._execution.interrupt(force=force)

@@ -132,16 +132,27 @@ def pay():
 turn = Executor([watch, pay, tool(lambda: 0, name="email")], store=None).turn(
     reply([("watch", {}), ("pay", {}), ("email", {})])
 )
+async def beside_other_work():
+    await asyncio.gather(turn.run(), asyncio.Event().wait())
+
 try:
-    turn.run_sync() if sys.argv[1] == "run_sync" else asyncio.run(turn.run())
+    if sys.argv[1] == "run_sync":
+        turn.run_sync()
+    else:
+        asyncio.run(turn.run() if sys.argv[1] == "await" else beside_other_work())
 except KeyboardInterrupt:
     print(json.dumps([call.outcome for call in turn.calls]), flush=True)
 """
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
-@pytest.mark.parametrize(("presses", "payment"), [(1, "ok"), (2, "cancelled")])
-@pytest.mark.parametrize("runner", ["run_sync", "asyncio.run"])
+@pytest.mark.parametrize(
+    ("runner", "presses", "payment"),
+    [
+        *((runner, 1, "ok") for runner in ("run_sync", "await", "gather")),
+        *((runner, 2, "cancelled") for runner in ("run_sync", "await")),
+    ],
+)
 def test_ctrl_c_waits_for_a_write_and_a_second_one_does_not(runner, presses, payment, request):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     process = subprocess.Popen([sys.executable, "-c", CTRL_C, runner], **pipes)

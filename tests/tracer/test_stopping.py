@@ -134,8 +134,63 @@ async def test_leaving_the_loop_early_interrupts_the_turn():
     turn = stage.executor().turn(response("W W W"))
     async for _ in turn:
         break
-    assert len(turn.messages[1]["content"]) == 3
+    assert [told(turn, n)["outcome"] for n in (1, 2)] == ["running", "waiting"]
     assert outcomes(await turn.run()) == ["ok", "ok", INTERRUPTED]
+
+
+async def test_a_turn_has_ended_when_its_block_is_left_by_a_cancellation():
+    async def consume():
+        async with turn:
+            async for _ in turn:
+                await asyncio.Event().wait()
+
+    stage = Stage()
+    turn = stage.executor().turn(response("W W W"))
+    task = asyncio.create_task(consume())
+    await stage.finish(0)
+    task.cancel()
+    await settle()
+    assert not task.done()
+    await stage.finish(1)
+    assert (task.cancelled(), outcomes(turn)) == (True, ["ok", "ok", INTERRUPTED])
+
+
+async def test_cancelling_every_task_is_one_interrupt():
+    stage, before = Stage(), asyncio.all_tasks()
+    turn = stage.executor(stage.tool("S", concurrency_safe=True)).turn(response("R S W"))
+    task = await started(turn)
+    for other in asyncio.all_tasks() - before:
+        other.cancel()
+    await settle()
+    await stage.finish(1)
+    assert (task.cancelled(), outcomes(turn)) == (
+        True,
+        ["cancelled interrupted", "ok", INTERRUPTED],
+    )
+
+
+async def test_a_writes_own_timeouts_and_task_groups_still_work():
+    async def fail():
+        raise ValueError
+
+    @tool
+    async def careful():
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(asyncio.Event().wait(), 0.001)
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(0):
+                await asyncio.Event().wait()
+        with anyio.move_on_after(0):
+            await asyncio.Event().wait()
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(fail())
+                await asyncio.Event().wait()
+        except* ValueError:
+            pass
+
+    turn = await Executor([careful], store=None).run(reply([("careful", {})] * 2))
+    assert outcomes(turn) == ["ok", "ok"]
 
 
 async def test_an_interrupt_closes_the_stream():

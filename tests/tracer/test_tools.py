@@ -68,6 +68,29 @@ def test_a_handler_can_ask_for_its_call_id_and_the_context_and_the_model_cannot_
     assert tool(charge).schema["properties"] == {}
 
 
+def test_a_model_neither_sees_nor_replaces_what_a_partial_binds():
+    async def refund(account: str, cents: int, **rest):
+        """Refund."""
+        return [account, cents, rest]
+
+    bound = functools.partial(refund, account="ours")
+    assert "ours" not in json.dumps(Executor([bound], store=None).request("anthropic"))
+    assert (tool(bound).name, tool(bound).description) == ("refund", "Refund.")
+    assert run_one(bound, {"account": "theirs", "cents": 5}).calls[0].output == ["ours", 5, {}]
+
+
+def test_a_method_can_be_a_tool():
+    class Desk:
+        seats = 3
+
+        @tool(mode="read")
+        async def count(self, extra: int):
+            return self.seats + extra
+
+    turn = run_one(Desk().count, {"extra": 1})
+    assert (sent(turn), turn.record.calls[0].tags.mode) == ("4", "read")
+
+
 def test_an_async_handler_behind_a_plain_decorator_is_awaited():
     async def pay():
         return "paid"
@@ -183,6 +206,9 @@ async def always_safe():
         (lambda: tool(print, mode="reads"), "mode must be"),
         (lambda: tool(print, on_interrupt="stop"), "on_interrupt must be"),
         (lambda: tool(print, timeout=0), "timeout must be"),
+        (lambda: tool(print, timeout=datetime.timedelta(1)), "number of seconds"),
+        (lambda: Executor([], store=None, retention="30d"), "retention takes a Retention"),
+        (lambda: Executor([lambda: 1], store=None).request("anthropic"), "not '<lambda>'"),
         (lambda: tool(print, saf=True), "unknown tool option 'saf'"),
         (lambda: tool(print, touches=["path"]), "`touches` must be a function"),
         (lambda: tool(print, concurrency_safe=always_safe), "not an async one"),

@@ -172,10 +172,13 @@ def test_a_token_limit_runs_neither_write(wire, deliver):
     assert '\\"y\\": 2' not in json.dumps(turn.messages)
 
 
-@pytest.mark.parametrize("stop_reason", ["max_tokens", "refusal", "pause_turn", None])
-def test_anthropic_input_that_only_looks_whole_does_not_run(stop_reason):
+@pytest.mark.parametrize(
+    ("stop_reason", "last"),
+    [("max_tokens", CUT), (None, CUT), ("refusal", BROKEN), ("pause_turn", BROKEN)],
+)
+def test_anthropic_input_that_only_looks_whole_does_not_run(stop_reason, last):
     whole = reply([("a", {}), ("b", {"amount": 12})]) | {"stop_reason": stop_reason}
-    assert outcomes(run(whole)) == [BROKEN, CUT]
+    assert outcomes(run(whole)) == [BROKEN, last]
 
 
 @pytest.mark.parametrize("wire", ["openai-chat", "openai-responses"])

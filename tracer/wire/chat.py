@@ -14,6 +14,7 @@ _BAD_FINISHES: Final = (
     "length",
     "content_filter",
     "error",
+    "abort",  # vLLM and SGLang
     "model_length",  # Mistral
     "insufficient_system_resource",  # DeepSeek
 )
