@@ -26,11 +26,14 @@ class Load(NamedTuple):
     wire: str = "anthropic"
     streamed: bool = False
     plain: bool = False
+    messages: bool = False
+    """Also build the messages for the history, which is no part of the peer's job."""
 
     def __str__(self):
         size = {200: "200 B", 20_000: "20 kB", 2_000_000: "2 MB"}[self.size]
         kind = "streamed" if self.streamed else "whole"
         tools = ", plain tools" if self.plain else ""
+        tools += ", and `turn.messages`" if self.messages else ""
         return f"{self.calls:,} a turn, {size}, {self.wire} {kind}{tools}"
 
     def responses(self, total):
@@ -81,12 +84,12 @@ def arguments_in(response):
     return [json.loads(text) for text in texts.values()]
 
 
-async def with_turnscope(handler, responses, folder, clock):
-    executor = Executor([tool(handler, name="look_up", mode="read")], store=folder)
+async def with_turnscope(load, responses, folder, clock):
+    executor = Executor([tool(load.handler(), name="look_up", mode="read")], store=folder)
     start = clock()
     for response in responses:
         turn = await executor.run(response)
-        assert turn.messages
+        assert turn.messages if load.messages else turn.done
     if clock is all_cpu:
         executor.close()
     spent = clock() - start
@@ -95,9 +98,8 @@ async def with_turnscope(handler, responses, folder, clock):
     return spent
 
 
-async def with_rewind(handler, responses, folder, clock):
-    recorded = rewind.tool(handler)
-    plain = not asyncio.iscoroutinefunction(handler)
+async def with_rewind(load, responses, folder, clock):
+    recorded, plain = rewind.tool(load.handler()), load.plain
     with rewind.record(str(Path(folder, "run.rewind"))):
         start = clock()
         for response in responses:
@@ -110,14 +112,16 @@ async def with_rewind(handler, responses, folder, clock):
         return clock() - start
 
 
-async def with_langgraph(handler, responses, folder, clock):
+async def with_langgraph(load, responses, folder, clock):
     from langchain_core.messages import AIMessage
     from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
     from langgraph.graph import START, MessagesState, StateGraph
     from langgraph.prebuilt import ToolNode
 
     graph = (
-        StateGraph(MessagesState).add_node("tools", ToolNode([handler])).add_edge(START, "tools")
+        StateGraph(MessagesState)
+        .add_node("tools", ToolNode([load.handler()]))
+        .add_edge(START, "tools")
     )
     async with AsyncSqliteSaver.from_conn_string(str(Path(folder, "graph.db"))) as saver:
         agent = graph.compile(checkpointer=saver)
@@ -136,7 +140,7 @@ def cost(runner, load, total, clock):
     """CPU microseconds a call, in one run of about `total` calls."""
     responses = load.responses(total)
     with TemporaryDirectory() as folder:
-        spent = asyncio.run(runner(load.handler(), responses, folder, clock))
+        spent = asyncio.run(runner(load, responses, folder, clock))
     return spent / (len(responses) * load.calls) * 1e6
 
 
@@ -174,6 +178,7 @@ def growth():
 def measure():
     yield from map(beside_rewind, [Load(), Load(size=20_000), Load(size=2_000_000)])
     yield from map(beside_rewind, [Load(calls=1), Load(calls=1000), Load(plain=True)])
+    yield beside_rewind(Load(messages=True))
     yield from (beside_rewind(Load(wire=wire)) for wire in ("openai-chat", "openai-responses"))
     for wire in ("anthropic", "openai-chat", "openai-responses"):
         yield beside_rewind(Load(wire=wire, streamed=True))

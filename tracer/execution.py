@@ -18,7 +18,7 @@ from .context import Context, TurnContext
 from .endings import Ending
 from .handler import HandlerRun
 from .open_turn import ActiveCall, OpenTurn, Setup
-from .tasks import HandlerTask
+from .tasks import HandlerTask, Waiter
 from .toolbox import Prepared
 from .wire import WireCall
 
@@ -104,13 +104,6 @@ class Execution(OpenTurn):
 
     # What a running handler calls.
 
-    def is_interrupted(self) -> bool:
-        # A cancelled task hears of it only on its next step, which may come after a call's end.
-        for waiter in self._waiters:
-            if waiter.cancelled():
-                super().interrupt()
-        return super().is_interrupted()
-
     def note_ctrl_c(self) -> None:
         self._raise = KeyboardInterrupt()
         self.interrupt(force=True)
@@ -125,14 +118,16 @@ class Execution(OpenTurn):
                 recording.protect_values(run.ending.value.change.set)
         self.submit(finish)
         del self._running[finish.position]
-        if recording and run.call.arrival.tags.mode != "read":
+        if not self._running and self._engine.done:
+            self._hand_out()
+        elif recording and run.call.arrival.tags.mode != "read":
             recording.flush()  # a write's outcome is too precious to wait for the loop's next pass
 
     # Carrying out decisions.
 
     def _feed(self, event: Input) -> None:
         if not self._commit_due and self._loop:
-            # The loop runs callbacks in order, so this comes before any task spawned below:
+            # The loop runs callbacks in order, so this comes before any task made below:
             # an admission is in the journal before its handler starts.
             self._commit_due = True
             self._loop.call_soon(self._hand_out)
@@ -189,7 +184,8 @@ class Execution(OpenTurn):
     # Waiting.
 
     def _next_commit(self) -> asyncio.Future[None]:
-        waiter: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        waiter = Waiter()
+        waiter.turn = self
         self._waiters.append(waiter)
         return waiter
 
@@ -197,7 +193,7 @@ class Execution(OpenTurn):
         for waiter in self._waiters:
             if not waiter.done():
                 waiter.set_result(None)
-        self._waiters = [waiter for waiter in self._waiters if waiter.cancelled()]
+        self._waiters.clear()
         if self.done and self._parent:
             self._parent.children.remove(self)
 

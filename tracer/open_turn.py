@@ -107,9 +107,6 @@ class OpenTurn(ABC):
         """Safe from any thread or signal handler. No call is admitted after it returns."""
         self._stop_asked = max(self._stop_asked, _FORCE if force else _INTERRUPT)
 
-    def is_interrupted(self) -> bool:
-        return self._stop_asked != _CALM
-
     def submit(self, event: Input) -> None:
         self.catch_up(event.at)
         self._feed(event)
@@ -118,7 +115,7 @@ class OpenTurn(ABC):
         """Feed in what other threads and tasks have asked for, ahead of the next input."""
         if self.done:
             return
-        if self.is_interrupted() and self._stop_fed != self._stop_asked:
+        if self._stop_fed != self._stop_asked:
             self._stop_fed = self._stop_asked
             self._feed_interrupt(Interrupted(at or self.now(), self._stop_fed == _FORCE))
         if (running := strays.running_in(self._conversation)) != self._strays:

@@ -1,10 +1,24 @@
-"""A handler's task, which code outside the handler cannot cancel."""
+"""The two places where asyncio's cancellation reaches a turn, and becomes an interrupt."""
 
 import asyncio
 import sys
 from typing import Any
 
-from .open_turn import ActiveCall, current_call
+from .open_turn import ActiveCall, OpenTurn, current_call
+
+
+class Waiter(asyncio.Future[None]):
+    """What a task awaits a turn on.
+
+    A cancelled task hears of it only on its next step, by when another write could have started.
+    """
+
+    __slots__ = ("turn",)
+    turn: OpenTurn
+
+    def cancel(self, msg: Any = None) -> bool:
+        self.turn.interrupt()
+        return super().cancel(msg)
 
 
 class HandlerTask(asyncio.Task[None]):

@@ -20,6 +20,7 @@ _BAD_FINISHES: Final = (
 )
 _STREAMED_TEXT: Final = ("content", "refusal", "reasoning", "reasoning_content")
 _CALL_FIELDS: Final = ("tool_calls", "function_call")
+_OWN_FIELDS: Final = frozenset({"id", "index", "type", "function", "custom"})
 
 
 class ChatReader(Reader):
@@ -42,7 +43,8 @@ class ChatReader(Reader):
         for call in _calls_in(message):
             if self._drafts:
                 self._drafts[-1].closed = True
-            self._open(call, ArgumentBuffer(_fragment_of(call)))
+            name, arguments = _name_and_text(call)
+            self._open(call, name, ArgumentBuffer(arguments))
         self._read_finish(choice, message)
 
     def read_event(self, event: Json) -> None:
@@ -75,8 +77,10 @@ class ChatReader(Reader):
         self._note_identity(body)
         if body.get("error"):
             self._break_with(body["error"])
-        choices: list[Json] = body.get("choices") or []
-        return next((choice for choice in choices if not choice.get("index")), None)
+        for choice in body.get("choices") or ():
+            if not choice.get("index"):
+                return choice
+        return None
 
     def _read_finish(self, choice: Json, message: Json) -> None:
         if message.get("refusal"):
@@ -90,13 +94,14 @@ class ChatReader(Reader):
 
     def _read_call_delta(self, delta: Json) -> None:
         index, call_id = delta.get("index"), _real_id(delta)
-        name, fragment = text_of(_body_of(delta).get("name")), _fragment_of(delta)
+        name, fragment = _name_and_text(delta)
         draft = self._continued(index, call_id)
         if draft is None or _starts_another(draft, index, call_id, name, fragment):
-            draft = self._open(delta, ArgumentBuffer())
+            draft = self._open(delta, name, ArgumentBuffer())
         elif not draft.arrived:
             draft.id, draft.name = call_id or draft.id, draft.name or name
-        draft.node |= {key: value for key, value in _node_of(delta).items() if value}
+        for key in delta.keys() - _OWN_FIELDS:
+            draft.node[key] = delta[key] or draft.node.get(key)
         self._by_index[index] = draft
         if call_id:
             self._by_id[call_id] = draft
@@ -111,12 +116,11 @@ class ChatReader(Reader):
             return self._by_id.get(call_id)  # some servers put every call at index 0
         return at_index
 
-    def _open(self, call: Json, arguments: ArgumentBuffer) -> Draft:
+    def _open(self, call: Json, name: str, arguments: ArgumentBuffer) -> Draft:
         legacy = call.get("type") == "legacy"
         kind = "legacy" if legacy else "custom" if _is_custom(call) else "function"
         call_id = None if legacy else text_of(call.get("id"))
-        name = text_of(_body_of(call).get("name"))
-        draft = Draft(_node_of(call), call_id, name, arguments, kind)
+        draft = Draft(without(call, *_OWN_FIELDS), call_id, name, arguments, kind)
         self._drafts.append(draft)
         return draft
 
@@ -146,16 +150,10 @@ def _is_custom(call: Json) -> bool:
     return call.get("type") == "custom" or ("custom" in call and not call.get("function"))
 
 
-def _body_of(call: Json) -> Json:
-    return call.get("custom" if _is_custom(call) else "function") or {}
-
-
-def _fragment_of(call: Json) -> str:
-    return as_text(_body_of(call).get("input" if _is_custom(call) else "arguments"))
-
-
-def _node_of(call: Json) -> Json:
-    return without(call, "id", "index", "type", "function", "custom")
+def _name_and_text(call: Json) -> tuple[str, str]:
+    field, text = ("custom", "input") if _is_custom(call) else ("function", "arguments")
+    body: Json = call.get(field) or {}
+    return text_of(body.get("name")), as_text(body.get(text))
 
 
 def _join(pieces: list[Any]) -> str | list[Any]:
