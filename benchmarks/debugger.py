@@ -42,8 +42,8 @@ async def replay_with_rewind(handler, responses, folder):
 def beside_rewind(load, total):
     responses, handler = load.responses(total), load.handler()
     with TemporaryDirectory() as ours, TemporaryDirectory() as theirs:
-        asyncio.run(with_turnscope(handler, responses, ours, time.process_time))
-        asyncio.run(with_rewind(handler, responses, theirs, time.process_time))
+        asyncio.run(with_turnscope(load, responses, ours, time.process_time))
+        asyncio.run(with_rewind(load, responses, theirs, time.process_time))
         spent = cpu_of(3, lambda: replay_with_turnscope(ours, len(responses)))
         peer = cpu_of(3, lambda: asyncio.run(replay_with_rewind(handler, responses, theirs)))
     scale = 1e6 / (len(responses) * load.calls)
