@@ -3,9 +3,11 @@
 import logging
 import os
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Final, Protocol
+from typing import TYPE_CHECKING, Final
 
 from msgspec import Struct
 
@@ -32,14 +34,24 @@ class Tracing(Struct, frozen=True, kw_only=True):
     `OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT` says, else no."""
 
 
-class LiveTurn(Protocol):
-    @property
-    def place(self) -> TraceRef: ...
+class LiveTurn(ABC):
+    place: TraceRef
+
+    @abstractmethod
     def observe(self, events: Sequence[Event]) -> None:
         """Take the turn's next events, in their redacted form."""
 
-    async def run_call(self, position: int, run: Callable[[], Awaitable[None]]) -> None: ...
-    def span_ids(self) -> tuple[str, ...]: ...
+    def under_call(self, position: int) -> AbstractContextManager[object]:
+        """Inside it, the program's own spans nest under this call's."""
+        return nullcontext()
+
+    async def run_call(self, position: int, run: Callable[[], Awaitable[None]]) -> None:
+        with self.under_call(position):
+            await run()
+
+    def span_ids(self) -> tuple[str, ...]:
+        """Of the calls, where the program's tracer chose them."""
+        return ()
 
 
 class UnstoredLog(TurnRedactor):

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
+from contextlib import AbstractContextManager, nullcontext
 from typing import Final
 
 from ...model import CallFinished, Interrupted
@@ -29,19 +30,19 @@ class Slot:
 
     __slots__ = (
         "absence",
+        "active",
         "call",
         "claimed",
         "decided",
         "inside",
         "ok",
         "refusal",
-        "run",
         "waiter",
     )
 
-    def __init__(self, call: ToolCall, run: ActiveCall) -> None:
+    def __init__(self, call: ToolCall, active: ActiveCall) -> None:
         self.call = call
-        self.run: ActiveCall | None = run
+        self.active: ActiveCall | None = active
         """`None` once the call has ended."""
         self.absence = call.absence
         self.claimed = self.decided = self.inside = self.ok = False
@@ -75,7 +76,7 @@ class Batch:
         """The call's slot; `None` if the batch has no such call, or no longer waits for it."""
         with self._lock:
             same_id = self._by_id.get(call.id, [])
-            free = [s for s in same_id if not s.claimed and (s.run or s.refusal)]
+            free = [s for s in same_id if not s.claimed and (s.active or s.refusal)]
             # Some models give several calls one ID. A refusal holds for retries too.
             fitting = [s for s in free if s.call[:3] == call[:3]] or free
             slot = next(iter(fitting or [s for s in same_id if s.refusal]), None)
@@ -96,7 +97,7 @@ class Batch:
         """Say that a call will not come. It ends that way when its place in the order is due."""
         with self._lock:
             for slot in self._by_id.get(call_id, ()):
-                if slot.run and not slot.claimed:
+                if slot.active and not slot.claimed:
                     self._excuse(slot, absence)
             self._advance()
 
@@ -115,7 +116,7 @@ class Batch:
             if not waiting:
                 self._stop()
             for slot in self._slots[: max(waiting, default=0)]:
-                if slot.run and not slot.waiter:
+                if slot.active and not slot.waiter:
                     self._excuse(slot, _OVERTAKEN)
             self._advance()
 
@@ -129,17 +130,24 @@ class Batch:
                 slot.waiter.set_running_or_notify_cancel()  # so that a waiter cannot cancel it
             return slot.waiter
 
-    def enter(self, slot: Slot) -> ActiveCall | None:
+    def enter(self, slot: Slot) -> tuple[ActiveCall | None, AbstractContextManager[object]]:
+        """The call, unless it has ended, and what makes its span the current one."""
         with self._lock:
-            slot.inside = slot.run is not None
-            return slot.run
+            if not (slot.active and self._turn):
+                return None, nullcontext()
+            slot.inside = True
+            return slot.active, self._turn.under_call(slot.active.arrival.position)
+
+    def leave(self, slot: Slot) -> None:
+        with self._lock:
+            slot.inside, self._moved_at = False, time.monotonic()
 
     def finish(self, slot: Slot, ending: Ending | Absence, *, fatal: bool = False) -> None:
         """`fatal` is for an exception that will end the framework's run."""
         with self._lock:
-            if not (slot.run and self._turn):
+            if not (slot.active and self._turn):
                 return
-            if fatal and slot.run.arrival.tags.mode == "read":
+            if fatal and slot.active.arrival.tags.mode == "read":
                 # No write may start in a dying run. A failed write sees to that by itself.
                 self._interrupt(paused=True)
             if isinstance(ending, Absence):
@@ -148,8 +156,8 @@ class Batch:
                     self._leave_behind(s for s in self._slots if not s.claimed)
                 self._excuse(slot, ending)
             else:
-                at, position = self._turn.now(), slot.run.arrival.position
-                self._submit(slot, finish_of(ending, slot.run.tool, at, position))
+                at, position = self._turn.now(), slot.active.arrival.position
+                self._submit(slot, finish_of(ending, slot.active.tool, at, position))
             self._advance()
 
     # With the lock held.
@@ -166,7 +174,7 @@ class Batch:
                 decided.append(slot)
                 slot.decided = True
                 if decision.action != "start":
-                    slot.run = None
+                    slot.active = None
                     slot.refusal = result_of(turn.record, turn.record.calls[decision.position]).text
                 elif slot.absence:
                     self._excuse(slot, slot.absence)
@@ -182,20 +190,20 @@ class Batch:
 
     def _excuse(self, slot: Slot, absence: Absence) -> None:
         slot.absence = absence
-        if not (slot.decided and slot.run and self._turn):
+        if not (slot.decided and slot.active and self._turn):
             return
         kind, detail, effect = absence
         if kind == "paused":
             self._interrupt(paused=True)
         stopped = kind in ("paused", "cancelled")
         outcome = "cancelled" if stopped else "timeout" if kind == "timeout" else "error"
-        at, position = self._turn.now(), slot.run.arrival.position
+        at, position = self._turn.now(), slot.active.arrival.position
         error = detail and well_formed(detail)
         self._submit(slot, CallFinished(at, position, outcome, effect=effect, error=error))
 
     def _submit(self, slot: Slot, finish: CallFinished) -> None:
         assert self._turn
-        slot.run, slot.inside, slot.ok = None, False, finish.outcome == "ok"
+        slot.active, slot.inside, slot.ok = None, False, finish.outcome == "ok"
         self._turn.submit(finish)
 
     def _interrupt(self, *, paused: bool) -> None:

@@ -1,13 +1,15 @@
 """What the adapters share: each response's calls become a turn of the one scheduler."""
 
+import logging
 import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any, ClassVar, Final, Self, TypedDict, Unpack
 
 from ...model import Policy
+from ...model.wording import listing
 from ...storage import Redaction, Retention
 from ...tracer import Executor, Tracing
 from ...tracer.tools import AnyTool
@@ -18,6 +20,8 @@ from .ticket import Ticket
 from .turn import HostedTurn
 
 DEFAULT_PATIENCE: Final = 30.0
+
+logger: Final = logging.getLogger("turnscope")
 
 
 class ExecutorOptions(TypedDict, total=False):
@@ -47,6 +51,7 @@ class Gate(Executor):
             raise ValueError(f"patience must be a positive number of seconds, not {patience!r}")
         self._tagged = {name: stand_in(name, modes) for name in modes or ()}
         self._modes = modes
+        self._unmatched = set(self._tagged)
         self._known: dict[str, AnyTool] = {}
         self._untagged = stand_in("", None)
         super().__init__((), **options)
@@ -80,6 +85,24 @@ class Gate(Executor):
         while not (batch and (slot := batch.claim(call))):
             batch = self.open(alone()._replace(calls=[call]))
         return Ticket(batch, slot)
+
+    def check_names(self, tools: Collection[str]) -> None:
+        """Warn, once, of names in `modes` that may be misspellings of an agent's tools.
+
+        It is no error, as another agent that the adapter serves may yet have such a tool.
+        """
+        if not self._unmatched:
+            return
+        with self._lock:
+            unmatched = self._unmatched = self._unmatched.difference(tools)
+            if untagged := [name for name in tools if name not in self._tagged]:
+                self._unmatched = set()
+        if unmatched and untagged:
+            logger.warning(
+                "modes names %s, but this agent has no such tool; modes leaves out %s",
+                listing(sorted(unmatched)),
+                listing(untagged),
+            )
 
     def close(self) -> None:
         _end_all(self._open)

@@ -66,6 +66,7 @@ class TurnscopeMiddleware(Adapter, AgentMiddleware[Any, Any, Any]):
             batch = batches.get(key)
             # Outside a graph, only the calls' coming again tells one invocation from the next.
             if message and (batch is None or (step is None and batch.exhausted)):
+                self._gate.check_names([tool.name for tool in _runtime(request).tools])
                 writes = saved.pending_writes if saved else None
                 answers = _tool_messages([later, [value for _, _, value in writes or ()]])
                 batch = batches[key] = self._gate.open(_reply(request, message, answers))

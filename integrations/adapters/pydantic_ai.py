@@ -29,6 +29,7 @@ with needs_extra("pydantic-ai"):
     )
     from pydantic_ai.messages import ModelResponse, ToolCallPart, ToolReturn, ToolReturnPart
     from pydantic_ai.tools import ToolApproved, ToolDefinition, ToolDenied
+    from pydantic_ai.toolsets import ToolsetTool
 
 
 class _Outermost(AbstractCapability[Any]):
@@ -55,6 +56,7 @@ class _Step:
         self.absences: dict[str, Absence | None] = {}
         """`None` for a call that has passed validation."""
         self.resumed = False
+        self.validated_in: RunContext[Any] | None = None
         self._gate = gate
         self._unseen: dict[str, str] = {}
 
@@ -66,6 +68,9 @@ class _Step:
     def reach(self, ctx: RunContext[Any], call_id: str | None) -> None:
         """This call is about to run or, if there is none, the step is over."""
         if self.batch is None and (response := _last_response(ctx)):
+            if response.tool_calls:
+                tools = _tools(ctx).items()
+                self._gate.check_names([name for name, t in tools if t.tool_def.kind != "output"])
             calls = [_call(part, self._foresee(ctx, part)) for part in response.tool_calls]
             if call_id is None:  # the rest were skipped for a final result
                 calls = [call for call in calls if call.absence]
@@ -139,7 +144,8 @@ class _GovernedRun(_Outermost):
     ) -> NodeResult[Any]:
         if isinstance(node, CallToolsNode):
             step = self._current(ctx)
-            step.reach(ctx, None)  # to record a response of which no call ran
+            # To record a response of which no call ran. In a resumed run, `ctx` has no tools.
+            step.reach(step.validated_in or ctx, None)
             step.end()
         return result
 
@@ -153,6 +159,7 @@ class _GovernedRun(_Outermost):
         handler: WrapToolValidateHandler,
     ) -> ValidatedToolArgs:
         step = self._current(ctx)
+        step.validated_in = ctx
         if ctx.tool_call_approved and step.absences.get(call.tool_call_id) == PAUSED:
             step.resume_inline(ctx)
         absence = PAUSED if tool_def.defer and not ctx.tool_call_approved else None
@@ -252,8 +259,13 @@ def _call(part: ToolCallPart, absence: Absence | None = None) -> ToolCall:
     return ToolCall.of(part.tool_call_id, part.tool_name, part.args, absence)
 
 
+def _tools(ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+    return (ctx.tool_manager and ctx.tool_manager.tools) or {}
+
+
 def _definition(ctx: RunContext[Any], name: str) -> ToolDefinition | None:
-    return ctx.tool_manager.get_tool_def(name) if ctx.tool_manager else None
+    tool = _tools(ctx).get(name)
+    return tool and tool.tool_def
 
 
 def _setting(ctx: RunContext[Any]) -> Reply:

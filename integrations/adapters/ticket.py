@@ -43,9 +43,11 @@ class Ticket:
     def running(self) -> Generator[None]:
         """The first word on the call's end counts. An exception that leaves here has the last."""
         outer = current_call.get()
-        current_call.set(self._batch.enter(self._slot))
+        call, under_its_span = self._batch.enter(self._slot)
+        current_call.set(call)
         try:
-            yield
+            with under_its_span:
+                yield
         except Exception as error:
             self._batch.finish(self._slot, Ending(error=error), fatal=True)
             raise
@@ -54,6 +56,7 @@ class Ticket:
             raise
         finally:
             current_call.set(outer)
+            self._batch.leave(self._slot)
 
     def returned(self, output: object) -> None:
         """Only the framework need be able to use the output, so its JSON form is a best effort."""

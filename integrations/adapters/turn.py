@@ -1,6 +1,7 @@
 """A live turn whose calls a framework runs."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from ...model import CallArrived, Decision, Defect, Input, ResponseEnded, ResponseStarted
@@ -46,6 +47,9 @@ class HostedTurn(OpenTurn):
         # A policy that only observes must not refuse the calls of a broken response.
         error = None if self._setup.policy.name == "gather" else reply.error
         self.submit(ResponseEnded(self.now(), None, reply.stop_reason, error))
+
+    def under_call(self, position: int) -> AbstractContextManager[object]:
+        return self._spans.under_call(position) if self._spans else nullcontext()
 
     def take_decisions(self) -> list[Decision]:
         decisions, self._decisions = self._decisions, []

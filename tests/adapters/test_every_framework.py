@@ -134,12 +134,28 @@ async def test_an_argument_typed_as_secret_is_not_stored(framework, tmp_path):
 
 
 @async_frameworks
-async def test_each_call_gets_a_span(framework):
+async def test_a_misspelt_name_in_modes_is_logged_once(framework, caplog):
+    for modes in ({"R": "read"}, MODES | {"of_another_agent": "read"}, {"Q": "read", "W": "write"}):
+        adapter = framework.adapter(modes, store=None)
+        for _ in range(2):
+            await framework.run(adapter, Desk(), "W")
+    assert caplog.messages == [
+        "modes names Q, but this agent has no such tool; modes leaves out R and X"
+    ]
+
+
+@every_framework
+async def test_each_call_gets_a_span_with_its_handlers_own_under_it(framework):
     exporter, provider = InMemorySpanExporter(), TracerProvider()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
     adapter = framework.adapter(MODES, store=None, tracing=Tracing(provider=provider))
-    await framework.run(adapter, Desk(), "R X! W")
+    desk = Desk()
+    desk.before[1] = lambda: provider.get_tracer("app").start_span("query").end()
+    await framework.run(adapter, desk, "R X! W")
     *spans, turn = exporter.get_finished_spans()
+    query = spans.pop(1)
+    assert query.parent.span_id == spans[1].context.span_id
+    assert "call 1 failed" not in spans[1].to_json()
     assert [span.name for span in spans] == [f"execute_tool {name}" for name in "RXW"]
     assert {span.parent.span_id for span in spans} == {turn.context.span_id}
 

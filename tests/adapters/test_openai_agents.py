@@ -10,9 +10,11 @@ from agents import (
     Runner,
     RunState,
     ToolGuardrailFunctionOutput,
+    ToolOutputGuardrailTripwireTriggered,
     UserError,
     function_tool,
     tool_input_guardrail,
+    tool_output_guardrail,
 )
 from agents.mcp import MCPServerStdio
 from agents.testing import ScriptedModel, assistant_message
@@ -110,6 +112,31 @@ async def test_a_write_that_a_guardrail_turns_away_has_failed(hooks):
     agent = openai_agent(Desk(), "X W", {"X": {"tool_input_guardrails": [guardrail]}})
     told = openai_results(await Runner.run(agent, "Go.", hooks=hooks))
     assert (told["id0"], reason(told["id1"])) == ("No.", "prior_write_failed")
+
+
+def guarded(plan, *verdicts):
+    desk = Desk()
+    guardrails = [tool_output_guardrail(lambda _, v=verdict: v) for verdict in verdicts]
+    return desk, openai_agent(desk, plan, {plan[0]: {"tool_output_guardrails": guardrails}})
+
+
+async def test_a_write_has_succeeded_once_every_output_guardrail_allows_it(hooks, tmp_path):
+    allow = ToolGuardrailFunctionOutput.allow()
+    for last in (allow, ToolGuardrailFunctionOutput.reject_content("Declined.")):
+        await Runner.run(guarded("X W", allow, last)[1], "Go.", hooks=hooks)
+    allowed, rejected = recorded(hooks, tmp_path)
+    assert [call.output for call in allowed.calls] == ["output 0", "output 1"]
+    assert outcomes(rejected) == ["error", "skipped prior_write_failed"]
+    assert (rejected.calls[0].error, rejected.calls[0].effect) == ("Declined.", "unknown")
+
+
+@pytest.mark.parametrize("plan", ["X W", "R W"])
+async def test_no_write_starts_after_an_output_guardrail_ends_the_run(plan, hooks, tmp_path):
+    desk, agent = guarded(plan, ToolGuardrailFunctionOutput.raise_exception())
+    with pytest.raises(ToolOutputGuardrailTripwireTriggered):
+        await Runner.run(agent, "Go.", hooks=hooks)
+    assert desk.started == [0]
+    assert [call.outcome for call in recorded(hooks, tmp_path)[0].calls] == ["error", "skipped"]
 
 
 async def test_a_timeout_counts_only_the_tools_own_time(hooks, tmp_path):

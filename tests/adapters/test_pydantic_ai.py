@@ -2,7 +2,15 @@ import json
 
 import pytest
 from pydantic import BaseModel
-from pydantic_ai import Agent, ApprovalRequired, DeferredToolRequests, ModelRetry, RunContext
+from pydantic_ai import (
+    Agent,
+    ApprovalRequired,
+    CallDeferred,
+    DeferredToolRequests,
+    ModelRetry,
+    RunContext,
+    ToolApproved,
+)
 from pydantic_ai.capabilities import HandleDeferredToolCalls
 from pydantic_ai.messages import BinaryContent, ModelMessagesTypeAdapter
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
@@ -55,6 +63,8 @@ async def test_a_write_does_not_overtake_one_that_awaits_approval(adapter, tmp_p
         ("X X", {"id0": True, "id1": True}, [0, 1]),
         ("X! X", {"id0": True, "id1": True}, [0]),
         ("X X", {"id0": False, "id1": True}, []),
+        ("X", {"id0": False}, []),
+        ("W X X", {"id1": False, "id2": False}, [0]),
         ("W! X", {"id1": True}, [0]),
         ("W R! X", {"id2": True}, [0, 1, 2]),
     ],
@@ -83,6 +93,30 @@ async def test_a_tool_may_ask_for_approval_itself(adapter, when):
     told = pydantic_results(await resume(agent, await agent.run("Go."), {"charge": True}))
     assert told["charge"] is None
     assert reason(told["id0"]) == "interrupted"
+
+
+async def test_a_run_resumes_with_nothing_but_an_outside_result(adapter):
+    desk = Desk()
+    desk.before[0] = raising(CallDeferred())
+    agent = pydantic_agent(adapter, desk, "X", output_type=DEFERRABLE)
+    history, results = (
+        (await agent.run("Go.")).all_messages(),
+        DeferredToolResults(calls={"id0": "paid"}),
+    )
+    resumed = await agent.run(message_history=history, deferred_tool_results=results)
+    assert pydantic_results(resumed) == {"id0": "paid"}
+
+
+async def test_a_resumed_call_that_never_runs_keeps_its_secret(adapter, tmp_path):
+    plan = [("X", {"n": 1, "door": "open sesame"}, "id")]
+    first, second = (
+        pydantic_agent(each, Desk(), plan, approve="X", output_type=DEFERRABLE)
+        for each in (TurnscopeCapability(store=None), adapter)
+    )
+    await resume(second, await first.run("Go."), {"id": ToolApproved(override_args={"n": "?"})})
+    (turn,) = recorded(adapter, tmp_path)
+    assert outcomes(turn) == ["error invalid_arguments"]
+    assert "sesame" not in repr(turn.events)
 
 
 async def test_an_output_tool_between_calls_splits_nothing(adapter, tmp_path):

@@ -1,11 +1,12 @@
 """A live turn whose spans Turnscope sends itself, as the `OTEL_EXPORTER_OTLP_*` variables say."""
 
 import sys
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from pathlib import Path
 
 from ...model import Event, TraceRef
+from ..tracing import LiveTurn
 from .growing import GrowingTurn
 from .otlp.background import BackgroundExport
 from .otlp.destination import Destination
@@ -20,7 +21,7 @@ def shared_export(destination: Destination, store: Path | None, content: bool) -
     return BackgroundExport(destination, ledger)
 
 
-class ExportedTurn:
+class ExportedTurn(LiveTurn):
     def __init__(
         self, export: BackgroundExport, turn_id: str, place: TraceRef | None, *, content: bool
     ) -> None:
@@ -32,12 +33,6 @@ class ExportedTurn:
 
     def observe(self, events: Sequence[Event]) -> None:
         self._dropped = self._dropped or not self._export.submit(partial(self._spans, events))
-
-    async def run_call(self, position: int, run: Callable[[], Awaitable[None]]) -> None:
-        await run()
-
-    def span_ids(self) -> tuple[str, ...]:
-        return ()
 
     def _spans(self, events: Sequence[Event]) -> Iterator[Span]:
         turn = self._turn

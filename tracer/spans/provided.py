@@ -1,12 +1,14 @@
 """A live turn whose spans go through the application's own tracer provider."""
 
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Final, Self
 
-from opentelemetry import context, trace
+from opentelemetry import trace
 
 from ...model import CallRecord, Event, TraceRef
+from ..tracing import LiveTurn
 from . import names
 from .growing import GrowingTurn
 from .mapping import call_span_name, call_start
@@ -15,7 +17,7 @@ from .span import Span
 logger: Final = logging.getLogger("turnscope")
 
 
-class ProvidedTurn:
+class ProvidedTurn(LiveTurn):
     """The provider chooses the IDs, samples and exports. No error of its reaches the turn."""
 
     def __init__(
@@ -63,15 +65,16 @@ class ProvidedTurn:
         except Exception as error:
             self._break(error)
 
-    async def run_call(self, position: int, run: Callable[[], Awaitable[None]]) -> None:
-        """Run a handler under its call's span. The task is its own, so nothing needs restoring."""
-        if not self._broken:
+    def under_call(self, position: int) -> AbstractContextManager[object]:
+        if not (self._broken or position in self._open):
             try:
-                span = self._open[position] = self._start(self._turn.record.calls[position])
-                context.attach(trace.set_span_in_context(span))
+                self._open[position] = self._start(self._turn.record.calls[position])
             except Exception as error:
                 self._break(error)
-        await run()
+        if (span := self._open.get(position)) is None:
+            return nullcontext()
+        # An exception's text is content, which only the redacted record may put in a span.
+        return trace.use_span(span, record_exception=False, set_status_on_exception=False)
 
     def span_ids(self) -> tuple[str, ...]:
         return () if self._broken else tuple(self._ids[at] for at in sorted(self._ids))

@@ -50,6 +50,9 @@ class TurnscopeHooks(Adapter, RunHooks[Any]):
         if not items:
             return
         tools = await _function_tools(context, agent, items)
+        known = _own_tools(agent) | tools
+        if not agent.mcp_servers or known.keys() != _own_tools(agent).keys():  # they were listed
+            self._gate.check_names(known)
         calls: list[ToolCall] = []
         for item in items:
             if tool := tools.get(_name(item)):
@@ -131,15 +134,18 @@ async def _check_input(run: Any, data: ToolInputGuardrailData) -> ToolGuardrailF
     """A call that a guardrail turns away never starts."""
     verdict: ToolGuardrailFunctionOutput = await run(data)
     if verdict.behavior["type"] != "allow" and (batch := _batch_of(data.context)):
-        said = str(verdict.behavior.get("message", "A guardrail stopped the call."))
-        batch.excuse(data.context.tool_call_id, Absence("failed", said))
+        batch.excuse(data.context.tool_call_id, Absence("failed", invocation.objection(verdict)))
     return verdict
+
+
+def _own_tools(agent: Agent[Any]) -> dict[str, FunctionTool]:
+    return {t.qualified_name: t for t in agent.tools if isinstance(t, FunctionTool)}
 
 
 async def _function_tools(
     context: Context, agent: Agent[Any], items: Sequence[ResponseFunctionToolCall]
 ) -> dict[str, FunctionTool]:
-    own = {t.qualified_name: t for t in agent.tools if isinstance(t, FunctionTool)}
+    own = _own_tools(agent)
     if all((tool := own.get(_name(item))) and tool.is_enabled is True for item in items):
         return own  # spares the MCP servers another listing
     offered = await agent.get_all_tools(context)

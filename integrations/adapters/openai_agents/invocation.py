@@ -7,7 +7,12 @@ from contextvars import ContextVar
 from typing import Any, Final, NamedTuple
 from weakref import WeakKeyDictionary
 
-from agents import FunctionTool, ModelBehaviorError
+from agents import (
+    FunctionTool,
+    ModelBehaviorError,
+    ToolGuardrailFunctionOutput,
+    ToolOutputGuardrailData,
+)
 from agents.agent_tool_state import get_agent_tool_state_scope, peek_agent_tool_run_result
 from agents.mcp import MCPServer
 from agents.tool import resolve_function_tool_failure_error_function
@@ -25,6 +30,8 @@ class _Expected(NamedTuple):
 
 
 _expected: Final = WeakKeyDictionary[ToolContext[Any], _Expected]()
+_unchecked: Final = WeakKeyDictionary[ToolContext[Any], tuple[Ticket, int]]()
+"""Calls that have returned, and how many output guardrails have yet to allow each."""
 _running: Final = ContextVar[Ticket | None]("turnscope_ticket", default=None)
 
 
@@ -53,11 +60,17 @@ def watch_tool(tool: FunctionTool) -> None:
         patch(invoker, "_invoke_tool_impl", _invoke)
     else:
         patch(tool, "on_invoke_tool", _invoke)
+    for guardrail in tool.tool_output_guardrails or ():
+        patch(guardrail, "run", _check_output)
 
 
 def watch_server(server: MCPServer) -> None:
     """The SDK passes an MCP error result on as if it were any other."""
     patch(server, "call_tool", _call_server)
+
+
+def objection(verdict: ToolGuardrailFunctionOutput) -> str:
+    return str(verdict.behavior.get("message", "A guardrail stopped the call."))
 
 
 def _own_invoker(tool: FunctionTool) -> object:
@@ -88,9 +101,28 @@ async def _invoke(invoke: Any, context: ToolContext[Any], arguments: str) -> Any
             raise
         if _awaits_approval_within(context):
             ticket.stopped(PAUSED._replace(effect="unknown"))
+        elif tool.tool_output_guardrails:
+            _unchecked[context] = ticket, len(tool.tool_output_guardrails)
         else:
             ticket.returned(output)
         return output
+
+
+async def _check_output(run: Any, data: ToolOutputGuardrailData) -> ToolGuardrailFunctionOutput:
+    """A call has succeeded only once the last of its output guardrails allows it."""
+    if (unchecked := _unchecked.pop(data.context, None)) is None:
+        return await run(data)
+    ticket, left = unchecked
+    with ticket.running():
+        verdict: ToolGuardrailFunctionOutput = await run(data)
+        if (behavior := verdict.behavior["type"]) != "allow":
+            rejection = Absence("failed", objection(verdict), "unknown")
+            ticket.stopped(rejection, fatal=behavior == "raise_exception")
+        elif left > 1:
+            _unchecked[data.context] = ticket, left - 1
+        else:
+            ticket.returned(data.output)
+    return verdict
 
 
 def _note_handled(ticket: Ticket, error: Exception) -> None:
