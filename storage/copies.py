@@ -1,0 +1,68 @@
+"""Which of two copies of a turn the store keeps."""
+
+from typing import Final
+
+import msgspec
+from msgspec.structs import replace
+
+from ..model import CallArrived, CallFinished, Event, TurnRecord
+
+WITHHELD_TOOLS: Final = "withheld_tools"
+MASKED_ARGUMENTS: Final = "masked_arguments"
+SHIELDS: Final = (WITHHELD_TOOLS, MASKED_ARGUMENTS)
+"""An imported turn's attributes that list what was kept out of it, and must stay out."""
+
+
+def improvement(old: TurnRecord, new: TurnRecord) -> TurnRecord | None:
+    """What to store in place of `old`, if `new` adds to it and takes nothing away."""
+    if old.events == new.events:
+        return None
+    if (old.policy is None) != (new.policy is None):
+        return new if new.policy else None  # one that replays outranks a mere observation
+    withheld = {tool for kind, tool in _shields(new) if kind == WITHHELD_TOOLS}
+    had, has = _texts(old, withheld), _texts(new, withheld)
+    if len(new.events) < len(old.events) or has < had or not _shields(new) >= _shields(old):
+        return None
+    if new.policy is None:
+        new = TurnRecord.from_events(_as_judged(event, old) for event in new.events)
+        new.mark_recorder_gone()
+    fuller = len(new.events) > len(old.events) or has > had or _size(new) > _size(old)
+    revised = new.policy is None and _judgements(new) != _judgements(old)
+    return new if fuller or revised else None
+
+
+def _shields(turn: TurnRecord) -> set[tuple[str, str]]:
+    attributes = turn.opened.attributes if turn.opened.origin == "imported" else {}
+    return {(kind, name) for kind in SHIELDS for name in attributes.get(kind, ())}
+
+
+def _texts(turn: TurnRecord, withheld: set[str]) -> int:
+    """How many of its calls' arguments and results it has."""
+    return sum(
+        (call.arguments is not None) + (call.output is not None or call.error is not None)
+        for call in turn.calls
+        if call.name not in withheld
+    )
+
+
+def _size(turn: TurnRecord) -> int:
+    """Of all its content, which tells a whole copy from one that was cut on the way."""
+    calls = [(call.arguments, call.finish) for call in turn.calls]
+    return len(msgspec.json.encode((turn.opened.context, turn.ended, turn.faults, calls)))
+
+
+def _judgements(turn: TurnRecord) -> object:
+    return _shields(turn), [(call.tags, call.failed) for call in turn.calls]
+
+
+def _as_judged(event: Event, old: TurnRecord) -> Event:
+    """No source has the modes that an earlier import was told, or the failures that it found."""
+    if not (isinstance(event, CallArrived | CallFinished) and event.position < len(old.calls)):
+        return event
+    was = old.calls[event.position]
+    if isinstance(event, CallArrived):
+        unknown = event.tags.mode is None and event.name == was.name
+        return replace(event, tags=was.tags) if unknown else event
+    if event.outcome == "ok" and (was.outcome, was.effect) == ("error", "none"):
+        return CallFinished(event.at, event.position, "error", effect="none", error=event.output)
+    return event
