@@ -30,7 +30,7 @@ def run(
 ) -> int:
     """Import histories, Claude Code and Codex transcripts, spans, bundles, journals or stores.
 
-    The kind is told from the content. Importing again adds only what is new.
+    The kind is told from the content. Importing again adds only what is new, such as modes.
 
     Parameters
     ----------
@@ -39,7 +39,7 @@ def run(
     mode
         TOOL=read, TOOL=write or TOOL=exclusive. May be repeated.
     app
-        Take the tools' tags from this MODULE:ATTRIBUTE, an Executor or a list of tools.
+        Take the tools' options from this MODULE:ATTRIBUTE, an Executor or a list of tools.
     """
     paths = _paths(files)
     tags = ChangeOptions(mode=mode, app=app).to_changes()
@@ -55,7 +55,7 @@ def run(
     if json:
         print_json(result)
     elif result.files:
-        for line in _summary(result, store, tagged=bool(mode or app)):
+        for line in _summary(result, store):
             print(printable(line))
     return 2 if result.failed else 0
 
@@ -105,7 +105,7 @@ def _print_problems(result: Imported) -> None:
         print(printable(f"turnscope: {where}: {problem.message}"), file=sys.stderr)
 
 
-def _summary(result: Imported, store: Path | None, *, tagged: bool) -> Iterator[str]:
+def _summary(result: Imported, store: Path | None) -> Iterator[str]:
     kinds = ", ".join(f"{number:,} {kind}" for kind, number in result.files.items())
     files = f"{count(sum(result.files.values()), 'file')} ({kinds})"
     turns = result.added + result.updated + result.unchanged
@@ -119,8 +119,6 @@ def _summary(result: Imported, store: Path | None, *, tagged: bool) -> Iterator[
         yield f"Left out {count(result.bad_lines, 'bad line')}."
     if result.skipped_files:
         yield f"Passed over {count(result.skipped_files, 'file')} of no known kind."
-    if tagged and result.unchanged:
-        yield "Unchanged turns keep the modes they were stored with; whatif --mode tries others."
     if result.unknown_modes:
         tools = listing([shorten(tool, 40) for tool in result.unknown_modes])
         yield f"Mode unknown for {tools}: findings about writes need --mode TOOL=write or --app."

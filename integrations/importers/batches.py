@@ -5,10 +5,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain
 from typing import Final
 
-from ...model import Event
+from ...model import CallArrived, Event, TurnOpened
 from ...storage import Added, Store
+from ...storage.copies import SHIELDS
 from ...storage.fold import BATCH_BYTES
+from .earlier import earlier_copies
 from .lookalikes import tell_apart
+from .modes import Modes
 from .observed import ObservedTurn
 
 # A little under what the store writes in one transaction, so that a batch needs only one.
@@ -17,14 +20,16 @@ _BYTES_AN_EVENT: Final = 90
 
 
 class Batches:
-    def __init__(self, store: Store, key: bytes) -> None:
-        self._store, self._key = store, key
+    def __init__(self, store: Store, key: bytes, modes: Modes) -> None:
+        self._store, self._key, self._modes = store, key, modes
         self._turns: list[ObservedTurn] = []
         self._logs: list[Sequence[Event]] = []
         self._size = 0
         self._writer = ThreadPoolExecutor(1, "turnscope-import")
         self._writing: Future[Added] | None = None
         self._written = Added()
+        self._calls: dict[str, int] = {}
+        """How many each turn has. One may come many times, as it does in a log of requests."""
 
     def add_turn(self, turn: ObservedTurn) -> None:
         self._turns.append(turn)
@@ -40,12 +45,16 @@ class Batches:
         if self._size > _BATCH_BYTES:
             self._hand_over()
 
-    def flush(self) -> Added:
-        """Everything is in the store when this returns. The counts are since the last flush."""
+    def flush(self) -> None:
+        """Everything is in the store when this returns."""
         self._hand_over()
         self._wait()
-        written, self._written = self._written, Added()
-        return written
+
+    def totals(self) -> tuple[Added, int]:
+        """Of the turns written and of their calls, each counted once."""
+        known = len(self._calls) - self._written.added
+        replaced = min(self._written.replaced, known)
+        return Added(self._written.added, replaced, known - replaced), sum(self._calls.values())
 
     def _hand_over(self) -> None:
         self._wait()
@@ -60,4 +69,19 @@ class Batches:
 
     def _write(self, turns: list[ObservedTurn], logs: list[Sequence[Event]]) -> Added:
         tell_apart([turn for turn in turns if turn.lineage], self._store, self._key)
-        return self._store.add(chain(logs, map(ObservedTurn.events, turns)))
+        earlier = earlier_copies(self._store, turns)
+        for turn in turns:
+            self._modes.apply_to(turn, earlier.get(turn.id))
+            self._count(turn.id, len(turn.calls))
+        for opened, *events in logs:
+            if isinstance(opened, TurnOpened):
+                self._count(opened.turn_id, sum(type(event) is CallArrived for event in events))
+        return self._store.add(chain(logs, map(self._log_of, turns)))
+
+    def _count(self, turn_id: str, calls: int) -> None:
+        self._calls[turn_id] = max(calls, self._calls.get(turn_id, 0))
+
+    def _log_of(self, turn: ObservedTurn) -> Sequence[Event]:
+        if turn.attributes.keys().isdisjoint(SHIELDS):
+            return turn.events()  # the store redacts all else
+        return turn.redacted(self._key, turn.attributes)

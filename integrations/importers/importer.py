@@ -3,12 +3,12 @@
 import io
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Final
 
-from ...model import CallArrived, Event, Mode, TurnscopeError
+from ...model import Mode, TurnscopeError
 from ...model.text import well_formed
 from ...replay import App
 from ...storage import Added, Store, is_mergeable
@@ -55,10 +55,11 @@ class Importer:
         self._store, self._modes, self._on_read = store, Modes(modes, app), on_read
         self._key = Layout(store.folder).redaction_key()
         self._result = Imported()
-        self._spans = SpanPool(self._take_turn, self._take_log, partial(self._warn, "spans", None))
-        self._batches = Batches(store, self._key)
+        self._batches = batches = Batches(store, self._key, self._modes)
+        self._spans = SpanPool(
+            batches.add_turn, batches.add_log, partial(self._warn, "spans", None)
+        )
         self._problems: Counter[str] = Counter()
-        self._unknown_modes: set[str] = set()
 
     def add_path(self, path: str | Path) -> None:
         """A file, a folder of files, or another store."""
@@ -85,8 +86,10 @@ class Importer:
 
     def finish(self) -> Imported:
         self._spans.close()
-        self._count(self._batches.flush())
-        self._result.unknown_modes = sorted(self._unknown_modes)
+        self._batches.flush()
+        turns, self._result.calls = self._batches.totals()
+        self._count(turns)
+        self._result.unknown_modes = sorted(self._modes.unknown)
         return self._result
 
     def _add_file(self, path: Path, *, in_folder: bool) -> None:
@@ -109,7 +112,7 @@ class Importer:
             self._fail(str(path), _cause(error))
 
     def _merge(self, path: Path) -> None:
-        self._count(self._batches.flush())
+        self._batches.flush()
         self._note_kind("store")
         try:
             merged = self._store.merge(path)
@@ -126,10 +129,10 @@ class Importer:
         if is_bundle(source.head):
             self._note_kind("bundle")
             for log in read_bundle(source.bytes):
-                self._take_log(log)
+                self._batches.add_log(log)
                 self._batches.write_if_full()
             return
-        take = partial(self._take_turn, file=Path(name).name)
+        take = partial(self._take_turn, Path(name).name)
         reader = FileReader(Sink(take, partial(self._warn, name), self._key), self._spans)
         try:
             for document in source.documents():
@@ -141,19 +144,9 @@ class Importer:
                 self._note_kind(reader.kind)
         reader.require_kind()
 
-    def _take_turn(self, turn: ObservedTurn, file: str | None = None) -> None:
-        if file:
-            turn.attributes["file"] = file
-        self._modes.apply_to(turn)
+    def _take_turn(self, file: str, turn: ObservedTurn) -> None:
+        turn.attributes["file"] = file
         self._batches.add_turn(turn)
-        self._result.calls += len(turn.calls)
-        for call in turn.calls:
-            if call.tags.mode is None:
-                self._unknown_modes.add(call.name)
-
-    def _take_log(self, log: Sequence[Event]) -> None:
-        self._batches.add_log(log)
-        self._result.calls += sum(type(event) is CallArrived for event in log)
 
     def _count(self, stored: Added) -> None:
         self._result.added += stored.added

@@ -10,16 +10,19 @@ from typing import Any, Final, NamedTuple
 import msgspec
 
 from ...model import TurnRecord
-from ...storage import Store, TurnRedactor
+from ...storage import Store
+from ...storage.copies import SHIELDS
+from ...storage.schema import as_json, listed
 from ...tracer.wire.arguments import parsed_or_empty
 from .observed import ObservedTurn, digest
 
 _LEFT_UNANSWERED: Final = "left_unanswered"
+# A history's own failures have an unknown effect. The others were found by an app's `failed`.
 _STORED: Final = f"""
-    SELECT turn_id, response_id, attributes->>'{_LEFT_UNANSWERED}' IS NOT NULL,
-        tool, arguments, outcome, output, calls.error
+    SELECT turn_id, response_id, attributes, tool, arguments,
+        if(outcome = 'error' AND effect = 'none', 'ok', outcome), coalesce(output, calls.error)
     FROM turns JOIN calls USING (turn_id)
-    WHERE turn_id IN (SELECT unnest(from_json(?, '["VARCHAR"]'))) ORDER BY position
+    WHERE turn_id IN ({listed("?")}) ORDER BY position
 """
 
 
@@ -27,17 +30,20 @@ class _Call(NamedTuple):
     tool: str
     arguments: str | None
     outcome: str | None
-    output: str | None
-    error: str | None
+    result: str | None
 
 
 class _Claim(NamedTuple):
-    """A turn in its stored, redacted form."""
+    """What a history says of a turn, in its stored, redacted form."""
 
     response_id: str | None
-    final: bool
-    """Whether its history went on without the results that it lacks."""
+    attributes: dict[str, Any]
     calls: list[_Call]
+
+    @property
+    def final(self) -> bool:
+        """Whether its history went on without the results that it lacks."""
+        return _LEFT_UNANSWERED in self.attributes
 
     @property
     def answers(self) -> int:
@@ -57,10 +63,11 @@ def tell_apart(turns: Sequence[ObservedTurn], store: Store, key: bytes) -> None:
         holder = holders.setdefault(turn.id, turn)
         forked = False
         if holder is not turn:
-            old, new = _claim_of(holder, key), _claim_of(turn, key)
+            old = holder if isinstance(holder, _Claim) else _claim_of(holder, key, {})
+            new = _claim_of(turn, key, old.attributes)
             came_late = any(fault.rule == "misplaced_result" for fault in turn.faults)
             if forked := _differ(old, new, came_late):
-                turn.id = digest(turn.id, new.calls, key=key)
+                turn.id = digest(turn.id, _claim_of(turn, key, {}).calls, key=key)
             else:
                 turn.response_id = turn.response_id or old.response_id
                 grown = new._replace(response_id=turn.response_id)
@@ -88,18 +95,22 @@ def _same_arguments(one: str | None, other: str | None) -> bool:
     return one == other or parsed_or_empty(one) == parsed_or_empty(other)
 
 
-def _claim_of(turn: _Claim | ObservedTurn, key: bytes) -> _Claim:
-    if isinstance(turn, _Claim):
-        return turn
-    record = TurnRecord.from_events(TurnRedactor(key=key).redact(turn.events()))
-    calls = [_Call(c.name, c.arguments, c.outcome, c.output, c.error) for c in record.calls]
-    return _Claim(turn.response_id, _LEFT_UNANSWERED in turn.attributes, calls)
+def _claim_of(turn: ObservedTurn, key: bytes, rival: dict[str, Any]) -> _Claim:
+    """Without what its rival's attributes say was kept out of that one."""
+    shields = {shield: rival[shield] for shield in SHIELDS if shield in rival}
+    calls = [
+        _Call(c.name, c.arguments, c.outcome, c.error if c.output is None else c.output)
+        for c in TurnRecord.from_events(turn.redacted(key, shields)).calls
+    ]
+    return _Claim(turn.response_id, turn.attributes | shields, calls)
 
 
 def _stored(store: Store, turns: Sequence[ObservedTurn]) -> dict[str, _Claim]:
     claims: dict[str, _Claim] = {}
-    ids = msgspec.json.encode([turn.id for turn in turns]).decode()
+    ids = as_json([turn.id for turn in turns])
     rows: list[Any] = store.sql(_STORED, [ids])[1] if turns else []
-    for turn_id, response_id, final, *call in rows:
-        claims.setdefault(turn_id, _Claim(response_id, final, [])).calls.append(_Call(*call))
+    for turn_id, response_id, attributes, *call in rows:
+        if turn_id not in claims:
+            claims[turn_id] = _Claim(response_id, msgspec.json.decode(attributes), [])
+        claims[turn_id].calls.append(_Call(*call))
     return claims

@@ -1,11 +1,13 @@
-"""Whether an imported call reads or writes, which no source records."""
+"""What no source records of its tools: whether they write, and what of theirs is private."""
 
-from collections.abc import Mapping
-from typing import Final
+from collections.abc import Iterable, Mapping
+from typing import Any, Final
 
 from ...model import Mode, Tags, TurnRecord
 from ...replay.app import App
+from ...storage.copies import MASKED_ARGUMENTS, SHIELDS, WITHHELD_TOOLS
 from . import claude_code, codex
+from .earlier import Earlier
 from .observed import ObservedTurn
 
 
@@ -25,28 +27,46 @@ WELL_KNOWN: Final = {
 
 
 class Modes:
-    """The modes given by name win over the app's tools, and those over the well-known ones."""
+    """Modes given by name win over the app's, those over stored ones, and those over the table."""
 
     def __init__(self, named: Mapping[str, Mode] | None = None, app: App | None = None) -> None:
         self._named = {tool: Tags.of(mode) for tool, mode in (named or {}).items()}
         self._app = app
+        self.unknown: set[str] = set()
+        """The tools whose mode nothing gave."""
 
-    def apply_to(self, turn: ObservedTurn) -> None:
+    def apply_to(self, turn: ObservedTurn, earlier: Earlier | None) -> None:
+        """A call that is left without a mode takes that of the stored copy, as it is stored."""
+        if earlier:
+            for shield in SHIELDS:
+                _extend(turn.attributes, shield, earlier.attributes.get(shield, ()))
         if self._app:
             self._ask(self._app, turn)
         known = WELL_KNOWN.get(turn.source, {})
-        for call in turn.calls:
+        for position, call in enumerate(turn.calls):
             if call.name in self._named:
                 call.tags = self._named[call.name]
-            elif call.tags.mode is None:
-                call.tags = known.get(call.name, call.tags)
+            elif call.tags.mode is None and not (earlier and position in earlier.with_modes):
+                if call.name in known:
+                    call.tags = known[call.name]
+                else:
+                    self.unknown.add(call.name)
 
     def _ask(self, app: App, turn: ObservedTurn) -> None:
         """The app's `failed` functions can find a failure, but not undo one that is recorded."""
         record = TurnRecord.from_events(turn.events())
         revised = TurnRecord.from_events(app.revise(record)[0])
-        for call, today in zip(turn.calls, revised.calls, strict=True):
+        tools = (prepared.tool for prepared in app.prepare(record))
+        for call, today, tool in zip(turn.calls, revised.calls, tools, strict=True):
+            if tool:
+                _extend(turn.attributes, MASKED_ARGUMENTS, tool.secret_keys)
+                _extend(turn.attributes, WITHHELD_TOOLS, () if tool.record_content else [call.name])
             if today.arrival.defect != "unknown_tool":
                 call.tags = today.tags
             if call.answer and not call.answer.failed and today.failed:
                 call.answer.failed, call.answer.effect = True, "none"
+
+
+def _extend(attributes: dict[str, Any], key: str, names: Iterable[str]) -> None:
+    if names:
+        attributes[key] = sorted({*attributes.get(key, ()), *names})

@@ -56,6 +56,8 @@ def test_a_result_whose_call_was_summarised_away_is_an_orphan(tmp_path):
     _, [orphaned, healthy] = run_import(tmp_path, history)
     assert "toolu_gone" in findings_of(orphaned)["orphan_result"]
     assert findings_of(healthy) == {}
+    for pasted in ("toolu_gone", "unexpected `tool_use_id` found in blocks: toolu_gone. Each"):
+        assert Store(tmp_path).resolve(pasted).id == orphaned.id
 
 
 @pytest.mark.parametrize(

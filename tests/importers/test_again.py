@@ -1,0 +1,100 @@
+"""What a second import of a turn may change, and what it may not."""
+
+import io
+
+import pytest
+from pydantic import SecretStr
+
+from support.importing import (
+    FIXTURES,
+    as_lines,
+    asks,
+    findings_of,
+    outcomes_of,
+    result,
+    run_import,
+    user,
+)
+from support.turns import executed
+from turnscope.integrations.backends.export import write_otlp_json
+from turnscope.integrations.importers import batches
+from turnscope.replay import App
+from turnscope.tracer import tool
+
+
+@tool(failed=lambda output: "declined" in output, touches=lambda: ["card"])
+def charge_card(door: SecretStr): ...
+
+
+@tool(record_content=False)
+def send_email(to: str): ...
+
+
+APP = App.of([charge_card, send_email])
+any_ids = pytest.mark.parametrize("prefix", ["call_", "toolu_01Fq7Zk2Lw9XbT4nVc8RdE3h"])
+
+
+def booking(prefix):
+    charge, email = f"{prefix}0", f"{prefix}1"
+    asked = asks(charge, door="sesame")
+    asked["content"] += asks(email, name="send_email", to="private address")["content"]
+    answers = [result(charge, "sesame was declined"), result(email, "private receipt")]
+    return [user("go"), asked, *map(user, answers)]
+
+
+def fates(report):
+    return report.added, report.updated, report.unchanged
+
+
+def assert_the_app_was_heeded(turn):
+    assert outcomes_of([turn]) == [["error", "ok"]]
+    assert turn.calls[0].tags.touches == ("card",)
+    assert "declined" in turn.calls[0].error
+    assert "write_after_failure" in findings_of(turn)
+    assert "sesame" not in repr(turn.events)
+    assert "private" not in repr(turn.events)
+
+
+@any_ids
+def test_an_app_updates_a_stored_turn_and_a_plain_import_does_not_undo_it(prefix, tmp_path):
+    _, [plain] = run_import(tmp_path, booking(prefix))
+    for app, expected in [(APP, (0, 1, 0)), (APP, (0, 0, 1)), (None, (0, 0, 1))]:
+        report, [turn] = run_import(tmp_path, booking(prefix), app=app)
+        assert (fates(report), report.unknown_modes) == (expected, [])
+        assert_the_app_was_heeded(turn)
+    assert fates(run_import(tmp_path, spans(plain, content=True))[0]) == (0, 0, 1)
+
+
+@any_ids
+def test_a_turn_that_grows_keeps_what_an_app_said_of_it(prefix, tmp_path):
+    run_import(tmp_path, booking(prefix)[:-1], app=APP)
+    _, [turn] = run_import(tmp_path, booking(prefix))
+    assert_the_app_was_heeded(turn)
+
+
+def test_a_mode_that_was_given_outlasts_the_well_known_one(tmp_path):
+    for given, expected in [(None, "read"), ({"Glob": "write"}, "write"), (None, "write")]:
+        _, turns = run_import(tmp_path, FIXTURES / "claude-code.jsonl", modes=given)
+        assert {c.tags.mode for t in turns for c in t.calls if c.name == "Glob"} == {expected}
+
+
+def spans(turn, *, content):
+    write_otlp_json([turn], file := io.BytesIO(), content=content)
+    return file.getvalue()
+
+
+def test_a_turn_gains_its_content_and_never_loses_it(tmp_path):
+    whole = executed("R W! W")
+    bare, full = (spans(whole, content=content) for content in (False, True))
+    reports = [run_import(tmp_path, copy)[0] for copy in (bare, bare, full, full, bare)]
+    assert [report.updated for report in reports] == [0, 0, 1, 0, 0]
+    assert [turn.events for turn in run_import(tmp_path)[1]] == [whole.events]
+
+
+@pytest.mark.parametrize("batch_bytes", [0, 10**6])
+def test_a_turn_that_a_log_repeats_counts_once(batch_bytes, tmp_path, monkeypatch):
+    monkeypatch.setattr(batches, "_BATCH_BYTES", batch_bytes)
+    log = as_lines({"messages": booking("call_")[:length]} for length in (2, 3, 4, 4))
+    for expected in [(1, 0, 0), (0, 0, 1)]:
+        report, _ = run_import(tmp_path, log)
+        assert (fates(report), report.calls) == (expected, 2)
