@@ -95,7 +95,7 @@ def run(
         The file to write; - is standard output.
     format
         Spans, whole turns to import and replay, or a row for each call. The last two always hold
-        content. Default: by the suffix .json, .jsonl, .bundle or .parquet.
+        content. Default: by the suffix .json, .jsonl, .bundle or .parquet; for -, spans.
     content
         Put arguments, outputs, errors and context in spans, redacted as in the store.
     service
@@ -121,16 +121,23 @@ def run(
         return 0 if report.ok else 1
     if sending != _NOT_SENDING:
         raise UsageError("export either to an endpoint or to a file")
-    if output is None or not (format := format or _FORMAT_BY_SUFFIX.get(output.suffix)):  # noqa: A001
-        raise UsageError("a file needs both -o FILE and --format otlp-json, bundle or parquet")
-    number, unit = _write(opened, turns, output, format, content, service)
+    if output is None:
+        raise UsageError("--format needs -o FILE, or -o - for standard output")
+    form = format or _format_of(output)
+    number, unit = _write(opened, turns, output, form, content, service)
     if str(output) == "-":
         return 0
     if json:
-        print_json({"file": output, "format": format, f"{unit}s": number})
+        print_json({"file": output, "format": form, f"{unit}s": number})
     else:
         print(f"Wrote {count(number, unit)} to {printable(str(output))}.")
     return 0
+
+
+def _format_of(path: Path) -> Format:
+    if form := "otlp-json" if str(path) == "-" else _FORMAT_BY_SUFFIX.get(path.suffix):
+        return form
+    raise UsageError(f"{path} has no known suffix; give --format otlp-json, bundle or parquet")
 
 
 def _whole_id(store: Store, text: str) -> str:

@@ -54,7 +54,10 @@ def _lines(status: Status, exports: list[Backlog]) -> Iterator[tuple[str, str]]:
         yield "Failure", f"{who}, last at {_time(failure.last_at)}: {failure.cause}"
     for export in exports:
         where = export.destination + (" (with content)" if export.content else "")
-        yield "Export", f"{where}: {count(export.sent, 'turn')} sent, {export.unsent:,} not sent"
+        said = f"{where}: {count(export.sent, 'turn')} sent, {export.unsent:,} not sent"
+        if export.rejected_spans:
+            said += f"; it rejected {count(export.rejected_spans, 'span')}: export --again"
+        yield "Export", said
     yield "Verdict", _verdict(status)
 
 

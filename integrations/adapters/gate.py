@@ -96,7 +96,7 @@ class Gate(Executor):
         with self._lock:
             unmatched = self._unmatched = self._unmatched.difference(tools)
             if untagged := [name for name in tools if name not in self._tagged]:
-                self._unmatched = set()
+                self._unmatched = set[str]()
         if unmatched and untagged:
             logger.warning(
                 "modes names %s, but this agent has no such tool; modes leaves out %s",

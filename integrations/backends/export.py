@@ -16,8 +16,9 @@ from ...tracer.spans import Span, names, spans_of
 from ...tracer.spans.otlp.delivery import Reply, deliver, transport_for
 from ...tracer.spans.otlp.destination import Destination
 from ...tracer.spans.otlp.encoding import Batch, Batcher, as_json
-from ...tracer.spans.otlp.ledger import Ledger, Sent, mark_of
+from ...tracer.spans.otlp.ledger import Editions, Ledger, Sent, mark_of
 from ...tracer.spans.otlp.resource import configured_resource
+from .backlog import editions_in
 
 _SPANS_PER_LINE: Final = 256
 
@@ -71,11 +72,14 @@ def export(
     A batch is retried for `patience` seconds. If it still fails, the export stops there.
     """
     ledger = Ledger.of(store.folder, destination, content=content)
-    sent = Sent() if again else ledger.read()
+    # Editions come before records, so a turn that changes in between goes again next time.
+    chosen, editions = store.turns(turns), editions_in(store, content=content)
+    sent = Sent() if again else ledger.read(editions)
     if not (again or content):  # a turn that went with its content lacks nothing there
-        sent.turns |= Ledger.of(store.folder, destination, content=True).read().turns
+        fuller = Ledger.of(store.folder, destination, content=True)
+        sent.turns |= fuller.read(editions_in(store, content=True)).turns
     report = ExportReport(str(destination))
-    due = _due(store.turns(turns), sent, report)
+    due = _due(chosen, sent, report)
     spans = (
         span
         for turn in _records(store, turns, due)
@@ -91,7 +95,7 @@ def export(
     with closing(transport_for(destination)) as transport:
         for batch in _batches(spans):
             reply = deliver(transport, batch.body, patience, wait)
-            _settle(batch, reply, report, ledger)
+            _settle(batch, reply, report, ledger, editions)
             watch(report, None)
             if reply.verdict not in ("taken", "bad_batch"):
                 break
@@ -151,7 +155,9 @@ def _batches(spans: Iterable[Span]) -> Iterator[Batch]:
         yield last
 
 
-def _settle(batch: Batch, reply: Reply, report: ExportReport, ledger: Ledger) -> None:
+def _settle(
+    batch: Batch, reply: Reply, report: ExportReport, ledger: Ledger, editions: Editions
+) -> None:
     report.note(reply.message)
     if reply.verdict != "taken":
         return
@@ -159,6 +165,6 @@ def _settle(batch: Batch, reply: Reply, report: ExportReport, ledger: Ledger) ->
     report.rejected += rejected
     report.accepted += batch.spans - rejected
     try:
-        ledger.note(batch.marks)
+        ledger.note(batch.marks, rejected, editions)
     except OSError as error:
         report.note(f"the store cannot note what was sent, so it would go again: {error.strerror}")

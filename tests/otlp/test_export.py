@@ -7,16 +7,18 @@ import duckdb
 import pytest
 from msgspec.structs import replace
 
+from support.importing import asks, result, run_import, user
 from support.otlp import Answer, Receiver
 from support.stage import Stage, response, started
 from support.turns import executed
 from turnscope.integrations.backends import export as exporting
+from turnscope.integrations.backends.backlog import export_backlog
 from turnscope.integrations.backends.honeycomb import EU, honeycomb
 from turnscope.integrations.backends.jaeger import local_jaeger
 from turnscope.integrations.bundle import BundleError, is_bundle, read_bundle, write_bundle
 from turnscope.model import CallFinished
 from turnscope.storage import Store
-from turnscope.tracer.spans import spans_of
+from turnscope.tracer.spans import spans_of, turns_from_spans
 from turnscope.tracer.spans.otlp import encoding
 from turnscope.tracer.spans.otlp.destination import Destination, DestinationError
 
@@ -122,6 +124,36 @@ def test_partial_success_fails_and_is_never_retried(either, send):
     assert report["problems"] == ["too old"]
     send(either)
     assert len(either.headers) == 1
+
+
+def test_status_tells_of_rejected_spans_until_they_go_again(receiver, send, cli, store):
+    receiver.answers += [Answer(rejected=2)]
+    send(receiver)
+    assert "0 not sent; it rejected 2 spans" in cli("status", "--store", store.folder)[1]
+    send(receiver, "--again")
+    assert "3 turns sent, 0 not sent\n" in cli("status", "--store", store.folder)[1]
+
+
+def test_a_turn_that_an_import_updates_is_sent_again(receiver, send, store):
+    send(receiver)
+    asked, answered = [asks("a")], [asks("a"), user(result("a"))]
+    for history, modes in [(asked, {}), (answered, {}), (answered, {"charge_card": "write"})]:
+        run_import(store.folder, history, modes=modes)
+        assert [backlog.unsent for backlog in export_backlog(store)] == [1]
+        assert [send(receiver)[1]["turns"] for _ in range(2)] == [1, 0]
+
+
+def test_content_that_comes_later_goes_only_where_content_goes(receiver, send, store):
+    turn = executed("R W")
+    store.add(turns_from_spans(spans_of(turn)))
+    send(receiver)
+    send(receiver, "--content")
+    store.add([turn.events])
+    assert [send(receiver, *options)[1]["turns"] for options in ([], ["--content"])] == [0, 1]
+
+
+def test_standard_output_gets_spans_by_default(cli, store):
+    assert "resourceSpans" in cli("export", "--store", store.folder, "-o", "-")[1]
 
 
 @pytest.mark.parametrize("protocol", ["http", "grpc"])
@@ -257,8 +289,8 @@ def test_one_endpoints_key_never_goes_to_another(monkeypatch):
     [
         ((), "name where to export"),
         (("--endpoint", "ftp://127.0.0.1"), "must be a URL"),
-        (("--format", "bundle"), "needs both"),
-        (("-o", "turns.txt"), "needs both"),
+        (("--format", "bundle"), "needs -o"),
+        (("-o", "turns.txt"), "give --format"),
         (("-o", "turns.json", "--again"), "either"),
         (("-o", "nowhere/turns.json"), "cannot write"),
         (("-o", "store/traces.duckdb", "--format", "bundle"), "store's own"),

@@ -20,7 +20,7 @@ from ..span import Span
 from .delivery import Reply, deliver, transport_for
 from .destination import Destination
 from .encoding import Batch, Batcher
-from .ledger import Ledger
+from .ledger import Ledger, Marks
 from .resource import configured_resource
 
 LINGER_SECONDS: Final = 1.0
@@ -135,7 +135,7 @@ class BackgroundExport:
         self._batches.put(batch)
 
     def _send_forever(self) -> None:
-        self._note(Batch(b"", 0, {}))
+        self._note({})
         while True:
             batch = self._batches.get()
             if isinstance(batch, threading.Event):
@@ -160,16 +160,16 @@ class BackgroundExport:
         if reply.verdict != "taken":
             self._warn(f"spans were refused ({reply.message})")
             return
-        self._note(batch)
+        self._note(batch.marks, min(reply.rejected, batch.spans))
         if reply.rejected:
             self._warn(f"some spans were rejected ({reply.message})")
         else:
             self._warned.clear()
 
-    def _note(self, batch: Batch) -> None:
+    def _note(self, marks: Marks, rejected: int = 0) -> None:
         if self._ledger:
             with suppress(OSError):  # at worst, a later export sends these again
-                self._ledger.note(batch.marks)
+                self._ledger.note(marks, rejected)
 
     def _warn(self, problem: str) -> None:
         """Once for each kind of problem, until a batch gets through again."""

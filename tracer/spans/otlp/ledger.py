@@ -1,11 +1,13 @@
 """Which spans a destination has taken, kept in the store so that none is sent twice.
 
 A ledger is a file of JSON lines that any process may append to. The first names the destination.
+The others hold the marks of a request that it took, and then how many of those spans it rejected.
 """
 
 import contextlib
 import hashlib
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Final, Self
 
@@ -18,6 +20,8 @@ from .destination import Destination
 
 Marks = dict[str, list[int]]
 """The marks of some spans, by turn. In a ledger, no marks stand for all of a turn's."""
+Editions = Mapping[str, str]
+"""By turn, a text that changes when its spans do. Live spans are noted without, and so for good."""
 
 _FOLDER: Final = "exports"
 
@@ -37,9 +41,19 @@ class Sent(Struct):
     turns: set[str] = set()
     """Those of which every span was taken."""
     parts: dict[str, set[int]] = {}
+    rejected: int = 0
+    """Spans thrown away from requests whose turns have not all been sent again since."""
+
+    def add(self, turn_id: str, marks: list[int]) -> None:
+        known = self.parts.pop(turn_id, set[int]()).union(marks)
+        if not marks or _are_all(known):
+            self.turns.add(turn_id)
+        else:
+            self.parts[turn_id] = known
 
 
-_decode_line: Final = msgspec.json.Decoder(Heading | Marks).decode
+_Line = Heading | Marks | int
+_decode_line: Final = msgspec.json.Decoder(_Line).decode
 
 
 class Ledger:
@@ -62,9 +76,13 @@ class Ledger:
             if heading:
                 yield cls(path, heading)
 
-    def note(self, marks: Marks) -> None:
+    def note(self, marks: Marks, rejected: int = 0, editions: Editions | None = None) -> None:
         """Record that the destination took these spans. With none, only that it is one."""
-        line: list[Heading | Marks] = [{t: [] if _are_all(m) else m for t, m in marks.items()}]
+        taken = {
+            f"{turn}@{editions.get(turn, '') if editions else ''}": [] if _are_all(own) else own
+            for turn, own in marks.items()
+        }
+        line: list[_Line] = [taken, rejected] if rejected > 0 else [taken]
         if not self._path.exists():
             self._path.parent.mkdir(0o700, exist_ok=True)
             (self._path.parent / ".gitignore").write_text("*\n")
@@ -75,15 +93,26 @@ class Ledger:
             # The line break goes first, to end a line that a killed process left torn.
             file.write(b"\n" + msgspec.json.Encoder().encode_lines(line))
 
-    def read(self) -> Sent:
+    def read(self, editions: Editions) -> Sent:
+        """What it took of these turns, as they are now."""
         sent = Sent()
-        for line in _lines(self._path):
-            for turn_id, marks in line.items() if isinstance(line, dict) else ():
-                known = sent.parts.pop(turn_id, set[int]()).union(marks)
-                if not marks or _are_all(known):
-                    sent.turns.add(turn_id)
-                else:
-                    sent.parts[turn_id] = known
+        request: list[str] = []
+        # A receiver does not say which spans it rejects, so each turn of the request is in doubt.
+        doubts: defaultdict[str, dict[int, int]] = defaultdict(dict)
+        for number, line in enumerate(_lines(self._path)):
+            if isinstance(line, int):
+                for turn_id in request:
+                    doubts[turn_id][number] = line
+            request = []
+            for key, marks in line.items() if isinstance(line, dict) else ():
+                turn_id, _, edition = key.rpartition("@")
+                if turn_id in editions and edition in ("", editions[turn_id]):
+                    request.append(turn_id)
+                    sent.add(turn_id, marks)
+                    if not marks:
+                        doubts.pop(turn_id, None)
+        by_line = {number: count for own in doubts.values() for number, count in own.items()}
+        sent.rejected = sum(by_line.values())
         return sent
 
 
@@ -91,7 +120,7 @@ def _are_all(marks: list[int] | set[int]) -> bool:
     return min(marks) == -len(marks)
 
 
-def _lines(path: Path) -> Iterator[Heading | Marks]:
+def _lines(path: Path) -> Iterator[_Line]:
     with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
         for line in file:
             with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
