@@ -1,5 +1,6 @@
 """Which of two copies of a turn the store keeps."""
 
+from collections.abc import Container
 from typing import Final
 
 import msgspec
@@ -11,6 +12,8 @@ WITHHELD_TOOLS: Final = "withheld_tools"
 MASKED_ARGUMENTS: Final = "masked_arguments"
 SHIELDS: Final = (WITHHELD_TOOLS, MASKED_ARGUMENTS)
 """An imported turn's attributes that list what was kept out of it, and must stay out."""
+APP_TOOLS: Final = "app_tools"
+"""Its attribute that lists the tools whose results an app has judged in this import."""
 
 
 def improvement(old: TurnRecord, new: TurnRecord) -> TurnRecord | None:
@@ -24,7 +27,8 @@ def improvement(old: TurnRecord, new: TurnRecord) -> TurnRecord | None:
     if len(new.events) < len(old.events) or has < had or not _shields(new) >= _shields(old):
         return None
     if new.policy is None:
-        new = TurnRecord.from_events(_as_judged(event, old) for event in new.events)
+        anew = new.opened.attributes.get(APP_TOOLS, ()) if new.opened.origin == "imported" else ()
+        new = TurnRecord.from_events(_as_judged(event, old, anew) for event in new.events)
         new.mark_recorder_gone()
     fuller = len(new.events) > len(old.events) or has > had or _size(new) > _size(old)
     revised = new.policy is None and _judgements(new) != _judgements(old)
@@ -55,7 +59,7 @@ def _judgements(turn: TurnRecord) -> object:
     return _shields(turn), [(call.tags, call.failed) for call in turn.calls]
 
 
-def _as_judged(event: Event, old: TurnRecord) -> Event:
+def _as_judged(event: Event, old: TurnRecord, anew: Container[str]) -> Event:
     """No source has the modes that an earlier import was told, or the failures that it found."""
     if not (isinstance(event, CallArrived | CallFinished) and event.position < len(old.calls)):
         return event
@@ -63,6 +67,7 @@ def _as_judged(event: Event, old: TurnRecord) -> Event:
     if isinstance(event, CallArrived):
         unknown = event.tags.mode is None and event.name == was.name
         return replace(event, tags=was.tags) if unknown else event
-    if event.outcome == "ok" and (was.outcome, was.effect) == ("error", "none"):
+    found_failed = (was.outcome, was.effect) == ("error", "none") and was.name not in anew
+    if found_failed and event.outcome == "ok":
         return CallFinished(event.at, event.position, "error", effect="none", error=event.output)
     return event

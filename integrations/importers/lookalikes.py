@@ -80,6 +80,8 @@ def tell_apart(turns: Sequence[ObservedTurn], store: Store, key: bytes) -> None:
 
 def _differ(old: _Claim, new: _Claim, came_late: bool) -> bool:
     for before, now in zip(old.calls, new.calls, strict=False):
+        if before.arguments is None:  # it was stored without content
+            now = now._replace(arguments=None, result=None)
         if before.tool != now.tool or not _same_arguments(before.arguments, now.arguments):
             return True
         if before.outcome == "lost":

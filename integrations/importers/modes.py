@@ -5,7 +5,7 @@ from typing import Any, Final
 
 from ...model import Mode, Tags, TurnRecord
 from ...replay.app import App
-from ...storage.copies import MASKED_ARGUMENTS, SHIELDS, WITHHELD_TOOLS
+from ...storage.copies import APP_TOOLS, MASKED_ARGUMENTS, SHIELDS, WITHHELD_TOOLS
 from . import claude_code, codex
 from .earlier import Earlier
 from .observed import ObservedTurn
@@ -59,6 +59,7 @@ class Modes:
         tools = (prepared.tool for prepared in app.prepare(record))
         for call, today, tool in zip(turn.calls, revised.calls, tools, strict=True):
             if tool:
+                _extend(turn.attributes, APP_TOOLS, [call.name])
                 _extend(turn.attributes, MASKED_ARGUMENTS, tool.secret_keys)
                 _extend(turn.attributes, WITHHELD_TOOLS, () if tool.record_content else [call.name])
             if today.arrival.defect != "unknown_tool":

@@ -72,6 +72,21 @@ def test_a_turn_that_grows_keeps_what_an_app_said_of_it(prefix, tmp_path):
     assert_the_app_was_heeded(turn)
 
 
+def test_only_another_app_takes_back_a_failure_that_one_found(tmp_path):
+    run_import(tmp_path, booking("call_"), app=APP)
+    _, turns = run_import(tmp_path, booking("call_"), modes={"charge_card": "exclusive"})
+    assert outcomes_of(turns) == [["error", "ok"]]
+    _, turns = run_import(tmp_path, booking("call_"), app=App.of([charge_card.handler]))
+    assert outcomes_of(turns) == [["ok", "ok"]]
+
+
+def test_a_history_gives_its_content_to_the_turn_that_its_spans_made(tmp_path):
+    history = booking("toolu_01Fq7Zk2Lw9XbT4nVc8RdE3h")
+    _, [whole] = run_import(tmp_path / "there", history)
+    run_import(tmp_path / "here", spans(whole, content=False))
+    assert [turn.events for turn in run_import(tmp_path / "here", history)[1]] == [whole.events]
+
+
 def test_a_mode_that_was_given_outlasts_the_well_known_one(tmp_path):
     for given, expected in [(None, "read"), ({"Glob": "write"}, "write"), (None, "write")]:
         _, turns = run_import(tmp_path, FIXTURES / "claude-code.jsonl", modes=given)
