@@ -5,24 +5,30 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache
 from typing import Final
 
-from .keys import SecretKeys
-from .shapes import SHAPES
-
-Span = tuple[int, int]
-_KEYS_REMEMBERED: Final = 4096
+from .assignments import Assignments
+from .keys import SecretKeys, normalised
+from .shapes import SHAPES, Span
 
 
 class Redaction:
     """Secrets to replace besides the default ones.
 
     `keys` are names whose values are secret, in any case and with any separators. `patterns` are
-    regular expressions; the secret is the group named `secret`, or else the whole match.
+    regular expressions; the secret is the group named `secret`, or else the whole match. `keep`
+    are names that look secret and are not, such as a `token` that holds a currency.
     """
 
     def __init__(
-        self, *, keys: Iterable[str] = (), patterns: Iterable[str | re.Pattern[str]] = ()
+        self,
+        *,
+        keys: Iterable[str] = (),
+        patterns: Iterable[str | re.Pattern[str]] = (),
+        keep: Iterable[str] = (),
     ) -> None:
         self.keys = frozenset([keys] if isinstance(keys, str) else keys)
+        self.keep = frozenset([keep] if isinstance(keep, str) else keep)
+        if both := {*map(normalised, self.keys)} & {*map(normalised, self.keep)}:
+            raise ValueError(f"{min(both)!r} is in both `keys` and `keep`")
         try:
             self.patterns = tuple(
                 re.compile(pattern)
@@ -32,19 +38,25 @@ class Redaction:
             raise ValueError(f"invalid redaction pattern {error.pattern!r}: {error}") from None
 
     def __repr__(self) -> str:
-        return f"Redaction(keys={sorted(self.keys)}, patterns={list(self.patterns)})"
+        keys, keep = sorted(self.keys), sorted(self.keep)
+        return f"Redaction(keys={keys}, patterns={list(self.patterns)}, keep={keep})"
 
 
 class Rules:
     """A `Redaction`, compiled."""
 
-    def __init__(self, keys: frozenset[str], patterns: tuple[re.Pattern[str], ...]) -> None:
-        self.extra_keys = keys
+    def __init__(
+        self, keys: frozenset[str], patterns: tuple[re.Pattern[str], ...], keep: frozenset[str]
+    ) -> None:
+        self._own, self._keep = keys, keep
         self.patterns = patterns
-        self._keys = SecretKeys(keys)
-        self.guards = lru_cache(_KEYS_REMEMBERED)(self._keys.guards)
-        self.hinted = _matcher("|".join([self._keys.hint, *(shape.hint for shape in SHAPES)]))
+        self.keys = SecretKeys(keys, keep)
+        self._assignments = Assignments(self.keys)
+        self.hinted = _matcher("|".join([self._assignments.hint, *(s.hint for s in SHAPES)]))
         """False only for text, raw or JSON-encoded, in which no key or shape finds a secret."""
+
+    def with_keys(self, keys: Iterable[str]) -> "Rules":
+        return rules_for(self._own.union(keys), self.patterns, self._keep)
 
     def suspects(self, text: str) -> bool:
         if self.hinted(text):
@@ -56,7 +68,7 @@ class Rules:
         """Where the secrets of a plain text are."""
         if self.hinted(text):
             if self._key_hinted(text):
-                yield from self._keys.assignments(text)
+                yield from self._assignments.spans(text)
             for hinted, pattern, confirms in _compiled_shapes():
                 if hinted(text):
                     yield from (m.span(1) for m in pattern.finditer(text) if confirms(m[1]))
@@ -66,7 +78,7 @@ class Rules:
 
     @cached_property
     def _key_hinted(self) -> Callable[[str], bool]:
-        return _matcher(self._keys.hint)
+        return _matcher(self._assignments.hint)
 
 
 rules_for: Final = lru_cache(256)(Rules)

@@ -3,22 +3,22 @@
 import json
 import re
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any, Final, cast
 
 import msgspec
 
 from ...model.text import well_formed
-from .keys import guards_only, normalised
+from .keys import is_paired
 from .rules import Rules
-from .secrets import DISTINCTIVE, TOKEN, Secrets
-from .shapes import is_literal
+from .secrets import DISTINCTIVE, SHORT_NUMBER, TOKEN, Secrets, is_quantity
 
 _MAX_DEPTH: Final = 200
 # A provider's own vocabulary, which a password such as "text" must not turn into nonsense.
 _STRUCTURAL_KEYS: Final = frozenset({"type", "role"})
-# Under a secret key, these describe the secret (or its schema) and are not part of it.
-_DESCRIPTIVE_KEYS: Final = _STRUCTURAL_KEYS | {"description", "title", "name", "user", "username"}
 
+_NAME: Final = re.compile(r"[\w%\[\].-]{1,60}")
+_LIST_END: Final = re.compile(r"\s*\]")
 _JSON_START: Final = re.compile(r'\s*(?:"|(?:[{\[]\s*)++(?:["}\]0-9-]|true|false|null))')
 _JSON_TOKEN: Final = re.compile(
     r"""[\s,]*+ (?:
@@ -57,19 +57,21 @@ class Scrubber:
                 done = end
         return "".join(pieces) + text[done:]
 
-    def value(self, value: Any, key: str = "", guarded: bool = False, depth: int = 0) -> Any:
+    def value(
+        self, value: Any, key: str = "", owner: str = "", depth: int = 0, *, listed: bool = False
+    ) -> Any:
         """Any Python value, as plain JSON data with no secrets."""
         if value is None or isinstance(value, bool):
             return value
         if isinstance(value, str):
-            return self._scalar(well_formed(str.__str__(value)), key, guarded)
+            return self._scalar(well_formed(str.__str__(value)), key, owner)
         if type(value) in (int, float):
-            scrubbed = self._scalar(repr(value), key, guarded)
+            scrubbed = self._scalar(repr(value), key, owner, is_number=True)
             return value if scrubbed == repr(value) else self._replace(repr(value))
         if depth > _MAX_DEPTH or _is_cyclic(value, depth):
             return "…"
         if isinstance(value, Mapping):
-            inside = guarded or self.rules.guards(key)
+            inside = self.rules.keys.owner_within(key, owner)
             fields = {str(name): item for name, item in cast(Mapping[Any, Any], value).items()}
             label = fields.get("name", fields.get("key"))
             return {
@@ -77,21 +79,40 @@ class Scrubber:
                 for name, item in fields.items()
             }
         if isinstance(value, list | tuple):
-            return [self.value(item, key, guarded, depth + 1) for item in cast(list[Any], value)]
+            items = cast(list[Any], value)
+            names = (
+                self._item_key(key, *two, len(items) == 2 and listed)
+                for two in pairwise([None, *items])
+            )
+            return [
+                self.value(item, name, owner, depth + 1, listed=True)
+                for name, item in zip(names, items, strict=True)
+            ]
         if hasattr(value, "get_secret_value"):
             secret = value.get_secret_value()
             secret = secret.decode(errors="replace") if isinstance(secret, bytes) else str(secret)
             return self._replace(well_formed(secret))
-        return self.value(_as_data(value), key, guarded, depth + 1)
+        return self.value(_as_data(value), key, owner, depth + 1)
 
     def key(self, key: str) -> str:
         key = well_formed(key)
-        return key if len(key) <= DISTINCTIVE or self.rules.guards(key) else self.plain(key)
+        return key if len(key) <= DISTINCTIVE or self.rules.keys.guards(key) else self.plain(key)
 
-    def _scalar(self, text: str, key: str, guarded: bool) -> str:
-        guarded = guarded and normalised(key) not in _DESCRIPTIVE_KEYS
-        if (guarded or self.rules.guards(key) or guards_only(key, text)) and is_literal(text):
+    def _item_key(self, key: str, previous: object, item: object, in_list_of_pairs: bool) -> str:
+        """In headers or a command line, an item's real key is the item before it."""
+        name, value = (_as_data(x) if isinstance(x, bytes) else x for x in (previous, item))
+        if not (isinstance(name, str) and isinstance(value, str) and _NAME.fullmatch(name)):
+            return key
+        is_secret = self.rules.keys.hides(name, value) and is_paired(name, value, in_list_of_pairs)
+        return name if is_secret else key
+
+    def _scalar(self, text: str, key: str, owner: str, *, is_number: bool = False) -> str:
+        if self.rules.keys.hides(key, text, owner):
             return self._replace(text)
+        if SHORT_NUMBER.fullmatch(text) and not any(self.rules.spans(text)):
+            field = f"{key}={text}"
+            if is_number or is_quantity(field, len(key) + 1, len(field)):
+                return text
         if key in _STRUCTURAL_KEYS and len(text) <= DISTINCTIVE:
             return text
         return self.text(text)
@@ -103,8 +124,9 @@ class Scrubber:
     def _json(self, text: str) -> str | None:
         """Edits the strings and numbers in place. `None` if the text is not JSON after all."""
         pieces: list[str] = []
-        outer: list[tuple[str, bool]] = []
-        key, label, guarded = "", "", False
+        outer: list[tuple[str, str, str]] = []
+        key = label = owner = brackets = ""
+        items: list[str] = []
         position = done = 0
         while position < len(text):
             token = _JSON_TOKEN.match(text, position)
@@ -112,18 +134,25 @@ class Scrubber:
                 break
             position = token.end()
             if token["open"]:
-                outer.append((key, guarded))
-                guarded = guarded or (token["open"] == "{" and self.rules.guards(key))
+                outer.append((key, owner, brackets))
+                brackets, items = brackets[-1:] + token["open"], []
+                if token["open"] == "{":
+                    owner = self.rules.keys.owner_within(key, owner)
             elif token["close"]:
-                key, guarded = outer.pop() if outer else ("", False)
-                label = ""
+                key, owner, brackets = outer.pop() if outer else ("", "", "")
+                label, items = "", []
             elif literal := token["string"] or token["number"]:
                 old = _unquoted(literal, bool(token["closed"])) if token["string"] else literal
                 if token["colon"]:
                     key, new = _key_of(old, label), self.key(old)
                 else:
                     label = old if key.lower() in ("name", "key") else label
-                    new = self._scalar(old, key, guarded)
+                    name = key
+                    if items and brackets.endswith("["):
+                        is_pair = len(items) == 1 and bool(_LIST_END.match(text, position))
+                        name = self._item_key(key, items[-1], old, is_pair and brackets == "[[")
+                    items.append(old)
+                    new = self._scalar(old, name, owner, is_number=not token["string"])
                 if new != old:
                     start = token.start("string" if token["string"] else "number")
                     quoted = json.dumps(new, ensure_ascii=False)

@@ -14,12 +14,31 @@ _SHORTEST: Final = 3
 DISTINCTIVE: Final = 8
 """A shorter secret is only looked for as a whole word."""
 _FEW: Final = 100
+# A CVV or a PIN often equals an amount by chance. To replace the amount would give it away.
+SHORT_NUMBER: Final = re.compile(r"[0-9]{3,4}")
+_QUANTITY: Final = (
+    r"amount|cents|price|total|charged|refunded|balance|fee|cost|quantity|qty|count|limit|status"
+    r"|status_?code|http|port|line|year|usd|eur|gbp|_ms"
+)
+_QUANTITY_BEFORE: Final = re.compile(rf"""(?i)(?:{_QUANTITY}|[$€£]|[0-9]\.)[\\"':= ]*\Z""")
+_QUANTITY_AFTER: Final = re.compile(r"(?i)\.[0-9]| (?:cents|usd|eur|gbp|ms)\b")
 _PROCESS_KEY: Final = os.urandom(32)
 
 
 def holds_token(text: str | None) -> bool:
     """Whether part of the text was redacted."""
     return text is not None and TOKEN.search(text) is not None
+
+
+def is_quantity(text: str, start: int, end: int) -> bool:
+    """Whether this part of the text is a short number that its surroundings show to be harmless."""
+    return bool(
+        SHORT_NUMBER.fullmatch(text, start, end)
+        and (
+            _QUANTITY_BEFORE.search(text, max(0, start - 24), start)
+            or _QUANTITY_AFTER.match(text, end)
+        )
+    )
 
 
 class Secrets:
@@ -57,7 +76,9 @@ class Secrets:
 
     def copies(self, text: str) -> Iterator[tuple[int, int]]:
         for start, end in self._occurrences(text):
-            if end - start >= DISTINCTIVE or _stands_alone(text, start, end):
+            if end - start >= DISTINCTIVE or (
+                _stands_alone(text, start, end) and not is_quantity(text, start, end)
+            ):
                 yield start, end
 
     def _occurrences(self, text: str) -> Iterator[tuple[int, int]]:

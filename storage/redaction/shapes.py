@@ -8,6 +8,8 @@ import re
 from collections.abc import Callable
 from typing import Final, NamedTuple
 
+Span = tuple[int, int]
+
 QUOTE: Final = r"""\\*["']"""
 """For hints: a quote at any depth of JSON encoding."""
 SPACE: Final = r"(?:[ \t\r\n]|\\+[trn])"
@@ -15,6 +17,7 @@ SPACE: Final = r"(?:[ \t\r\n]|\\+[trn])"
 
 # The start of a word, which may follow a spelled-out line break or a percent escape.
 _START: Final = r"(?:(?<![A-Za-z0-9_-])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"
+_STAND_IN: Final = r"\$[A-Z_]+|\$?\{.*\}|\$\(.*|<.*>|%s|[*•.…]*|REDACTED|your[_-](?:api[_-])?key"
 
 
 class Shape(NamedTuple):
@@ -38,12 +41,13 @@ def _is_no_word(text: str) -> bool:
 
 def is_literal(text: str) -> bool:
     """Whether this is a value, as opposed to a variable or a mask that stands for one."""
-    return not re.fullmatch(r"\$[A-Z_]+|\$?\{.*\}|\$\(.*|<.*>|%s|[*•.…]*", text)
+    return not re.fullmatch(_STAND_IN, text)
 
 
 _VENDOR_KEYS: Final = "|".join(
     [
         r"[sr]k_(?:live|test)_[A-Za-z0-9]{10,}",  # Stripe
+        r"(?:pi|seti)_[A-Za-z0-9]+_secret_[A-Za-z0-9]{16,}",
         r"whsec_[A-Za-z0-9+/=]{20,}",
         r"gh[pousr]_[A-Za-z0-9]{20,}",  # GitHub
         r"github_pat_[A-Za-z0-9_]{20,}",
@@ -81,6 +85,7 @@ SHAPES: Final = (
     Shape(
         rf"[Aa]uthorization(?:{QUOTE})?: *(?:{QUOTE})?[A-Za-z]+ {_CREDENTIAL}",
         rf"""[Aa]uthorization\\*["']?: *\\*["']?(?i:basic|bearer|token|apikey) ({_CREDENTIAL}+)""",
+        is_literal,
     ),
     Shape(rf"://{_URL_USER}:{_URL_PASSWORD}@", rf"://{_URL_USER}:({_URL_PASSWORD})@", is_literal),
     Shape(
@@ -100,8 +105,8 @@ SHAPES: Final = (
     ),
     Shape(_GROUPED_CARD, rf"(?<![0-9-])({_GROUPED_CARD})(?![0-9])", is_card_number),
     Shape(
-        r"(?i-u:card)[^0-9]{1,24}[2-6][0-9]{12}",
-        r"(?i:card)[^0-9\n,]{1,12}([0-9]{13,19})(?![0-9])",
+        r"(?i-u:card|visa|amex)[^0-9]{1,24}[2-6][0-9]{12}",
+        r"(?i:card|visa|amex)[^0-9\n,]{1,12}([0-9]{13,19})(?![0-9])",
         is_card_number,
     ),
 )

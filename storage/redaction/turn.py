@@ -47,7 +47,7 @@ class TurnRedactor:
 
     def __init__(self, redaction: Redaction | None = None, key: bytes | None = None) -> None:
         redaction = redaction or _DEFAULTS
-        self._rules = rules_for(redaction.keys, redaction.patterns)
+        self._rules = rules_for(redaction.keys, redaction.patterns, redaction.keep)
         self._key = key
         self._scrubber: Scrubber | None = None
         self._withheld: set[int] = set()
@@ -62,8 +62,7 @@ class TurnRedactor:
 
     def hide_keys(self, keys: Iterable[str]) -> None:
         """Treat the values of these keys as secrets."""
-        rules = self._rules
-        self._rules = self._scrub.rules = rules_for(rules.extra_keys.union(keys), rules.patterns)
+        self._rules = self._scrub.rules = self._rules.with_keys(keys)
 
     def withhold(self, position: int) -> None:
         """Keep no content of the call at this position."""

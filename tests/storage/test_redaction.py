@@ -67,6 +67,39 @@ PLANTED = [
     ('{"user": "ann", "password": "@@', "cut-off-he"),
     ('{"user": ann, "password": "@@"}', "in broken json"),
     ('HTTP 401: {"password": "@@"} was sent', "plainword"),
+    ("amount=5&card[cvc]=@@&x=1", "737"),
+    ("user[password]=@@", "hunter2222"),
+    ("user%5Bpassword%5D=@@&passwords[0]=", "hunter2222"),
+    ("user[passwords][]=@@", "hunter2222"),
+    ("card%5Bnumber%5D=@@", "4242424242424242"),
+    ("source[number]=@@", "4242424242424242"),
+    ('{"user[password]": "@@"}', "plainword"),
+    ('{"user[pin]": "@@"}', "1234"),
+    ("headers['x-api-key'] = '@@'", "plainword"),
+    ('[["Accept", "*/*"], ["X-Api-Key", "@@"]]', "plainword"),
+    ('{"headers":[["Authorization","@@"]]}', "Token abc123abc"),
+    ('[\n [\n  "Cookie",\n  "@@"\n ]\n]', "sid=abc"),
+    ('["Host", "example.com", "X-Api-Key", "@@", "Accept", "*/*"]', "def123def456"),
+    ('["mysql", "--password", "@@"]', "swordfish"),
+    ("[(b'host', b'a'), (b'x-api-key', b'@@')]", "plainword"),
+    ('request.setHeader("X-Api-Key", "@@")', "def123def456"),
+    ("[{'name': 'DB_PASSWORD', 'value': '@@'}]", "plainword"),
+    ('<input name="password" value="@@">', "plainword"),
+    ("<login><user>ann</user><password>@@</password></login>", "correct horse"),
+    ('<wsse:Password Type="text">\n  @@\n</wsse:Password>', "hunter2222"),
+    ("<apiKey><![CDATA[@@]]></apiKey>", "plainword"),
+    ("<card><number>@@</number></card>", "4242424242424242"),
+    ("<payment><pan>@@</pan></payment>", "4242424242424242"),
+    ("password: @@", "x"),
+    ("username=ann&password2=@@", "swordfish"),
+    ("Visa @@ declined", "4242424242424242"),
+    ("confirm with @@", f"pi_3Mtw_secret_{TAIL}"),
+    ("db:\n  password: @@ # rotate\n  port: 1", "correct horse battery"),
+    ("login failed, password: @@, user: ann", "correct horse"),
+    ("tried password: @@ for ann", "Tr0ub4dor"),
+    ('{"authorization": {"scheme": "Bearer", "value": "@@"}}', "plainword"),
+    ('{"credentials": {"authorization": {"id": "@@"}}}', "plainword"),
+    ('{"token": {"id": "@@", "status": "active", "expires_in": 3600}}', "plainword"),
     ("-----BEGIN RSA PRIVATE KEY-----@@-----END RSA PRIVATE KEY-----", f"\n{TAIL}\n{TAIL}\n"),
 ]
 COMMON = [
@@ -76,7 +109,6 @@ COMMON = [
     "See https://docs.example.com:8443/a?page=2 or mail ann@example.com, order 4242424242424242.",
     "The token bucket refills; the bearer of this letter knows no password or secret.",
     "task-runner-configuration-file and risk-assessment-framework-2027",
-    "def login(password: str, token: int): ...",
     "550e8400-e29b-41d4-a716-446655440000 9f86d081884c7d659a2feaa0c55ad015a3bf4f1b",
 ]
 RARE = [
@@ -89,6 +121,16 @@ RARE = [
     "invalid token: expired yesterday",
     "1234 5678 9012 3456 and 4242 4242 4242 4241",
     "tests pass: 120, fail: 0",
+    "def login(password: str, token: int, old_password: SecretBytes): ...",
+    '{"authorization": {"id": "auth_1", "amount": 9900, "card": {"last4": "4242"}}}',
+    '{"authorization": "declined", "credit_card": {"brand": "visa", "exp_year": 2030}}',
+    '{"required": ["password", "email"], "rows": [["token", "user", "age"]]}',
+    "fields = ('password', 'email')",
+    "usage: login <user> <password> [options]",
+    "Client(token=value, api_key=resolved_api_key, credentials=new_credentials)",
+    "def f():\n    username, password = proxy_auth\n",
+    "Invalid password: must be at least 8 characters",
+    "    password: The password to log in with.",
 ]
 
 
@@ -123,7 +165,7 @@ def test_a_look_alike_is_intact(text):
 
 @pytest.mark.parametrize("text", COMMON)
 def test_common_text_needs_only_the_first_scan(text):
-    assert not rules_for(frozenset(), ()).hinted(nested(text, 1))
+    assert not rules_for(frozenset(), (), frozenset()).hinted(nested(text, 1))
 
 
 def test_equal_secrets_stay_equal_under_one_key_only():
@@ -151,7 +193,43 @@ def test_a_short_secret_is_replaced_only_as_a_word():
     redactor = TurnRedactor()
     redactor.hide("737")
     assert re.fullmatch(r"code \S{23}, order 17375", stored("code 737, order 17375", redactor))
-    assert holds_token(json.loads(stored('{"echo": 737}', redactor))["echo"])
+    assert holds_token(json.loads(stored('{"echo": "737"}', redactor))["echo"])
+
+
+def test_an_amount_that_equals_a_cvv_is_kept_and_so_does_not_reveal_it():
+    redactor = TurnRedactor()
+    arguments = json.loads(stored('{"cents": 500, "cvv": "500", "fee": "500"}', redactor))
+    assert holds_token(arguments.pop("cvv"))
+    assert arguments == {"cents": 500, "fee": "500"}
+    for text in ('{"taken": 500}', "Charge(cents=500)", "HTTP 500 for $500, or 500.00 or 500 USD"):
+        assert stored(text, redactor) == text
+    assert "500" not in re.sub(r"\[\S+\]", "", stored("bad cvv, input_value='500'", redactor))
+
+
+def test_pairs_in_the_context_are_redacted():
+    context = {"headers": [(b"x-api-key", b"plainword"), ("Accept", "a")], "ask": ["token", "age"]}
+    (opened,) = TurnRedactor().redact([TurnOpened(0, "t", 0, None, context=context)])
+    assert [holds_token(value) for _, value in opened.context["headers"]] == [True, False]
+    assert opened.context["ask"] == ["token", "age"]
+
+
+def test_users_exempt_keys_but_not_shapes_or_typed_secrets():
+    redactor = TurnRedactor(Redaction(keep=["token", "cookie"]))
+    for text in ('{"token": "USDC", "cookie": {"kind": "oat"}}', "swap?token=USDC&a[token]=ETH"):
+        assert stored(text, redactor) == text
+    assert holds_token(stored('{"access_token": "plainword"}', redactor))
+    assert holds_token(stored(json.dumps({"token": SHAPED[0]}), redactor))
+    redactor.hide_keys(["token"])
+    assert holds_token(stored('{"token": "USDC"}', redactor))
+    with pytest.raises(ValueError, match="both"):
+        Redaction(keys=["a_b"], keep=["aB"])
+
+
+def test_all_that_lies_under_a_users_key_is_secret():
+    redactor = TurnRedactor(Redaction(keys=["patient"]))
+    text = stored('{"patient": {"name": "Ann", "authorization": {"status": "Ill"}}}', redactor)
+    assert not re.search("Ann|Ill", text)
+    assert "Bob" not in stored("visit[patient]=Bob", redactor)
 
 
 def test_thousands_of_secrets_are_all_followed():
@@ -223,11 +301,31 @@ def test_json_stays_json_and_no_cut_exposes_a_keyed_secret(value, cut):
 
 
 @pytest.mark.parametrize(
-    "unit", ["password=", "token: ", "://a:", "\\", '"', "eyJaaaaaaaa-", "curl ", "[", "card ", "a"]
+    "unit",
+    [
+        "password=",
+        "token: ",
+        "://a:",
+        "\\",
+        '"',
+        "eyJaaaaaaaa-",
+        "curl ",
+        "[",
+        "card ",
+        "a",
+        "password: a ",
+        "<a> ",
+        "<password>",
+        '"token",',
+        "<a ",
+        " ",
+        "</a>password[0",
+    ],
 )
 def test_long_repetitive_text_is_scanned_whole(unit):
     """Any pattern that took quadratic time would run into the suite's timeout."""
-    text = f"x -u a:b ://a:b@ password={unit * (200_000 // len(unit))} {SHAPED[3]}"
+    run = unit * (100_000 // len(unit))
+    text = f"x -u a:b ://a:b@ password={run} <b>{run}</c> {SHAPED[3]}"
     assert TAIL not in stored(text)
 
 
