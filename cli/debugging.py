@@ -4,14 +4,14 @@ import os
 import shlex
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
 from ..model import TurnRecord, TurnscopeError
-from ..storage import Store
+from ..storage import DamagedTurnError, Store
 from .options import NO_FILTERS, Filters
 
 FullOption = Annotated[bool, Parameter(help="Cut nothing short.", show_default=False)]
@@ -28,9 +28,14 @@ def check_one_or_all(turn: str | None, every: bool, filters: Filters) -> None:
         raise UsageError("filters go with --all, not with an ID")
 
 
-def records_with_progress(store: Store, filters: Filters, doing: str) -> Iterator[TurnRecord]:
+def records_with_progress(
+    store: Store,
+    filters: Filters,
+    doing: str,
+    on_damage: Callable[[DamagedTurnError], object] | None = None,
+) -> Iterator[TurnRecord]:
     turns = filters.to_filter()
-    records = store.records(turns)
+    records = store.records(turns, on_damage=on_damage)
     if not sys.stderr.isatty():
         return records
     from rich.progress import track

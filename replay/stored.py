@@ -11,10 +11,10 @@ from typing import Final
 from msgspec import structs
 
 from ..model import Decision, TurnRecord
-from ..storage import Store, TurnFilter
+from ..storage import DamagedTurnError, Store, TurnFilter
 from ..storage.filters import Conditions
 from .app import App
-from .replayer import Divergence, Replay, replay
+from .replayer import Divergence, Replay, ReplayReport, replay
 
 _ROW: Final = (
     "format('#{} {} [{}] {}', position, decision, coalesce(reason, ''), blockers::VARCHAR)"
@@ -52,6 +52,12 @@ class StoredReplayer:
                 found = Divergence("decision", step, position, f"{before} in the table", after)
                 return structs.replace(result, status="diverged", divergence=found)
         return result
+
+
+def damage_report(error: DamagedTurnError) -> ReplayReport:
+    """A log that cannot be read is not the one that the engine wrote."""
+    found = Divergence("input", 0, None, f"unreadable: {error.cause}", "nothing")
+    return ReplayReport(error.turn_id, "diverged", found, [])
 
 
 def _as_row(decision: Decision) -> str:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Final
 
 from .errors import (
     AmbiguousIdError,
+    DamagedTurnError,
     NewerStoreError,
     QueryError,
     StoreBusyError,
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Added",
     "AmbiguousIdError",
+    "DamagedTurnError",
     "NewerStoreError",
     "Pruned",
     "QueryError",

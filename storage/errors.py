@@ -19,6 +19,17 @@ class NewerStoreError(StoreError):
     """A later release wrote the store or the journal."""
 
 
+class DamagedTurnError(StoreError):
+    """A turn's stored log is no longer a valid one."""
+
+    def __init__(self, turn_id: str, cause: str) -> None:
+        super().__init__(turn_id, cause)
+        self.turn_id, self.cause = turn_id, cause
+
+    def __str__(self) -> str:
+        return f"the record of turn {self.turn_id} was altered or damaged: {self.cause}"
+
+
 class TurnNotFoundError(TurnscopeError):
     """No turn has that ID."""
 

@@ -106,7 +106,8 @@ class SegmentReader:
                 try:
                     yield _decode_entry(line)
                 except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-                    self.damaged_lines += whole and not line.isspace() and _version(line) is None
+                    torn = not whole and b"\r" not in line  # a recorder writes no carriage return
+                    self.damaged_lines += not torn and not line.isspace() and _version(line) is None
 
     def _check_format(self, file: BinaryIO) -> None:
         version = _version(file.readline(1024))

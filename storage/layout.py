@@ -9,6 +9,7 @@ from typing import Final
 
 JOURNAL_SUFFIX: Final = ".journal"
 KEY_BYTES: Final = 32
+DEMO_STORE: Final = Path(".turnscope-demo")
 
 
 def store_folder(folder: str | Path | None = None) -> Path:

@@ -109,15 +109,15 @@ def findings(db: Connection, seqs: Sequence[int]) -> dict[int, list[Finding]]:
     return {seq: worst_first(own) for seq, own in found.items()}
 
 
-def locate(db: Connection, turn_ids: Sequence[str]) -> list[tuple[int, str]]:
-    """The number and status of each of these turns that exists, in the order given."""
+def locate(db: Connection, turn_ids: Sequence[str]) -> list[tuple[str, int, str]]:
+    """The ID, number and status of each of these turns that exists, in the order given."""
     where = Conditions()
     if len(turn_ids) == 1:
         where.add(f"turn_id = {where.bind(turn_ids[0])}")
     else:
         where.add(f"turn_id IN ({listed(where.bind(as_json(turn_ids)))})")
     query = f"SELECT turn_id, seq, status FROM data.turns WHERE {where}"
-    found = {row[0]: row[1:] for row in db.execute(query, where.parameters).fetchall()}
+    found = {row[0]: row for row in db.execute(query, where.parameters).fetchall()}
     return [found[turn_id] for turn_id in turn_ids if turn_id in found]
 
 
@@ -179,5 +179,7 @@ def _ids(condition: str) -> str:
             UNION ALL SELECT seq, response_id, false FROM data.turns
             UNION ALL SELECT seq, call_id, false FROM data.all_calls
             UNION ALL SELECT seq, original_id, false FROM data.all_calls
+            UNION ALL SELECT seq, regexp_extract(message, 'for ([^ ]+) answers', 1), false
+            FROM data.findings WHERE rule = 'orphan_result'
         ) WHERE {condition} QUALIFY own = bool_or(own) OVER (PARTITION BY id)
     """

@@ -10,6 +10,9 @@ from msgspec.structs import force_setattr, replace
 
 from ..model import CallArrived, CallFinished, Decision, Event, ResponseEnded, TurnRecord
 from ..model.findings import Finding, check_turn, deferred_calls, repeated_write, successful_writes
+from ..model.text import printable
+from ..model.wording import shorten
+from .errors import DamagedTurnError
 from .schema import Connection, Row, among, as_json
 
 LONG_TEXT: Final = 8192
@@ -111,11 +114,24 @@ class StoredTurns:
     def __init__(self, db: Connection, seqs: Sequence[int]) -> None:
         self._logs = {row[0]: row for row in _fetch(db, "logs", "assistant, events", seqs)}
         self._calls: defaultdict[int, dict[int, Row]] = defaultdict(dict)
-        columns = "position, call_id, tool, arguments, output, error, traceback"
+        columns = (
+            "position, ifnull(call_id, ''), ifnull(tool, ''), arguments, output, error, traceback"
+        )
         for row in _fetch(db, "calls", columns, seqs):
             self._calls[row[0]][row[1]] = row
 
-    def events(self, seq: int) -> list[Event]:
+    def record(self, turn_id: str, seq: int, status: str) -> TurnRecord:
+        try:
+            record = TurnRecord.from_events(self._events(seq))
+        except LookupError as error:
+            raise DamagedTurnError(turn_id, "its log, or a call in it, is missing") from error
+        except (ValueError, TypeError, RecursionError) as error:
+            raise DamagedTurnError(turn_id, printable(shorten(str(error), 200))) from error
+        if status == "lost":
+            record.mark_recorder_gone()
+        return record
+
+    def _events(self, seq: int) -> list[Event]:
         _, assistant, log = self._logs[seq]
         calls = self._calls[seq]
         events = decode_events(log)
@@ -141,12 +157,6 @@ class StoredTurns:
         if ended and assistant is not None:
             force_setattr(ended, "assistant", msgspec.json.decode(assistant))
         return events
-
-    def record(self, seq: int, status: str) -> TurnRecord:
-        record = TurnRecord.from_events(self.events(seq))
-        if status == "lost":
-            record.mark_recorder_gone()
-        return record
 
 
 def _fetch(db: Connection, table: str, columns: str, seqs: Sequence[int]) -> Iterator[Any]:

@@ -1,7 +1,7 @@
 """The read side: one query layer for the command line, the TUI and programs."""
 # ruff: noqa: A002
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Final, Self
 
@@ -10,10 +10,16 @@ from ..model.findings import Finding
 from ..model.text import printable, well_formed
 from ..model.wording import format_time
 from . import database, fold, intake, pruning, queries, sql
-from .errors import AmbiguousIdError, StoreError, StoreNotFoundError, TurnNotFoundError
+from .errors import (
+    AmbiguousIdError,
+    DamagedTurnError,
+    StoreError,
+    StoreNotFoundError,
+    TurnNotFoundError,
+)
 from .filters import Conditions, TurnFilter
 from .intake import Added
-from .layout import Layout, store_folder
+from .layout import DEMO_STORE, Layout, store_folder
 from .pruning import Pruned
 from .queries import Sort, TurnSummary
 from .reader import Reader, fingerprint
@@ -39,10 +45,12 @@ class Store:
         except OSError as error:
             raise StoreError(f"cannot open the store in {path}: {error.strerror}") from error
         if layout is None:
-            raise StoreNotFoundError(
-                f"no store in {path}; name one with --store or $TURNSCOPE_STORE, "
-                "or try `turnscope demo`"
+            advice = (
+                f"to open the demo's, use --store {DEMO_STORE}"
+                if Layout(DEMO_STORE).exists()
+                else "name one with --store or $TURNSCOPE_STORE, or try `turnscope demo`"
             )
+            raise StoreNotFoundError(f"no store in {path}; {advice}")
         self._layout = layout
         self._reader = Reader(layout, may_fold=not read_only)
 
@@ -86,16 +94,29 @@ class Store:
         with self._reader.connect() as db:
             return self._load(db, turn_id)
 
-    def records(self, filter: TurnFilter | None = None) -> Iterator[TurnRecord]:
-        """The turns that match now, oldest first. Only one batch is in memory at a time."""
+    def records(
+        self,
+        filter: TurnFilter | None = None,
+        *,
+        on_damage: Callable[[DamagedTurnError], object] | None = None,
+    ) -> Iterator[TurnRecord]:
+        """The turns that match now, oldest first. Only one batch is in memory at a time.
+
+        A turn that cannot be read is an error, unless `on_damage` is there to be told of it.
+        """
         with self._reader.connect() as db:
             batches = queries.batches(db, Conditions(filter))
         for batch in batches:
             with self._reader.connect() as db:
                 located = queries.locate(db, queries.ids_in(batch))
-                stored = StoredTurns(db, [seq for seq, _ in located])
-            for seq, status in located:
-                yield stored.record(seq, status)
+                stored = StoredTurns(db, [seq for _, seq, _ in located])
+            for turn in located:
+                try:
+                    yield stored.record(*turn)
+                except DamagedTurnError as error:
+                    if on_damage is None:
+                        raise
+                    on_damage(error)
 
     def children(self, turn_id: str) -> list[TurnSummary]:
         """The turns that this one's handlers ran, oldest first."""
@@ -107,7 +128,7 @@ class Store:
     def findings(self, turn_id: str) -> list[Finding]:
         """Worst first, with those that span the turn's conversation."""
         with self._reader.connect() as db:
-            seq, _ = self._locate(db, turn_id)
+            _, seq, _ = self._locate(db, turn_id)
             return queries.findings(db, [seq]).get(seq, [])
 
     def find(self, text: str, *, limit: int | None = None) -> list[TurnSummary]:
@@ -172,7 +193,7 @@ class Store:
             return db.execute(query, where.parameters).fetchall()[0][0]
 
     def add(self, logs: Iterable[Sequence[Event]], *, redaction: Redaction | None = None) -> Added:
-        """Redact and store whole turns. One that is here already is replaced only if it grew."""
+        """Redact and store whole turns. One that is here gives way only to a better copy."""
         return intake.add_logs(self._layout, logs, redaction)
 
     def merge(self, path: str | Path) -> Added:
@@ -197,14 +218,14 @@ class Store:
             fold.fold(self._layout, db)
             return pruning.prune(self._layout, db, retention, lazily=lazily)
 
-    def _locate(self, db: Connection, turn_id: str) -> tuple[int, str]:
+    def _locate(self, db: Connection, turn_id: str) -> tuple[str, int, str]:
         if located := queries.locate(db, [turn_id]):
             return located[0]
         raise self._no_such(turn_id)
 
     def _load(self, db: Connection, turn_id: str) -> TurnRecord:
-        seq, status = self._locate(db, turn_id)
-        return StoredTurns(db, [seq]).record(seq, status)
+        _, seq, status = self._locate(db, turn_id)
+        return StoredTurns(db, [seq]).record(turn_id, seq, status)
 
     def _no_such(self, text: str) -> TurnNotFoundError:
         return TurnNotFoundError(

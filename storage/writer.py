@@ -3,10 +3,13 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple
+from contextlib import suppress
+from typing import Final, Literal, NamedTuple
 
-from ..model import Event, TurnClosed, TurnRecord
+from ..model import CallFinished, Event, TurnClosed, TurnRecord
 from .conversations import revise_findings
+from .copies import improvement
+from .errors import DamagedTurnError
 from .journal import Entry
 from .rows import Rows, StoredTurns
 from .schema import (
@@ -24,11 +27,12 @@ from .schema import (
 
 Change = Literal["added", "replaced", "unchanged"]
 
+_LONGEST_TURN: Final = 2**61
+
 
 class _Known(NamedTuple):
     seq: int
     event_count: int
-    executed: bool
     listed_at: int
 
 
@@ -40,21 +44,22 @@ class Writer:
         self._schema = schema
 
     def put(self, turns: Sequence[TurnRecord]) -> list[Change]:
-        """Store whole turns, each unless the store has as much of it already."""
+        """Store whole turns, or what they add to stored ones. Gives one change for each ID."""
         known = self._look_up(turn.id for turn in turns)
-        fullest = {turn_id: (old.executed, old.event_count) for turn_id, old in known.items()}
+        stored = StoredTurns(self.db, [old.seq for old in known.values()]) if known else None
         chosen: dict[str, TurnRecord] = {}
-        changes: list[Change] = []
         for turn in turns:
-            # A turn that can be replayed is never given up for a mere observation of it.
-            fullness, rival = (turn.policy is not None, len(turn.events)), fullest.get(turn.id)
-            if rival is None or fullness > rival:
-                chosen[turn.id], fullest[turn.id] = turn, fullness
-            changes.append(
-                "added" if not rival else "replaced" if fullness > rival else "unchanged"
-            )
+            rival = chosen.get(turn.id)
+            if rival is None and stored and (old := known.get(turn.id)):
+                with suppress(DamagedTurnError):  # any copy is better than that
+                    rival = stored.record(turn.id, old.seq, "running")
+            if better := improvement(rival, turn) if rival else turn:
+                chosen[turn.id] = better
         self._store(chosen.values(), known, {})
-        return changes
+        return [
+            "added" if turn_id not in known else "replaced" if turn_id in chosen else "unchanged"
+            for turn_id in known | chosen
+        ]
 
     def extend(self, entries: Iterable[tuple[str, Entry]]) -> tuple[dict[str, Change], list[str]]:
         """Add segments' entries to their turns. Also names the segments of senseless ones."""
@@ -75,7 +80,11 @@ class Writer:
         faults: list[str] = []
         for turn_id, pieces in by_turn.items():
             old = known.get(turn_id)
-            turn, faulty = _continued(stored.events(old.seq) if stored and old else [], pieces)
+            try:
+                events = stored.record(turn_id, old.seq, "running").events if stored and old else []
+                turn, faulty = _continued(events, pieces)
+            except DamagedTurnError:
+                turn, faulty = None, True
             if faulty or (turn and turn.id != turn_id):
                 faults.append(segments[turn_id])
             if turn and turn.id == turn_id:
@@ -89,9 +98,15 @@ class Writer:
         query = f"SELECT turn_id FROM data.turns WHERE segment IN ({listed('?')})"
         running = self.db.execute(query, [as_json(segments)])
         if known := self._look_up(turn_id for (turn_id,) in running.fetchall()):
-            seqs = [old.seq for old in known.values()]
-            stored = StoredTurns(self.db, seqs)
-            self._store([stored.record(seq, "lost") for seq in seqs], known, {})
+            stored = StoredTurns(self.db, [old.seq for old in known.values()])
+            lost: list[TurnRecord] = []
+            for turn_id, old in known.items():
+                try:
+                    lost.append(stored.record(turn_id, old.seq, "lost"))
+                except DamagedTurnError:  # it must not stop the fold, nor stay running for ever
+                    change = "SET status = 'lost', segment = NULL WHERE seq = ?"
+                    self.db.execute(f"UPDATE {self._schema}.turns {change}", [old.seq])
+            self._store(lost, known, {})
 
     def running_bytes(self, segment: str) -> int:
         query = "SELECT coalesce(sum(size), 0) FROM data.turns WHERE segment = ?"
@@ -103,7 +118,7 @@ class Writer:
             return {}
         rows = self.db.execute(
             f"""
-            SELECT turn_id, seq, event_count, policy IS NOT NULL, listed_at FROM data.turns
+            SELECT turn_id, seq, event_count, listed_at FROM data.turns
             WHERE turn_id IN ({listed("?")})
             """,
             [as_json(wanted)],
@@ -162,6 +177,9 @@ def _continued(events: list[Event], pieces: list[Entry]) -> tuple[TurnRecord | N
     try:
         turn = TurnRecord.from_events(events[:1])
         for event in events[1:]:
+            no_call = type(event) is CallFinished and event.position < 0
+            if no_call or abs(event.at or 0) > _LONGEST_TURN:
+                raise ValueError("a number is out of range")
             turn.apply(event)
     except (ValueError, IndexError, KeyError):
         faulty = True

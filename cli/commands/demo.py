@@ -4,7 +4,7 @@ import asyncio
 import shlex
 import sys
 from pathlib import Path
-from typing import Annotated, Final
+from typing import Annotated
 
 from cyclopts import Parameter
 
@@ -12,11 +12,10 @@ from ...model import TurnscopeError
 from ...model.text import printable
 from ...model.wording import count
 from ...storage import Retention, Store, TurnFilter
+from ...storage.layout import DEMO_STORE
 from .. import demo
 from ..options import JsonOption
 from ..output import print_json
-
-DEMO_STORE: Final = Path(".turnscope-demo")
 
 
 def run(

@@ -6,8 +6,8 @@ from msgspec import structs
 
 from ...replay import App, LiveRun, run_live
 from ...replay.replayer import ReplayReport
-from ...replay.stored import StoredReplayer
-from ...storage import Store
+from ...replay.stored import StoredReplayer, damage_report
+from ...storage import DamagedTurnError, Store
 from ...storage.layout import Layout
 from ..debugging import FullOption, UsageError, check_one_or_all, pasteable, records_with_progress
 from ..options import NO_FILTERS, Filters, JsonOption, StoreOption
@@ -46,10 +46,18 @@ def run(
     today = None if app is None else App.of(app)
     if turn is None:
         replayer = StoredReplayer(source, today, filters.to_filter())
-        records = records_with_progress(source, filters, "Replaying")
-        return _report_all([replayer.replay(record).report() for record in records], full, json)
+        damaged: list[DamagedTurnError] = []
+        records = records_with_progress(source, filters, "Replaying", damaged.append)
+        reports = [replayer.replay(record).report() for record in records]
+        return _report_all([*map(damage_report, damaged), *reports], full, json)
 
-    record = source.resolve(turn)
+    try:
+        record = source.resolve(turn)
+    except DamagedTurnError as error:
+        if not json:
+            return _report_all([damage_report(error)], full, json)
+        print_json({**structs.asdict(damage_report(error)), "emitted": [], "live": []})
+        return 1
     result = StoredReplayer(source, today).replay(record)
     runs: list[LiveRun] = []
     if today and live:

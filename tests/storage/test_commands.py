@@ -1,10 +1,11 @@
 import json
 
+import duckdb
 import pytest
 
 from support.stores import leave_journal, made
 from turnscope.cli import main
-from turnscope.storage import Store
+from turnscope.storage import Recorder, Store
 
 
 @pytest.fixture
@@ -51,6 +52,47 @@ def test_prune(run):
     assert "after 1970-01-01 00:00:01 UTC" in run("status")
 
 
+def test_prune_fails_if_running_turns_keep_the_store_too_large(run, tmp_path):
+    recorder, turn = Recorder(tmp_path), made(context={"notes": "x" * 2_000_000})
+    log = recorder.open_turn(turn.id)
+    log.write(turn.events[:2])
+    assert "Running turns" in run("prune", "--max-size", "1MB", code=1)
+    recorder.close()
+
+
+def test_a_missing_store_points_to_the_demos(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("TURNSCOPE_STORE")
+    assert "try `turnscope demo`" in run("ls", code=2)
+    Store.create(".turnscope-demo")
+    assert "use --store .turnscope-demo" in run("ls", code=2)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        """UPDATE data.logs SET events = replace(events, '"start"', '"begin"')""",
+        """UPDATE data.logs SET events = replace(events, '"emit"', '"emit')""",
+        "UPDATE data.logs SET events = '[]'",
+        "UPDATE data.logs SET events = NULL",
+        "UPDATE data.logs SET assistant = '{'",
+        "DELETE FROM data.logs",
+        "DELETE FROM data.calls",
+    ],
+)
+def test_a_log_that_cannot_be_read_has_diverged(run, tmp_path, edit):
+    hurt = run("ls", "--json")[-1]["turn_id"]
+    with duckdb.connect(tmp_path / "traces.duckdb") as db:
+        db.execute(f"{edit} WHERE seq = 1")
+    assert f"{hurt} diverged" in run("replay", hurt, code=1)
+    assert run("replay", hurt, "--json", code=1)["status"] == "diverged"
+    every = run("replay", "--all", "--json", code=1)
+    assert (every["diverged"], every["identical"]) == (1, 1)
+    for command in (["show", hurt], ["whatif", "--all", "--policy", "serial"]):
+        (line,) = run(*command, code=2).splitlines()
+        assert hurt in line
+
+
 def test_bad_input_gets_one_line_and_changes_nothing(run, tmp_path):
     for *arguments, cause in [
         ("ls", "--store", str(tmp_path / "none"), "no store"),
@@ -61,6 +103,7 @@ def test_bad_input_gets_one_line_and_changes_nothing(run, tmp_path):
         ("sql", "DROP VIEW turns", "only reads"),
         ("prune", "--older-than"),
         ("prune", "--older-than", "30", "cannot read the duration"),
+        ("prune", "--older-than", "1s", "--max-size", "100kB", "at least 1 MB"),
         ("prune", "--max-size", "500", "cannot read the size"),
         ("prune", "--max-size", "1,5GB", "cannot read the size"),
     ]:

@@ -127,8 +127,8 @@ def test_sorting_and_paging(store):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        (PARENT.id, "parent"),
-        (PARENT.id[:10], "parent"),
+        pytest.param(PARENT.id, "parent", id="turn ID"),
+        pytest.param(PARENT.id[:10], "parent", id="its prefix"),
         (" msg_a\n", "parent"),
         ("toolu_", "gather parent"),
         ("call_0", "long child"),
@@ -234,9 +234,9 @@ def test_findings_across_turns_do_not_depend_on_the_order_of_storing(tmp_path, s
 
 def test_adding_twice_adds_nothing_and_a_grown_log_replaces(tmp_path):
     store, turn, timeless = Store.create(tmp_path), made(), observed("U", [(None, None)])
-    assert store.add([turn.events[:6], timeless.events, timeless.events]) == Added(2, 0, 1)
+    assert store.add([turn.events[:6], timeless.events, timeless.events]) == Added(2, 0, 0)
     assert store.load(turn.id).status == "lost"
-    assert store.add([turn.events, turn.events[:7], timeless.events]) == Added(0, 1, 2)
+    assert store.add([turn.events, turn.events[:7], timeless.events]) == Added(0, 1, 1)
     assert store.load(turn.id).events == turn.events
     assert store.turns(TurnFilter(origin="imported"))[0].started_at is None
     with pytest.raises(StoreError, match="not valid"):
@@ -301,6 +301,20 @@ def test_pruning_gives_space_back_and_keeps_the_newest_and_the_running(tmp_path)
     kept = [running, *reversed(turns[: 20 - by_size.turns])]
     assert [turn.events for turn in store.records()] == [turn.events for turn in kept]
     assert store.status().contents.pruned == 10 + by_size.turns
+
+
+@pytest.mark.parametrize("name", ["max_age", "max_bytes"])
+@pytest.mark.parametrize("limit", ["30d", "", True, -1, float("nan"), float("inf")])
+def test_a_senseless_retention_is_refused_at_once(name, limit):
+    with pytest.raises((TypeError, ValueError), match=r"(takes|must be) .*(not|but is) "):
+        Retention(**{name: limit})
+
+
+def test_the_smallest_size_keeps_the_newest_turns(tmp_path):
+    store, turns = Store.create(tmp_path), [aged(days, 10_000) for days in range(60)]
+    store.add(turn.events for turn in turns)
+    assert store.prune(Retention(max_bytes=10**6)).bytes_after <= 10**6
+    assert store.turns(limit=1)[0].turn_id == turns[0].id
 
 
 def test_a_recorder_applies_its_retention(tmp_path):

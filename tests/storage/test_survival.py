@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,8 @@ from pathlib import Path
 
 import duckdb
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from support.stores import files_in, leave_journal, made, record, start_python
@@ -205,6 +208,50 @@ def test_a_torn_last_line_is_no_damage(tmp_path):
     store = Store(tmp_path)
     assert logs(store) == [turn.events[:-1]]
     assert store.status().healthy
+
+
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_a_running_turn_whose_stored_log_is_damaged_stops_no_fold(tmp_path, goes_on):
+    writer, hurt, whole = Recorder(tmp_path), made(), made(second=1)
+    log = writer.open_turn(hurt.id)
+    log.write(hurt.events[:4])
+    Store(tmp_path).fold()
+    with duckdb.connect(tmp_path / "traces.duckdb") as db:
+        db.execute("UPDATE data.logs SET events = 'noise'")
+    log.write(hurt.events[4:] if goes_on else [])
+    record(writer, whole)
+    del log
+    writer.close()
+    assert [turn.status for turn in Store(tmp_path).turns()] == ["complete", "lost"]
+
+
+PIECES = st.sampled_from(
+    [b"", b"\n", b"\xff", b"null", b"-1", b"7", b"9" * 10, b"9" * 400, b"[]", b'"x"', b'"\\ud800"']
+)
+
+
+@settings(max_examples=10, derandomize=True, deadline=None)
+@given(st.lists(st.tuples(st.integers(0, 5000), PIECES), min_size=1, max_size=3))
+def test_no_damage_to_one_turns_lines_harms_another(tmp_path_factory, edits):
+    folder = tmp_path_factory.mktemp("fuzzed")
+    hurt, whole = made("R W! W", conversation="c"), made(second=1)
+    path = leave_journal(folder, hurt.events, whole.events)
+    lines = path.read_bytes().splitlines(keepends=True)
+    split = 1 + len(hurt.events)
+    parts = re.split(rb"([\[\],\n])", b"".join(lines[:split]))
+    values = [index for index in range(0, len(parts), 2) if parts[index]]
+    for place, piece in edits:
+        parts[values[place % len(values)]] = piece
+    path.write_bytes(b"".join([*parts, *lines[split:]]))
+    store = Store(folder)
+    assert whole.events in logs(store)
+    assert all(replay(turn).status for turn in store.records())
+
+
+def test_a_journal_whose_line_ends_became_carriage_returns_is_not_taken_for_torn(tmp_path):
+    path = leave_journal(tmp_path, made().events)
+    path.write_bytes(path.read_bytes().replace(b"\n", b"\r"))
+    assert Store(tmp_path).status().damaged
 
 
 def test_a_damaged_journal_is_set_aside_and_the_rest_opens(tmp_path):
