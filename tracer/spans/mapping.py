@@ -224,7 +224,8 @@ def _labels(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _label(value: object) -> object:
+    if isinstance(value, str):
+        return value[:LABEL_CHARACTERS]
     if isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63):
         return value
-    text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
-    return text[:LABEL_CHARACTERS]
+    return msgspec.json.encode(value).decode()[:LABEL_CHARACTERS]

@@ -36,19 +36,25 @@ class Batcher:
         self._start()
 
     def add(self, span: Span) -> Batch | None:
-        message = _message(span)
-        size = message.ByteSize() + _FRAME_BYTES
-        full = self.finish() if self._size + size > BATCH_BYTES else None
+        size = 0
         resource = tuple(span.resource.items())
         if (scope := self._scopes.get(resource)) is None:
             group = self._request.resource_spans.add()
             _fill(group.resource.attributes, {**self._defaults, **span.resource})
             scope = self._scopes[resource] = group.scope_spans.add(scope={"name": names.SCOPE})
             size += group.ByteSize() + _FRAME_BYTES
-        scope.spans.append(message)
+        # Making the message where it will stay spares a copy, but its size is known only then.
+        size += _add_message(scope, span).ByteSize() + _FRAME_BYTES
+        if self._size and self._size + size > BATCH_BYTES:
+            del scope.spans[-1]
+            if not scope.spans:
+                del self._request.resource_spans[-1]
+            full = self.finish()
+            self.add(span)
+            return full
         self._size += size
         self._marks[span.attributes[names.TURN_ID]].append(mark_of(span))
-        return full
+        return None
 
     def finish(self) -> Batch | None:
         """What has been added since the last batch."""
@@ -66,8 +72,8 @@ class Batcher:
         self._size = 0
 
 
-def _message(span: Span) -> trace_pb2.Span:
-    message = trace_pb2.Span(
+def _add_message(scope: trace_pb2.ScopeSpans, span: Span) -> trace_pb2.Span:
+    message = scope.spans.add(
         trace_id=bytes.fromhex(span.trace_id),
         span_id=bytes.fromhex(span.span_id),
         parent_span_id=bytes.fromhex(span.parent_id or ""),
