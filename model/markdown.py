@@ -8,25 +8,33 @@ from .critical_path import describe_path
 from .narration import narrate, story
 from .record import TurnRecord
 from .text import format_duration, printable
-from .verdict import EFFECTS, Verdict, particulars
-from .wording import Names, shorten
+from .verdict import EFFECTS, Verdict, particulars, took
+from .wording import Names, listing, shorten
 
 # An underscore inside a word is plain text already, and tool names are full of them.
 _MARKUP: Final = re.compile(r"[\\`*\[\]<>|~&$@]|(?<![^\W_])_|_(?![^\W_])")
 
 
-def markdown_report(turn: TurnRecord, verdict: Verdict) -> str:
+def markdown_report(turn: TurnRecord, verdict: Verdict, commands: Sequence[str] = ()) -> str:
+    """`commands` are for the reader to paste."""
     names = Names(turn)
-    facts = [f"- {label.capitalize()}: {_plain(fact)}" for label, fact in particulars(turn).items()]
+    facts = [
+        f"- {label.capitalize()}: {_plain(fact)}"
+        for label, fact in particulars(turn, verdict).items()
+    ]
     writes = [(EFFECTS[write.effect], write.name, write.note) for write in verdict.writes]
     findings = [(found.rule, found.severity, found.message) for found in verdict.findings]
+    sub_turns = [
+        (names[sub.position], sub.turn_id, listing(sub.findings) or "none")
+        for sub in verdict.sub_turns
+    ]
     calls = [
         (
             str(call.position),
             call.name,
             call.tags.mode or "unknown",
             call.outcome or call.state,
-            "" if call.duration is None else format_duration(call.duration),
+            took(call, verdict.running_for),
             shorten(call.arguments or "", 200),
         )
         for call in turn.calls
@@ -38,12 +46,13 @@ def markdown_report(turn: TurnRecord, verdict: Verdict) -> str:
     sections = {
         "Writes": _table(("Effect", "Call", "How it ended"), writes),
         "Findings": _table(("Rule", "Severity", "Evidence"), findings),
+        "Sub-agents": _table(("Call", "Turn", "Findings"), sub_turns),
         "Fix to try": _plain(verdict.fix or ""),
         "Calls": _table(("#", "Tool", "Mode", "Outcome", "Took", "Arguments"), calls),
         "Timeline": _table(("At", "Event"), timeline),
         "Critical path": verdict.critical_path
         and f"Through {_plain(describe_path(verdict.critical_path, names))}.",
-        "Reproduce": turn.policy and f"```console\nturnscope replay {_plain(turn.id)}\n```",
+        "Reproduce": "\n".join(f"    {printable(command)}" for command in commands),
     }
     parts = [f"## {_plain(verdict.headline)}", "\n".join(facts)]
     parts += [f"### {title}\n\n{body}" for title, body in sections.items() if body]

@@ -19,7 +19,7 @@ from .events import (
 )
 from .record import CallRecord, TurnRecord
 from .text import format_duration
-from .wording import Names, count, failure_of, shorten
+from .wording import Names, failure_of, listing, shorten
 
 # What each rule means; {} stands for the decision's blockers.
 _BECAUSE: Final = {
@@ -54,7 +54,9 @@ _VERBS: Final = {
 def why(decision: Decision, names: Names) -> str:
     """The reason for a decision, as a clause that names its blockers."""
     if decision.stray:
-        return f"the abandoned write {shorten(decision.stray, 80)} is still running"
+        made = names.strays.get(decision.stray)
+        write = names.anywhere(made) if made else shorten(decision.stray, 80)
+        return f"{write}, a write that was given up on, is still running"
     return _BECAUSE.get(decision.rule or "", "").format(names.of(decision.blockers))
 
 
@@ -71,6 +73,10 @@ def ending(call: CallRecord, names: Names) -> str:
         verb = "was deferred"
     if call.stopped_by and call.reason and not (call.outcome == "error" and call.error):
         return f"{verb}: {why(call.stopped_by, names)}"
+    if call.late and call.late.at is not None and call.started_at is not None:
+        took = format_duration(call.late.at - call.started_at)
+        ended = "succeeded" if call.late.outcome == "ok" else "failed"
+        return f"{verb}, but ran on and {ended} after {took}"
     return f"{verb}: {shorten(call.error, 120)}" if call.error else verb
 
 
@@ -87,24 +93,28 @@ def narrate(event: Event, turn: TurnRecord, names: Names) -> str:
         case CallStarted():
             return f"{names[event.position]} starts"
         case CallFinished():
-            took = turn.calls[event.position].duration
-            after = f" after {format_duration(took)}" if took else ""
-            return f"{names[event.position]} {_finish(event, after)}"
+            return f"{names[event.position]} {_finish(event, turn)}"
         case LateOutcome():
-            return f"{names[event.finish.position]}, given up on, {_finish(event.finish, '')}"
+            return f"{names[event.finish.position]}, given up on, {_finish(event.finish, turn)}"
+        case StraysChanged():
+            writes = listing([names.anywhere(stray.call) for stray in event.strays])
+            return f"Given up on, but still writing: {writes or 'nothing any more'}"
         case HistoryFault():
             return f"[{event.rule}]: {shorten(event.detail, 200)}"
         case _:
             return _narrate_turn(event)
 
 
-def _finish(event: CallFinished, after: str) -> str:
+def _finish(event: CallFinished, turn: TurnRecord) -> str:
+    start = turn.calls[event.position].started_at
+    took = None if start is None or event.at is None else event.at - start
+    after = f" after {format_duration(took)}" if took else ""
     verb = {"ok": "succeeds", "error": "fails", "timeout": "times out", "cancelled": "stops"}
     return f"{verb[event.outcome]}{after}{f': {shorten(event.error, 120)}' if event.error else ''}"
 
 
 def _narrate_turn(
-    event: TurnOpened | ResponseStarted | ResponseEnded | Interrupted | StraysChanged | TurnClosed,
+    event: TurnOpened | ResponseStarted | ResponseEnded | Interrupted | TurnClosed,
 ) -> str:
     match event:
         case TurnOpened():
@@ -119,8 +129,6 @@ def _narrate_turn(
             return "The framework pauses the run"
         case Interrupted():
             return f"The turn is interrupted{' by force' if event.force else ''}"
-        case StraysChanged():
-            return f"The conversation has {count(len(event.strays), 'abandoned write')} running"
         case TurnClosed():
             return f"The turn closes{', with events missing' if event.incomplete else ''}"
 

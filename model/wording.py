@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 from typing import Final
 
+from .events import CallRef, StraysChanged
 from .record import CallRecord, TurnRecord
 
 _LISTED: Final = 4
@@ -14,7 +16,7 @@ class Names:
     """A call goes by its tool's name, and also by its position if the tool is called twice."""
 
     def __init__(self, turn: TurnRecord) -> None:
-        self._calls = turn.calls
+        self._turn, self._calls = turn, turn.calls
         self._uses = Counter(call.name for call in turn.calls)
 
     def __getitem__(self, position: int) -> str:
@@ -24,6 +26,17 @@ class Names:
 
     def of(self, positions: Iterable[int], joint: str = "and") -> str:
         return listing([self[position] for position in positions], joint)
+
+    @cached_property
+    def strays(self) -> dict[str, CallRef]:
+        """Where each abandoned write that the turn heard of was made, by its call ID."""
+        changes = (event for event in self._turn.events if type(event) is StraysChanged)
+        return {stray.call_id: stray.call for change in changes for stray in change.strays}
+
+    def anywhere(self, call: CallRef) -> str:
+        """A call of this turn or of another."""
+        own = call.turn_id == self._turn.id
+        return self[call.position] if own else f"call #{call.position} of turn {call.turn_id[:12]}"
 
 
 def listing(items: Sequence[str], joint: str = "and") -> str:

@@ -4,18 +4,28 @@ import pkgutil
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 import msgspec
 from msgspec import Struct, structs
 
-from ..model import CallArrived, CallFinished, Event, Policy, Tags, TurnRecord, TurnscopeError
+from ..model import (
+    CallArrived,
+    CallFinished,
+    CallRecord,
+    Event,
+    Policy,
+    Tags,
+    TurnRecord,
+    TurnscopeError,
+)
 from ..storage import holds_token
 from ..tracer import Executor, Tool
 from ..tracer.endings import describe_exception
 from ..tracer.toolbox import Prepared, Toolbox
 from ..tracer.tools import AnyTool
 from ..tracer.wire import WireCall, assistant_messages
+from .timeouts import Retimed, retime
 
 
 class AppError(TurnscopeError):
@@ -27,6 +37,14 @@ class Unverifiable(Struct, frozen=True):
 
     position: int
     what: str
+
+
+class Revised(NamedTuple):
+    log: list[Event]
+    """Event for event as recorded, and at the recorded times."""
+    unverifiable: list[Unverifiable]
+    retimed: dict[int, Retimed]
+    """The calls that today's timeouts end otherwise, by position."""
 
 
 class App(Struct, frozen=True):
@@ -65,10 +83,12 @@ class App(Struct, frozen=True):
         except (Exception, SystemExit) as error:
             raise AppError(f"cannot load {reference}: {describe_exception(error)}") from error
 
-    def revise(self, record: TurnRecord) -> tuple[list[Event], list[Unverifiable]]:
+    def revise(self, record: TurnRecord) -> Revised:
         """The turn's log, with each call tagged, validated and judged by today's tools."""
         revision = _Revision(self.prepare(record))
-        return [revision.of(event) for event in record.events], revision.unverifiable
+        log = [revision.of(event) for event in record.events]
+        retimed = {call.position: new for call in record.calls if (new := revision.timed(call))}
+        return Revised(log, revision.unverifiable, retimed)
 
     def prepare(self, record: TurnRecord) -> list[Prepared]:
         """Each call as today's tools take it. No handler runs."""
@@ -105,6 +125,19 @@ class _Revision:
         if isinstance(event, CallArrived):
             return self._arrival(event)
         return self._finish(event) if isinstance(event, CallFinished) else event
+
+    def timed(self, call: CallRecord) -> Retimed | None:
+        prepared = self._prepared[call.position]
+        if (tool := prepared.tool) is None:
+            return None
+        if "timeout" not in tool.options:
+            if call.outcome == "timeout":
+                self._doubt(call.position, "its timeout, which the tool itself does not set")
+            return None
+        today = structs.replace(
+            call, tags=prepared.arrival.tags, late=call.late and self._finish(call.late)
+        )
+        return retime(today, tool.options["timeout"], threaded=not tool.is_async)
 
     def _arrival(self, recorded: CallArrived) -> CallArrived:
         prepared = self._prepared[recorded.position]

@@ -3,7 +3,7 @@
 import random
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from itertools import chain, count, islice
+from itertools import chain, cycle, islice
 from math import factorial
 from typing import Final, NamedTuple
 
@@ -12,6 +12,7 @@ from msgspec import Struct, structs
 from ..model import TurnRecord
 from ..model.findings import RULES, Finding, check_turn, worst_first
 from ..model.findings.detect import Case, detect
+from ..model.wording import Names, count
 from .changes import Changes, SimulationError
 from .script import Script
 from .simulation import Chooser, by_priority, in_order, run_by_choice, simulate
@@ -57,6 +58,14 @@ class Exploration(Struct, frozen=True):
     reachable: list[Reachable]
     unknown_modes: int = 0
     """How many calls no rule about writes could judge."""
+    unfinished: list[int] = []
+    """The calls that have no result on record, and were assumed to succeed."""
+
+    @property
+    def clear(self) -> bool:
+        """Whether the turn is shown to be out of reach of any finding of severity `error`."""
+        errors = any(each.finding.severity == "error" for each in self.reachable)
+        return not (errors or self.unfinished)
 
 
 class _Fault(NamedTuple):
@@ -68,6 +77,19 @@ class _Run(NamedTuple):
     fault: _Fault
     order: list[int]
     turn: TurnRecord
+
+
+def caveats(found: Exploration, turn: TurnRecord) -> Iterator[str]:
+    """What the search could not know, in sentences that hold recorded text."""
+    if found.unfinished:
+        why = {"running": "the turn is still running", "lost": "the process died"}
+        yield (
+            f"Assumed to succeed, as {why.get(turn.status, 'no result is on record')}: "
+            f"{Names(turn).of(found.unfinished)}."
+        )
+    if found.unknown_modes:
+        calls = count(found.unknown_modes, "call")
+        yield f"No rule about writes can judge {calls} of unknown mode."
 
 
 def explore(
@@ -98,7 +120,15 @@ def explore(
     policy = changes.policy_for(record).name
     reachable = tally.reachable(record, changes)
     unknown = sum(call.tags.mode is None for call in baseline(script).calls)
-    return Exploration(policy, tally.schedules, exhaustive, budget, seed, reachable, unknown)
+    given = changes.forced_outcomes(record)
+    unfinished = [
+        at
+        for at, call in enumerate(record.calls)
+        if call.outcome in (None, "lost") and at not in given
+    ]
+    return Exploration(
+        policy, tally.schedules, exhaustive, budget, seed, reachable, unknown, unfinished
+    )
 
 
 class _Witness(NamedTuple):
@@ -139,10 +169,8 @@ class _Search:
     def sampled_schedules(self, chance: random.Random) -> Iterator[_Run]:
         """Faults take turns, so that each is tried before any is tried twice."""
         faults = [self._faults[0], *chance.sample(self._faults[1:], len(self._faults) - 1)]
-        runs = (
-            self._run(faults[attempt % len(faults)], _at_random(chance, len(self._script.parts)))
-            for attempt in count()
-        )
+        calls = len(self._script.parts)
+        runs = (self._run(fault, _at_random(chance, calls)) for fault in cycle(faults))
         return filter(_took_place, runs)
 
     def hastening(self, fault: _Fault, positions: list[int]) -> _Run:

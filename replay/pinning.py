@@ -71,12 +71,16 @@ class Pin(NamedTuple):
     policy: str
     """The policy under which the test's expectations were worked out."""
     expected: Rerun
-    passes_now: bool | None
+    today: Rerun | None
     """`None` without an app to try it on."""
+
+    @property
+    def passes_now(self) -> bool | None:
+        return None if self.today is None else self.today == self.expected
 
 
 def rerun(fixture: str | os.PathLike[str], app: AppLike) -> Rerun:
-    """Schedule a pinned turn under today's tools and policy. Its outcomes are the recorded ones."""
+    """Schedule a pinned turn under today's tools and policy. No handler runs."""
     try:
         text = Path(fixture).read_text(encoding="utf-8-sig")
         record = TurnRecord.from_events(msgspec.json.decode(text, type=list[Event]))
@@ -91,9 +95,9 @@ def pin(
 ) -> Pin:
     """Write a pytest to `test`, and its fixture beside it. Neither may exist.
 
-    The test expects the turn to go as it would after `fix`. Where that names no policy and a write
-    would still follow a failure, it expects what `planned` does. `app` is a `module:attribute`;
-    without one, the test asks for a pytest fixture named `executor`.
+    The test expects the turn to go as recorded, but for `fix`. Where that names no policy and a
+    write would still follow a failure, it expects what `planned` does. `app` is the
+    `module:attribute` to be tested; without one, the test asks for a fixture named `executor`.
     """
     if record.status == "running":
         raise PinError("the turn is still running; pin it once it has ended")
@@ -105,7 +109,8 @@ def pin(
     events = _fixture_events(record)
     kept = TurnRecord.from_events(events)
     kept.mark_recorder_gone()
-    fix = structs.replace(fix or Changes(), app=App.of(app) if app else None)
+    today = App.of(app) if app else None
+    fix = structs.replace(fix or Changes(), app=today and _source_of_tags(kept, today))
     fixed = what_if(kept, fix).simulated
     if fix.policy is None and "write_after_failure" in Rerun.of(fixed).findings:
         fix = structs.replace(fix, policy="planned")
@@ -117,8 +122,23 @@ def pin(
         test.write_text(_test_source(record, app, expected), encoding="utf-8")
     except OSError as error:
         raise PinError(f"cannot write {test}: {error}") from None
-    passes = rerun(fixture, fix.app) == expected if fix.app else None
-    return Pin(test, fixture, fix.policy_for(record).name, expected, passes)
+    return Pin(
+        test, fixture, fix.policy_for(record).name, expected, today and rerun(fixture, today)
+    )
+
+
+def _source_of_tags(record: TurnRecord, today: App) -> App | None:
+    """The code under test has no say in what is expected, but for tags that were never recorded."""
+    if record.policy:
+        return None
+    revised = TurnRecord.from_events(today.revise(record).log)
+    for call, now in zip(record.calls, revised.calls, strict=True):
+        if now.arrival.defect and not call.arrival.defect:
+            raise PinError(
+                f"an imported turn takes its tags from the app, which rejects call "
+                f"#{call.position} ({now.arrival.defect})"
+            )
+    return App(today.toolbox)
 
 
 def _fixture_events(record: TurnRecord) -> Sequence[Event]:
@@ -140,10 +160,10 @@ def _test_source(record: TurnRecord, app: str | None, expected: Rerun) -> str:
     """Recorded text goes in only as string literals, or on one line behind a comment sign."""
     verdict = verdict_of(record)
     cured = [found.rule for found in verdict.findings if found.rule not in expected.findings]
-    topic = f"no_{cured[0]}" if verdict.severity and cured else "schedule_is_unchanged"
+    topic = "schedule_is_unchanged" if expected == Rerun.of(record) else "schedule_is_as_intended"
     return _TEST.format(
         turn=re.sub(r"\W", "", record.id[:12]),
-        topic=topic,
+        topic=f"no_{cured[0]}" if verdict.severity and cured else topic,
         parameter="" if app else "executor",
         headline=printable(shorten(verdict.headline, 160)),
         app=_literal(app) if app else "executor",

@@ -13,7 +13,7 @@ from ..model.text import format_duration
 from ..model.wording import Names, shorten
 from ..tracer.engine import Engine
 from ..tracer.results import results_digest
-from .app import App, AppLike, Unverifiable
+from .app import App, AppLike, Revised, Unverifiable
 
 Status = Literal["identical", "diverged", "observed"]
 Aspect = Literal["tags", "input", "decision", "outcome", "emission order", "context", "results"]
@@ -65,10 +65,19 @@ def replay(record: TurnRecord, app: AppLike | None = None) -> Replay:
     if record.policy is None:
         return Replay("observed", record)
     today = None if app is None else App.of(app)
-    log, unverifiable = today.revise(record) if today else (record.events, [])
+    log, unverifiable, retimed = today.revise(record) if today else Revised(record.events, [], {})
+    if retimed:
+        log = [
+            retimed[e.position].finish if type(e) is CallFinished and e.position in retimed else e
+            for e in log
+        ]
     policy = today and today.policy
     engine = Engine(structs.replace(record.opened, policy=policy) if policy else record.opened)
     divergence = _re_execute(record, log, engine) or next(_differences(record, engine), None)
+    if divergence and divergence.aspect == "outcome":
+        change = retimed.get(divergence.position) if divergence.position is not None else None
+        if change and change.doubt == "cut_short":
+            divergence = structs.replace(divergence, replayed="it runs on, to an end not on record")
     return Replay(
         "diverged" if divergence else "identical", engine.record, divergence, unverifiable
     )

@@ -1,7 +1,8 @@
 """A recorded turn taken apart, so that it can be played under another schedule.
 
 What came from outside (the response, interrupts, other turns' strays) keeps its recorded time.
-What a call did is timed from its start, or from its cancellation, wherever those now fall.
+What a call did, which includes pausing a framework's run, is timed from its start or from its
+cancellation, wherever those now fall.
 """
 
 from typing import Final, Literal, NamedTuple, Self
@@ -12,6 +13,7 @@ from ..model import (
     CallArrived,
     CallFinished,
     CallRecord,
+    CallRef,
     Decision,
     Event,
     Input,
@@ -25,9 +27,20 @@ from ..model import (
     TurnOpened,
     TurnRecord,
 )
+from .app import Revised, Unverifiable
 from .changes import Changes
+from .timeouts import Retimed
 
-Doubt = Literal["never_ran", "cut_short", "lost", "untimed", "made_to_fail", "made_to_succeed"]
+Doubt = Literal[
+    "never_ran",
+    "cut_short",
+    "lost",
+    "untimed",
+    "ran_on",
+    "timed_out",
+    "made_to_fail",
+    "made_to_succeed",
+]
 
 _FROM_OUTSIDE: Final = (CallArrived, ResponseStarted, ResponseEnded, Interrupted)
 _CURABLE_DEFECTS: Final = ("invalid_arguments", "unknown_tool")
@@ -53,6 +66,8 @@ class Part(Struct, gc=False):
     """`None` if the record does not show it being cancelled."""
     doubt: Doubt | None = None
     """Why `run` is not simply what was recorded."""
+    late: CallFinished | None = None
+    """How its thread ends if it is given up on, on the recorded turn's clock."""
 
     @property
     def ending(self) -> Cue:
@@ -70,11 +85,12 @@ class Script(Struct):
     """The rank of the input that ended the recorded turn."""
     closing_time: int
     """How long the executor took to close the turn after its last input."""
-    late_outcomes: list[CallFinished]
+    unverifiable: list[Unverifiable]
 
     @classmethod
     def of(cls, record: TurnRecord, changes: Changes) -> Self:
-        log = changes.app.revise(record)[0] if changes.app else record.events
+        revised = changes.app.revise(record) if changes.app else Revised(record.events, [], {})
+        log, unverifiable, retimed = revised
         forced = changes.forced_outcomes(record) if changes.fail or changes.succeed else {}
         outside, own, cancels, last_needed = _take_apart(record, log)
         if record.policy is None:
@@ -82,12 +98,13 @@ class Script(Struct):
         if changes.modes or changes.safe or forced:
             outside = [_changed(cue, changes, forced) for cue in outside]
         opened = structs.replace(record.opened, policy=changes.policy_for(record))
-        late = [call.late for call in record.calls if call.late]
-        script = cls(record, opened, outside, [], last_needed, _closing_time(record), late)
+        script = cls(record, opened, outside, [], last_needed, _closing_time(record), unverifiable)
         script.parts = [
             script._part(call, cues, cancels.get(call.position))
             for call, cues in zip(record.calls, own, strict=True)
         ]
+        for position, change in retimed.items():
+            script.parts[position] = script._retimed(record.calls[position], change)
         for position, succeeds in forced.items():
             script.parts[position] = script.forced(position, succeeds=succeeds)
         return script
@@ -97,6 +114,8 @@ class Script(Struct):
         part, call = self.parts[position], self.record.calls[position]
         if part.doubt in (None, "untimed") and self.succeeds(position) == succeeds:
             return part
+        if succeeds and part.late and part.late.outcome == "ok":
+            return Part([self._ending(call, part.late)], None, "ran_on")
         ending = self._assumed_ending(call, succeeds=succeeds)
         return Part([ending], None, "made_to_succeed" if succeeds else "made_to_fail")
 
@@ -106,28 +125,43 @@ class Script(Struct):
 
     def _part(self, call: CallRecord, cues: list[Cue], cancel: tuple[int, int] | None) -> Part:
         """`cues` are timed from the call's start, and so is `cancel`: a delay and a rank."""
-        part = Part(cues)
+        part = Part(cues, late=call.late)
         if cancel:
             delay, rank = cancel
             part.on_cancel = [Cue(c.delay - delay, c.rank, c.event) for c in cues if c.rank > rank]
         if call.finish is None:
             lost = call.started or (self.record.policy is None and call.outcome == "lost")
             part.doubt = "lost" if lost else "never_ran"
-        elif cancel and call.outcome == "cancelled":
+        elif cancel and call.outcome == "cancelled" and type(cues[0].event) is not Interrupted:
             part.doubt = "cut_short"
         else:
             part.doubt = "untimed" if call.duration is None else None
             return part
-        part.run = [self._assumed_ending(call, succeeds=True)]
+        if call.late:
+            part.run, part.doubt = [self._ending(call, call.late)], "ran_on"
+        else:
+            part.run = [self._assumed_ending(call, succeeds=True)]
         return part
 
+    def _retimed(self, call: CallRecord, change: Retimed) -> Part:
+        ending = self._ending(call, change.finish)
+        part = Part([ending], None, change.doubt, change.late)
+        if change.runs_on:
+            stray = (Stray(CallRef(self.record.id, call.position), call.id, call.tags),)
+            part.run.insert(0, Cue(ending.delay, -1, StrayChange(stray, ())))
+            if change.late:
+                part.run.append(Cue(_into(call, change.late), -1, StrayChange((), stray)))
+        return part
+
+    def _ending(self, call: CallRecord, finish: CallFinished) -> Cue:
+        return Cue(_into(call, finish), len(self.record.events) + call.position, finish)
+
     def _assumed_ending(self, call: CallRecord, *, succeeds: bool) -> Cue:
-        """An unknown duration passes no time, which makes the turn's latency a lower bound."""
-        if succeeds:
-            finish = CallFinished(None, call.position, "ok")
-        else:
-            finish = CallFinished(None, call.position, "error", effect="none", error="made to fail")
-        return Cue(call.duration or 0, len(self.record.events) + call.position, finish)
+        """It takes only as long as it is known to have run, so latency may be a lower bound."""
+        finish = CallFinished(call.ended_at, call.position, "ok")
+        if not succeeds:
+            finish = structs.replace(finish, outcome="error", effect="none", error="made to fail")
+        return self._ending(call, finish)
 
 
 def _take_apart(
@@ -146,6 +180,8 @@ def _take_apart(
         elif type(event) is CallFinished:
             own[event.position].append(Cue(_into(calls[event.position], event), rank, event))
             last_needed = rank
+        elif type(event) is Interrupted and event.paused and (call := _pauser(record, rank)):
+            own[call.position].append(Cue(_into(call, event), rank, event))
         elif isinstance(event, _FROM_OUTSIDE):
             outside.append(Cue(event.at or 0, rank, event))
             last_needed = rank if type(event) is ResponseEnded else last_needed
@@ -161,6 +197,12 @@ def _take_apart(
             else:
                 outside.append(Cue(event.at or 0, rank, change))
     return outside, own, cancels, last_needed
+
+
+def _pauser(record: TurnRecord, rank: int) -> CallRecord | None:
+    """An adapter records a pause just before the end of the call that brought it about."""
+    after = next((e for e in record.events[rank + 1 :] if type(e) is not Decision), None)
+    return record.calls[after.position] if type(after) is CallFinished else None
 
 
 def _closing_time(record: TurnRecord) -> int:

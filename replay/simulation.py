@@ -66,7 +66,7 @@ def run_by_the_clock(script: Script) -> TurnRecord:
 def run_by_choice(script: Script, choose: Chooser, interrupt_after: int | None) -> TurnRecord:
     """The whole response comes first; then calls end one by one, in the order chosen.
 
-    Recorded interrupts belong to the recorded timing, and are left out.
+    Recorded interrupts belong to the recorded timing, and are left out; a call's pause is not.
     """
     stage = _Stage(script)
     parts = script.parts
@@ -80,8 +80,8 @@ def run_by_choice(script: Script, choose: Chooser, interrupt_after: int | None) 
             elif decision.action == "cancel":
                 stopped.append(decision.position)
         for position in stopped:
-            del due[position]
-            end(_cancellation(parts[position], position), stage.now)
+            if due.pop(position, None) is not None:  # else it is ending now, by its own pause
+                end(_cancellation(parts[position], position), stage.now)
 
     def end(cues: list[Cue], at: int) -> None:
         for cue in cues:
@@ -94,10 +94,11 @@ def run_by_choice(script: Script, choose: Chooser, interrupt_after: int | None) 
             play(event, at)
         if type(event) is ResponseEnded:
             break
+    paused = any(type(cue.event) is Interrupted and cue.event.paused for cue in script.outside)
     ended = 0
     while due:
         if ended == interrupt_after:
-            play(Interrupted(None), stage.now)
+            play(Interrupted(None, paused=paused), stage.now)
         if due:
             position = choose(due)
             end(parts[position].run, due.pop(position))
@@ -163,9 +164,9 @@ class _Stage:
             turn.apply(TurnClosed(self.now + self._script.closing_time))
         elif record.status != "running":
             turn.mark_recorder_gone()
-        for late in self._script.late_outcomes:
+        for late in filter(None, (part.late for part in self._script.parts)):
             before, after = record.calls[late.position], turn.calls[late.position]
-            if after.outcome == before.outcome:
+            if after.outcome in ("timeout", "cancelled"):
                 at = (late.at or 0) + (after.started_at or 0) - (before.started_at or 0)
                 turn.apply(LateOutcome(at, structs.replace(late, at=at)))
         return turn

@@ -25,16 +25,18 @@ _LABELS: Final = {
     ),
     "never_ran": _Label(("outcome",), ("output", "duration"), "never ran, so assumed to succeed"),
     "cut_short": _Label(
-        ("outcome",), ("output", "duration"), "cancelled in the record, so assumed to succeed"
+        ("outcome",), ("output", "duration"), "stopped in the record, so assumed to succeed"
     ),
-    "lost": _Label(("outcome",), ("output", "duration"), "result lost, so assumed to succeed"),
-    "hangs": _Label((), ("outcome", "output", "duration"), "result lost, so it never ends here"),
+    "lost": _Label(("outcome",), ("output", "duration"), "{}, so assumed to succeed"),
+    "hangs": _Label((), ("outcome", "output", "duration"), "{}, so it never ends here"),
+    "ran_on": _Label(("outcome", "output"), (), "ends as its abandoned thread really did"),
+    "timed_out": _Label(("outcome",), (), "assumed as slow as recorded, so over today's timeout"),
+    "stretched": _Label(("duration",), (), "duration stretched, so as to end in this order"),
     "untimed": _Label(("outcome", "output"), ("duration",), "recorded without times"),
     "made_to_fail": _Label(("outcome", "duration"), (), "made to fail cleanly"),
     "made_to_succeed": _Label(("outcome", "duration"), ("output",), "made to succeed"),
     "cancelled": _Label(("outcome",), (), "assumed to stop as soon as it is cancelled"),
     "mode": _Label((), ("mode",), "scheduled as a write"),
-    "redacted": _Label(("tags",), (), "today's tags depend on redacted data; recorded ones kept"),
 }
 
 
@@ -45,7 +47,7 @@ class Assumption(Struct, frozen=True):
     assumed: tuple[str, ...]
     """Among `outcome`, `output`, `duration` and `tags`."""
     unknown: tuple[str, ...]
-    """Among `outcome`, `output`, `duration` and `mode`. An unknown duration passes no time."""
+    """Among `outcome`, `output`, `duration` and `mode`. An unknown duration is at its least."""
     why: str
 
 
@@ -73,9 +75,11 @@ def what_if(record: TurnRecord, changes: Changes | None = None) -> WhatIf:
         for call, part in zip(simulated.calls, script.parts, strict=True)
         for doubt in _doubts(call, part, settled)
     ]
-    if changes.app:
-        doubts += [(doubt.position, "redacted") for doubt in changes.app.revise(record)[1]]
     assumptions = [_assumption(record.calls[at], doubt) for at, doubt in doubts]
+    assumptions += [
+        Assumption(each.position, ("tags",), (), f"kept as recorded: {each.what}")
+        for each in script.unverifiable
+    ]
     difference = diff(recorded, simulated)
     for at in {each.position for each in assumptions if "duration" in each.unknown}:
         pair = difference.calls[at]
@@ -98,8 +102,12 @@ def baseline(script: Script) -> TurnRecord:
 
 def _assumption(recorded: CallRecord, doubt: str) -> Assumption:
     assumed, unknown, why = _LABELS[doubt]
-    if "duration" in assumed and recorded.duration is None:
-        assumed, unknown = assumed[:-1], (*unknown, "duration")
+    if doubt in ("made_to_fail", "made_to_succeed"):
+        if recorded.duration is None or recorded.outcome in ("timeout", "cancelled"):
+            assumed, unknown = assumed[:-1], (*unknown, "duration")
+        else:
+            why += ", in the time that it took"
+    why = why.format("result lost" if recorded.outcome else "still running")
     return Assumption(recorded.position, assumed, unknown, why)
 
 
@@ -117,6 +125,8 @@ def _doubts(call: CallRecord, part: Part, settled: set[int]) -> Iterator[str]:
         yield part.doubt
     elif call.position not in settled:
         yield "reordered"
+    if not was_cancelled and (call.duration or 0) > part.ending.delay:
+        yield "stretched"
 
 
 def _settled(record: TurnRecord, simulated: TurnRecord) -> set[int]:

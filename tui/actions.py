@@ -174,5 +174,5 @@ def _as_json(case: "Case") -> str:
     from ..replay.comparison import CallSummary
 
     calls = [*map(CallSummary.of, case.record.calls)]
-    whole = {**particulars(case.record), "verdict": case.verdict, "calls": calls}
+    whole = {**particulars(case.record, case.verdict), "verdict": case.verdict, "calls": calls}
     return msgspec.json.format(msgspec.json.encode(whole)).decode()

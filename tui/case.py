@@ -1,6 +1,7 @@
 """All that is worked out about a turn before it is shown. It is loaded in a worker."""
 
 import re
+import time
 from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Final, Self
 
 from ..model import TurnRecord
 from ..model.findings import Finding, check_turn
-from ..model.verdict import Verdict, verdict_of
+from ..model.verdict import Verdict, stored_verdict
 from ..model.wording import count
 from ..replay import Replay, replay
 from ..storage import Store
@@ -30,10 +31,10 @@ class Case:
 
     @classmethod
     def load(cls, store: Store, turn_id: str) -> Self:
-        record = store.load(turn_id)
-        verdict = verdict_of(record, store.findings(turn_id))
+        record, now = store.load(turn_id), time.time_ns() // 1000
+        verdict = stored_verdict(store, record, now)
         replayed = replay(record)
-        lanes = _SubAgents(store).nested_in(lanes_of(record, verdict.findings))
+        lanes = _SubAgents(store, now).nested_in(lanes_of(record, verdict.findings, now=now))
         return cls(record, verdict, replayed, lanes, _finding_steps(replayed, verdict.findings))
 
     @property
@@ -55,8 +56,8 @@ class Case:
 class _SubAgents:
     """Puts the turns that a call ran under its lane. Deeper ones show when a sub-turn is opened."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, now: int) -> None:
+        self._store, self._now = store, now
         self._room = _MOST_SUB_TURNS
 
     def nested_in(self, lanes: list[Lane]) -> list[Lane]:
@@ -77,14 +78,13 @@ class _SubAgents:
                 nested += self.nested_in(self._lanes_under(lane, self._store.load(turn_id)))
         return nested
 
-    @staticmethod
-    def _lanes_under(lane: Lane, child: TurnRecord) -> list[Lane]:
+    def _lanes_under(self, lane: Lane, child: TurnRecord) -> list[Lane]:
         opened, parent_opened = child.opened.started_at, lane.turn.opened.started_at
         if opened is None or parent_opened is None:
             offset = lane.extent[0] if lane.extent else lane.offset
         else:
             offset = lane.offset + max(opened - parent_opened, 0)
-        return lanes_of(child, check_turn(child), "↳ sub-agent", offset, lane.depth + 1)
+        return lanes_of(child, check_turn(child), "↳ sub-agent", offset, lane.depth + 1, self._now)
 
 
 def _finding_steps(replayed: Replay, findings: list[Finding]) -> dict[int, Finding]:

@@ -21,6 +21,7 @@ _SYMBOLS: Final[dict[str, list[tuple[Span, str]]]] = {
         (lane.WAITING, "it waits"),
         (Span(lane.RUNNING, "ok"), "it runs"),
         (Span(lane.CRITICAL, "ok"), "on the critical path"),
+        (Span(lane.RUNS_ON, "error"), "given up on, but running"),
         (Span(lane.START_UNKNOWN, "ok"), "its start was not recorded"),
         (Span("╭", "muted"), "a planner group"),
         (Span(lane.BARRIER, "muted"), "a barrier: runs alone"),

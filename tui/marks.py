@@ -17,6 +17,7 @@ STATUSES: Final = {
     "lost": Span("?", "error"),
     "running": Span("●", "primary"),
     "waiting": Span("◌", "muted"),
+    "pending": Span("…", "primary"),
 }
 SEVERITIES: Final = {
     "error": Span("◆", "error"),

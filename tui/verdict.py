@@ -6,8 +6,9 @@ from ..model import Effect, TurnRecord
 from ..model.verdict import Verdict
 from ..model.wording import listing
 from .cells import Line, Span, joined, wrap
-from .marks import SEVERITIES, STATUSES, status_of
+from .marks import SEVERITIES, STATUSES, finding_label, status_of
 
+_MOST_SUB_TURNS: Final = 10
 _EFFECTS: Final[dict[Effect, Span]] = {
     "unknown": Span(" may have happened", "error bold"),
     "done": Span(" happened", "bold"),
@@ -19,12 +20,19 @@ def verdict_lines(turn: TurnRecord, verdict: Verdict, width: int, most: int) -> 
     """The headline, what became of the writes, and the fix; each in at most `most` rows."""
     lines = _headline(turn, verdict, width, most)
     for label, line in (
+        ("Child", sub_turn_line(verdict)),
         ("Writes", _writes(verdict)),
         ("Fix", [Span(verdict.fix)] if verdict.fix else []),
     ):
         if line:
             lines += wrap(line, width, [Span(f"  {label:8}", "muted")], most=most)
     return lines
+
+
+def sub_turn_line(verdict: Verdict) -> Line:
+    """The sub-agents' turns that have a finding, each with its worst."""
+    flagged = [sub for sub in verdict.sub_turns if sub.findings][:_MOST_SUB_TURNS]
+    return joined([Span(f"{sub.turn_id[:12]} "), finding_label(sub.findings[0])] for sub in flagged)
 
 
 def _headline(turn: TurnRecord, verdict: Verdict, width: int, most: int) -> list[Line]:

@@ -23,7 +23,7 @@ def run(
 ) -> int:
     """Try a turn's other completion orders, single failures and interrupts. No handler runs.
 
-    Exits with 1 if a finding of severity error can be reached.
+    Exits with 1 if a finding of severity error can be reached, or a call has no result on record.
 
     Parameters
     ----------
@@ -59,4 +59,4 @@ def run(
         from ..reports.page import Page
 
         print_exploration(Page(), found, record, command_for)
-    return int(any(each.finding.severity == "error" for each in found.reachable))
+    return int(not found.clear)

@@ -21,9 +21,9 @@ def run(
 ) -> int:
     """Write a pytest that holds your tools and policy to the right schedule for this turn.
 
-    The test expects what the turn would do after the changes given. With no --policy, and a write
-    that would still follow a failure, it expects what planned does. Without --app, it asks for a
-    pytest fixture named executor.
+    The test expects the turn to go as recorded, but for the changes given. With no --policy, and a
+    write that would still follow a failure, it expects what planned does. --app names the code to
+    test; without it, the test asks for a pytest fixture named executor.
 
     Parameters
     ----------
@@ -37,7 +37,9 @@ def run(
     test = Path("tests", name) if output is None else output / name if output.is_dir() else output
     written = pin(record, test, app=change.app, fix=change.to_changes())
     if json:
-        print_json(written._asdict() | {"expected": written.expected._asdict()})
+        expected, today = written.expected._asdict(), written.today and written.today._asdict()
+        results = {"expected": expected, "today": today, "passes_now": written.passes_now}
+        print_json(written._asdict() | results)
     else:
         from ..reports.page import Page
         from ..reports.pin import print_pin

@@ -1,4 +1,6 @@
 import sys
+import time
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 from cyclopts import Parameter
@@ -6,7 +8,7 @@ from cyclopts import Parameter
 from ...model import CallRecord, TurnRecord
 from ...model.markdown import markdown_report
 from ...model.narration import narrate, story
-from ...model.verdict import Verdict, effect_of, verdict_of
+from ...model.verdict import Verdict, effect_of, stored_verdict
 from ...model.wording import Names
 from ...storage import Store
 from ..debugging import FullOption, UsageError, pasteable
@@ -36,19 +38,28 @@ def run(
         raise UsageError("give either --markdown or --json")
     source = Store(store)
     record = source.resolve(turn)
-    verdict = verdict_of(record, source.findings(record.id))
+    verdict = stored_verdict(source, record, time.time_ns() // 1000)
+    next_steps = [pasteable(*words, store=store) for words in _next_steps(record, verdict)]
     if json:
-        print_json(_report(record, verdict))
+        print_json(_report(record, verdict) | {"next_steps": next_steps})
     elif markdown:
-        sys.stdout.buffer.write(markdown_report(record, verdict).encode())
+        replay = [pasteable("replay", record.id, store=store)] if record.policy else []
+        sys.stdout.buffer.write(markdown_report(record, verdict, replay + next_steps).encode())
     else:
         from ..reports.page import Page
         from ..reports.verdict import print_verdict
 
-        policy = verdict.policy_to_try
-        next_step = policy and pasteable("whatif", record.id, "--policy", policy, store=store)
-        print_verdict(Page(full=full), record, verdict, next_step)
+        print_verdict(Page(full=full), record, verdict, next_steps)
     return 0
+
+
+def _next_steps(turn: TurnRecord, verdict: Verdict) -> Iterator[tuple[str, ...]]:
+    if verdict.policy_to_try:
+        yield "whatif", turn.id, "--policy", verdict.policy_to_try
+    if verdict.blocked_by:
+        yield "show", verdict.blocked_by.turn_id
+    if verdict.sub_turns and verdict.sub_turns[0].findings:
+        yield "show", verdict.sub_turns[0].turn_id
 
 
 def _report(turn: TurnRecord, verdict: Verdict) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ...model import TurnRecord
+from ...model import CallFinished, Event, TurnRecord
 from ...model.narration import narrate, story
 from ...model.text import format_duration
 from ...model.verdict import verdict_of
@@ -16,25 +16,45 @@ from .verdict import print_finding
 def print_what_if(page: Page, result: WhatIf) -> None:
     difference, turn = result.diff, result.simulated
     verdict, names = verdict_of(turn, difference.after.findings), Names(turn)
-    prevented = [found.rule for found in difference.gone if found.severity != "info"]
-    caused = [found.rule for found in difference.new if found.severity != "info"]
-    policy = difference.after.policy
-    under = "Under that policy" if policy == "custom" else f"Under {policy}"
-    if difference.same:
-        page.headline(f"{under}, the turn would have gone as it did")
-    elif caused:
-        page.headline(f"{under}, this would have led to {listing(caused)}", verdict.severity)
-    elif prevented and verdict.severity != "error":
-        page.headline(f"{under}, there would have been no {listing(prevented, 'or')}", "ok")
-    else:
-        page.headline(f"{under}, the turn would have gone differently", verdict.severity)
+    page.headline(*_upshot(difference, verdict.severity))
     page.say(verdict.headline, 0)
     _print_diff(page, difference, ("recorded", "what-if"), result.latency_is_lower_bound)
     page.heading("Simulated timeline")
-    page.listed(story(turn), lambda e: (dim(format_duration(e.at)), narrate(e, turn, names)), "rw")
+    marks = {
+        a.position: " (duration assumed)" for a in result.assumptions if "duration" in a.assumed
+    }
+    for each in result.assumptions:
+        if "duration" in each.unknown:
+            marks[each.position] = " (or later: duration unknown)"
+
+    def row(event: Event) -> Sequence[Cell]:
+        mark = marks.get(event.position, "") if isinstance(event, CallFinished) else ""
+        return dim(format_duration(event.at)), narrate(event, turn, names) + mark
+
+    page.listed(story(turn), row, "rw")
     if result.assumptions:
         page.heading("Not from the record")
         _print_assumptions(page, result.assumptions, names)
+
+
+def _upshot(difference: Diff, severity: str | None) -> tuple[str, str | None]:
+    """The headline, and what colours it."""
+    prevented, caused, left = (
+        [found.rule for found in findings if found.severity != "info"]
+        for findings in (difference.gone, difference.new, difference.after.findings)
+    )
+    policy = difference.after.policy
+    under = "Under that policy" if policy == "custom" else f"Under {policy}"
+    if difference.same:
+        return f"{under}, the turn would have gone as it did", None
+    if caused:
+        instead = f", in place of {listing(prevented)}" if prevented else ""
+        return f"{under}, this would have led to {listing(caused)}{instead}", severity
+    if prevented:
+        but = f", but still {listing(left)}" if left else ""
+        headline = f"{under}, there would have been no {listing(prevented, 'or')}{but}"
+        return headline, severity or "ok"
+    return f"{under}, the turn would have gone differently", severity
 
 
 def print_diff(page: Page, difference: Diff, before: TurnRecord, after: TurnRecord) -> None:

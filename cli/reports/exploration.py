@@ -5,6 +5,7 @@ from collections.abc import Callable
 from ...model import TurnRecord
 from ...model.wording import Names, count
 from ...replay import Exploration, Schedule
+from ...replay.exploration import caveats
 from .page import Page, dim
 from .verdict import print_finding
 
@@ -17,7 +18,11 @@ def print_exploration(
         page.headline(f"{reachable} under {found.policy}", found.reachable[0].finding.severity)
     else:
         none = "No schedule" if found.exhaustive else "No sampled schedule"
-        page.headline(f"{none} leads to a finding under {found.policy}", "ok")
+        headline = f"{none} leads to a finding under {found.policy}"
+        if found.unfinished:
+            page.headline(f"{headline}, if the calls with no result succeed", "warning")
+        else:
+            page.headline(headline, "ok")
     tried = count(found.schedules, "schedule")
     how = (
         f"Exhaustive: all {tried}, within a budget of {found.budget:,}."
@@ -28,11 +33,10 @@ def print_exploration(
         dim(f"{how} A schedule is a completion order with at most one added failure or interrupt."),
         0,
     )
+    for caveat in caveats(found, turn):
+        page.say(caveat, 0)
     if found.unknown_modes:
-        calls = count(found.unknown_modes, "call")
-        page.say(
-            f"No rule about writes can judge {calls} of unknown mode: give --mode or --app.", 0
-        )
+        page.say("Give their modes with --mode or --app.", 0)
     names = Names(turn)
     for each in found.reachable:
         page.say("")

@@ -1,9 +1,9 @@
 """`pin`: what was written, and whether it passes yet."""
 
 from ...model.wording import listing
-from ...replay import Pin
+from ...replay import Pin, Rerun
 from ..debugging import shell_line
-from .page import Page, coloured
+from .page import Page, coloured, dim
 
 
 def print_pin(page: Page, written: Pin) -> None:
@@ -17,11 +17,19 @@ def print_pin(page: Page, written: Pin) -> None:
     )
     if written.expected.findings:
         page.say(f"That still leaves {listing(written.expected.findings)}.")
-    if written.passes_now is None:
+    if written.today is None:
         page.heading("It needs a pytest fixture named executor that returns your Executor")
         page.say("Or pin again with --app MODULE:ATTRIBUTE.")
     elif written.passes_now:
         page.heading("It passes on today's code")
     else:
         page.heading("It fails on today's code, and will pass once that is fixed")
+        _print_difference(page, written.expected, written.today)
     page.command(shell_line(["pytest", str(written.test)]))
+
+
+def _print_difference(page: Page, expected: Rerun, today: Rerun) -> None:
+    ended = [" ".join(call) for call in today.outcomes if call not in expected.outcomes]
+    found = [rule for rule in today.findings if rule not in expected.findings]
+    what = listing([*found, *ended]) or "other findings, groups or order than expected"
+    page.rows([(dim("today"), what)], "lw")

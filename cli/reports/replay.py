@@ -62,7 +62,7 @@ def print_replays(page: Page, reports: list[ReplayReport]) -> None:
     if counts["observed"]:
         page.say("An observed turn was imported with no decisions: there is nothing to re-execute.")
     if doubtful := sum(bool(report.unverifiable) for report in reports):
-        page.say(f"In {count(doubtful, 'turn')}, what depends on redacted data is unverifiable.")
+        page.say(f"In {count(doubtful, 'turn')}, some of today's code is unverifiable.")
     diverged = [(report.turn_id, report.divergence) for report in reports if report.divergence]
     shown = diverged if page.full else diverged[:10]
     for turn_id, found in shown:

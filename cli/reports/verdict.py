@@ -8,14 +8,15 @@ from ...model.critical_path import describe_path
 from ...model.findings import Finding
 from ...model.narration import narrate, story
 from ...model.text import format_duration
-from ...model.verdict import EFFECTS, Verdict, particulars
-from ...model.wording import Names, count, shorten
+from ...model.timing import horizon
+from ...model.verdict import EFFECTS, Verdict, particulars, took
+from ...model.wording import Names, count, listing, shorten
 from .page import Cell, Page, Styled, coloured, dim
 
 _MOST_CONTENTS: Final = 12
 
 
-def print_verdict(page: Page, turn: TurnRecord, verdict: Verdict, next_step: str | None) -> None:
+def print_verdict(page: Page, turn: TurnRecord, verdict: Verdict, next_steps: list[str]) -> None:
     names = Names(turn)
     page.headline(verdict.headline, verdict.severity)
     if verdict.writes or verdict.unknown_modes:
@@ -28,11 +29,24 @@ def print_verdict(page: Page, turn: TurnRecord, verdict: Verdict, next_step: str
         )
     if verdict.unknown_modes:
         page.say(f"The trace does not say the mode of {count(verdict.unknown_modes, 'call')}.")
+    if verdict.sub_turns:
+        page.heading("Sub-agents")
+        page.listed(
+            verdict.sub_turns,
+            lambda sub: (
+                names[sub.position],
+                sub.turn_id[:12],
+                coloured(listing(sub.findings) or "no findings", sub.severity or "ok"),
+            ),
+            "wlw",
+        )
     if verdict.fix:
         page.heading("Fix to try")
         page.say(verdict.fix)
-        if next_step:
-            page.command(next_step)
+    elif next_steps:
+        page.heading("Look next at")
+    for command in next_steps:
+        page.command(command)
     if verdict.findings:
         page.heading("Findings")
         for finding in verdict.findings:
@@ -40,9 +54,10 @@ def print_verdict(page: Page, turn: TurnRecord, verdict: Verdict, next_step: str
     if turn.calls:
         page.heading("Calls")
         bar_width = min(max(page.width - 64, 4), 48)
+        length = horizon(turn, verdict.running_for)
         page.listed(
             turn.calls,
-            lambda call: _call_row(call, turn.duration, bar_width),
+            lambda call: _call_row(call, verdict.running_for, length, bar_width),
             "rwlrllr",
             ("#", "tool", "mode", "group", "outcome", "", "took"),
         )
@@ -60,7 +75,7 @@ def print_verdict(page: Page, turn: TurnRecord, verdict: Verdict, next_step: str
         if len(shown) < len(turn.calls):
             page.say(dim(f"--full shows {count(len(turn.calls) - len(shown), 'more call')}."))
     page.heading("Turn")
-    page.rows(((dim(label), fact) for label, fact in particulars(turn).items()), "lw")
+    page.rows(((dim(label), fact) for label, fact in particulars(turn, verdict).items()), "lw")
 
 
 def print_finding(page: Page, finding: Finding, note: str = "") -> None:
@@ -68,7 +83,7 @@ def print_finding(page: Page, finding: Finding, note: str = "") -> None:
     page.say(finding.message, 4)
 
 
-def _call_row(call: CallRecord, length: int | None, bar_width: int) -> Sequence[Cell]:
+def _call_row(call: CallRecord, elapsed: int | None, length: int, bar_width: int) -> Sequence[Cell]:
     outcome = coloured(call.outcome or call.state)
     return (
         str(call.position),
@@ -77,12 +92,12 @@ def _call_row(call: CallRecord, length: int | None, bar_width: int) -> Sequence[
         "" if call.group is None else str(call.group),
         outcome,
         Styled(_bar(call, length, bar_width), outcome.style),
-        _time(call.duration),
+        took(call, elapsed),
     )
 
 
-def _bar(call: CallRecord, length: int | None, width: int) -> str:
-    """Dots while the call waits, blocks while it runs."""
+def _bar(call: CallRecord, length: int, width: int) -> str:
+    """Dots while the call waits, blocks while it runs, and shades while it runs on abandoned."""
     if not length or (call.started and call.started_at is None):
         return ""
     end = length if call.ended_at is None else call.ended_at
@@ -92,7 +107,8 @@ def _bar(call: CallRecord, length: int | None, width: int) -> str:
     if not call.started:
         return " " * arrived + "·" * (ended - arrived)
     started = min(started, width - 1)
-    return (" " * arrived + "·" * width)[:started] + "█" * max(ended - started, 1)
+    bar = (" " * arrived + "·" * width)[:started] + "█" * max(ended - started, 1)
+    return bar.ljust(round(width * (call.late.at or 0) / length), "░") if call.late else bar
 
 
 def _print_contents(page: Page, call: CallRecord) -> None:

@@ -8,6 +8,7 @@ from ..record import TurnRecord
 from ..text import format_duration
 from ..wording import Names, count, failure_of, listing, shorten
 from .detect import Case, changed_keys, detect, time_behind_others
+from .fixes import break_behind_cut, fitting_fix
 from .rules import Finding, worst_first
 
 
@@ -18,7 +19,9 @@ def check_turn(turn: TurnRecord) -> list[Finding]:
         return []
     names = Names(turn)
     return worst_first(
-        Finding.of(rule, chain.from_iterable(cases), _message(rule, turn, names, cases))
+        Finding.of(
+            rule, chain(*cases), _message(rule, turn, names, cases), fitting_fix(rule, turn, cases)
+        )
         for rule, cases in found.items()
     )
 
@@ -51,13 +54,17 @@ def _write_after_failure(turn: TurnRecord, names: Names, cases: list[Case]) -> s
 
 def _unknown_effect(turn: TurnRecord, names: Names, cases: list[Case]) -> str:
     call = turn.calls[cases[0][0]]
+    more = _and_more(len(cases) - 1, "such write")
+    if call.outcome == "lost" and turn.status == "lost":
+        died = f"The process died during {names[call.position]}"
+        return f"{died}, which may or may not have taken effect{more}"
     ending = "has no result" if call.outcome == "lost" else failure_of(call)
     if call.late and call.late.effect != "unknown":
         truth = "took effect" if call.late.effect == "done" else "changed nothing"
         doubt = f"but ran on and {truth}, which the model was not told"
     else:
         doubt = "and may or may not have taken effect"
-    return f"{names[call.position]} {ending}, {doubt}{_and_more(len(cases) - 1, 'such write')}"
+    return f"{names[call.position]} {ending}, {doubt}{more}"
 
 
 def _missing_result(turn: TurnRecord, names: Names, cases: list[Case]) -> str:
@@ -78,9 +85,12 @@ def _read_during_write(turn: TurnRecord, names: Names, cases: list[Case]) -> str
 
 
 def _truncated_call(turn: TurnRecord, names: Names, cases: list[Case]) -> str:
+    cut = names.of(_subjects(cases))
+    if error := break_behind_cut(turn):
+        return f"The response broke inside the arguments of {cut}: {shorten(error, 120)}"
     reason = turn.ended and turn.ended.stop_reason
     why = f" (stop reason: {shorten(reason, 40)})" if reason else ""
-    return f"The response ended inside the arguments of {names.of(_subjects(cases))}{why}"
+    return f"The response ended inside the arguments of {cut}{why}"
 
 
 def _bad_call_id(turn: TurnRecord, names: Names, cases: list[Case]) -> str:

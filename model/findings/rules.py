@@ -116,9 +116,9 @@ class Finding(Struct, frozen=True, gc=False):
     fix: str
 
     @classmethod
-    def of(cls, rule: str, positions: Iterable[int], message: str) -> Self:
-        severity, _, fix = RULES[rule]
-        return cls(rule, severity, tuple(sorted(set(positions))), message, fix)
+    def of(cls, rule: str, positions: Iterable[int], message: str, fix: str | None = None) -> Self:
+        severity, _, usual_fix = RULES[rule]
+        return cls(rule, severity, tuple(sorted(set(positions))), message, fix or usual_fix)
 
 
 def worst_first(findings: Iterable[Finding]) -> list[Finding]:

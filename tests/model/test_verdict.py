@@ -2,13 +2,24 @@ import pytest
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
-from support.turns import executed, observed, opened
-from turnscope.model import CallArrived, CallFinished, Decision, Policy, ResponseEnded
+from support.turns import TAGS, arrivals, executed, observed, opened, timed_out
+from turnscope.model import (
+    CallArrived,
+    CallFinished,
+    CallRef,
+    Decision,
+    Policy,
+    ResponseEnded,
+    Stray,
+    StraysChanged,
+    TurnClosed,
+)
 from turnscope.model.critical_path import Leg, critical_path
 from turnscope.model.markdown import markdown_report
 from turnscope.model.narration import narrate, story
 from turnscope.model.verdict import verdict_of
 from turnscope.model.wording import Names
+from turnscope.tracer.engine import Engine
 
 
 def broken(event):
@@ -26,11 +37,61 @@ def broken(event):
         (executed("W", edit=broken), "The response broke (max_tokens); W was skipped"),
         (executed("W W W", step=900_000), "All 3 calls succeeded"),
         (executed("X! W", "gather"), "W started 1 ms before X failed"),
-        (opened("W W").record, "Still running: 0 of 2 calls ended"),
+        (opened("W W").record, "Still running: 0 of 2 calls ended; waiting for W #0"),
     ],
 )
 def test_the_headline(turn, headline):
     assert verdict_of(turn).headline == headline
+
+
+def test_a_running_turn_is_timed_up_to_now():
+    turn = opened("W").record
+    verdict = verdict_of(turn, now=turn.opened.started_at + 7_000_000)
+    assert verdict.headline.startswith("Still running after 7 s")
+    assert "| running | 7 s+ |" in markdown_report(turn, verdict)
+    assert verdict_of(executed("W"), now=2**60).running_for is None
+
+
+def test_the_fix_fits_why_an_effect_is_unknown():
+    died = opened("W W").record
+    died.mark_recorder_gone()
+    assert verdict_of(died).headline.startswith("The process died during W #0")
+    assert "why the process died" in verdict_of(died).fix
+    assert "Raise its timeout" in verdict_of(timed_out("W")).fix
+    ran_on = verdict_of(timed_out("W", ran_until=3000))
+    assert "do not retry" in ran_on.fix
+    assert ran_on.writes[0].note == "timed out, but ran on and succeeded after 3 ms"
+
+
+@pytest.mark.parametrize(
+    ("stop_reason", "error", "limit"),
+    [
+        ("max_tokens", "the response stopped with max_tokens", True),
+        ("incomplete", "the response stopped with max_output_tokens", True),
+        ("content_filter", "the response stopped with content_filter", False),
+        (None, "the stream raised ConnectionError", False),
+    ],
+)
+def test_only_a_token_limit_is_blamed_on_the_token_limit(stop_reason, error, limit):
+    def cut(event):
+        if isinstance(event, ResponseEnded):
+            return replace(event, stop_reason=stop_reason, error=error)
+        return replace(event, defect="truncated") if isinstance(event, CallArrived) else event
+
+    verdict = verdict_of(executed("W", edit=cut))
+    assert ("token limit" in verdict.fix, error in verdict.headline) == (limit, not limit)
+
+
+def test_a_turn_blocked_by_an_abandoned_write_names_its_turn():
+    write = CallRef("ab" * 16, 2)
+    engine = Engine(opened("").record.opened)
+    engine.feed(StraysChanged(0, (Stray(write, "earlier", TAGS["W"]),)))
+    for event in (*arrivals("W", 0), ResponseEnded(0)):
+        engine.feed(event)
+    engine.record.apply(TurnClosed(0))
+    verdict = verdict_of(engine.record)
+    assert "call #2 of turn abababababab" in verdict.headline
+    assert (verdict.blocked_by, "timeout" in verdict.fix) == (write, True)
 
 
 def test_writes_happened_did_not_or_are_unknown():

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from support.turns import executed, observed, opened
 from turnscope.cli import main
-from turnscope.model import CallArrived, CallFinished, ResponseStarted
+from turnscope.model import CallArrived, CallFinished, CallRef, ResponseStarted
 from turnscope.storage import Store
 
 NASTY = "[bold red]x[/] \x1b[2J\x07"
@@ -90,7 +90,7 @@ def test_a_long_turn_is_cut_short_unless_it_is_asked_for_in_full(run, turns):
 @pytest.mark.parametrize("kind", ["nasty", "empty", "observed", "unclosed"])
 def test_every_kind_of_turn_prints_as_text_within_80_columns(run, turns, kind):
     turn = getattr(turns, kind)
-    reachable = int(kind == "nasty")
+    reachable = int(kind != "empty")
     printed = "".join(
         [
             run("show", turn, "--full"),
@@ -141,6 +141,37 @@ def test_whatif_labels_what_it_does_not_know(run, turns):
     report = run("whatif", turns.unclosed, "--policy", "gather", "--succeed", "0", "--json")
     assert [call["after"]["duration"] for call in report["calls"]] == [None, None]
     assert report["latency_is_lower_bound"]
+
+
+def test_a_what_if_marks_invented_durations_and_says_what_is_left(run, turns):
+    printed = run("whatif", turns.bad, "--order", "1,0,2")
+    assert "W #2 succeeds after 3 ms (duration assumed)" in printed
+    printed = " ".join(run("whatif", turns.bad, "--succeed", "X").split())
+    assert "no write_after_failure, but still overlapping_writes" in printed
+
+
+def test_explore_gives_no_all_clear_for_calls_with_no_result(run, turns):
+    printed = run("explore", turns.unclosed, code=1)
+    assert "Assumed to succeed, as the process died: W #0 and W #1." in printed
+    assert run("explore", turns.unclosed, "--succeed", "W", "--json")["unfinished"] == []
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the command is quoted for another shell")
+def test_show_leads_to_an_incident_in_a_nested_sub_agent(run, tmp_path, capsys):
+    top, middle, bottom = executed("R W"), executed("R"), executed("W! W", "gather")
+    for child, parent in ((middle, CallRef(top.id, 1)), (bottom, CallRef(middle.id, 0))):
+        child.events[0] = replace(child.opened, parent=parent)
+    store = tmp_path / "on call"
+    Store.create(store).add(turn.events for turn in (top, middle, bottom))
+    report = run("show", top.id, "--json", store=store)
+    assert report["headline"] == "Both calls succeeded; a sub-agent of W has write_after_failure"
+    assert [sub["turn_id"] for sub in report["sub_turns"]] == [bottom.id, middle.id]
+    for form in ([], ["--markdown"]):
+        lines = run("show", top.id, *form, store=store).splitlines()
+        assert any(bottom.id[:12] in line and "write_after_failure" in line for line in lines)
+        commands = [shlex.split(line)[1:] for line in lines if " turnscope " in line]
+        assert {main(command) for command in commands} == {0}
+        assert "W #1 started 1 ms before W #0 failed" in capsys.readouterr().out
 
 
 def test_a_backtest_takes_filters(run, turns):

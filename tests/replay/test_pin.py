@@ -3,9 +3,9 @@ import runpy
 import pytest
 from msgspec.structs import replace
 
-from support.turns import executed
+from support.turns import executed, observed
 from turnscope.model import CallArrived, CallFinished
-from turnscope.replay import Changes, PinError, pin, rerun
+from turnscope.replay import Changes, PinError, Rerun, pin, rerun
 from turnscope.tracer import Executor, tool
 
 
@@ -43,6 +43,29 @@ def test_a_pin_can_expect_a_new_tag_or_a_new_failed_function(tmp_path):
     test(executor(X={"failed": lambda output: output == "output 0"}))
     with pytest.raises(AssertionError):
         test(executor())
+
+
+@pytest.mark.parametrize(
+    "regressed",
+    [executor("gather"), executor(W={"timeout": 1e-4}), Executor([], store=None)],
+    ids=["policy", "timeout", "tool gone"],
+)
+def test_a_good_turn_is_pinned_as_recorded_whatever_today_does(tmp_path, monkeypatch, regressed):
+    monkeypatch.setattr(runpy, "app", regressed, raising=False)
+    record = executed("W W R")
+    written = pin(record, tmp_path / "test_good.py", app="runpy:app")
+    assert (written.expected, written.passes_now) == (Rerun.of(record), False)
+    test = runpy.run_path(written.test)["test_schedule_is_unchanged"]
+    with pytest.raises(AssertionError):
+        test()
+    runpy.app = executor()
+    test()
+
+
+def test_an_imported_turn_is_not_pinned_to_an_app_that_rejects_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(runpy, "app", executor(), raising=False)
+    with pytest.raises(PinError, match=r"rejects call #1 \(unknown_tool\)"):
+        pin(observed("R U", [(0, 1), (0, 1)]), tmp_path / "test_it.py", app="runpy:app")
 
 
 def test_recorded_text_stays_text_and_secrets_stay_out(tmp_path):

@@ -157,6 +157,27 @@ def test_an_interrupt_keeps_its_time():
     assert fates(blocking.simulated) == ["ok", "ok", "skipped interrupted"]
 
 
+@pytest.mark.parametrize("plan", ["W W", "R W"])
+def test_a_pause_goes_with_the_call_that_brought_it_about(plan):
+    engine = opened(plan)
+    engine.feed(Interrupted(500, paused=True))
+    engine.feed(CallFinished(500, 0, "cancelled", effect="none"))
+    engine.record.apply(TurnClosed(500))
+    for changes in (Changes(), Changes(order=[0])):
+        assert what_if(engine.record, changes).simulated.events == engine.record.events
+    assert fates(what_if(engine.record, Changes(succeed=[0])).simulated) == ["ok", "ok"]
+
+
+def test_a_call_that_is_held_back_for_an_order_is_labelled():
+    result = what_if(executed("R R"), Changes(order=[1, 0]))
+    assert [each.position for each in result.assumptions if "duration" in each.assumed] == [0]
+
+
+def test_a_running_call_is_not_called_lost():
+    (assumption,) = what_if(opened("W").record).assumptions
+    assert assumption.why.startswith("still running")
+
+
 def test_a_new_failure_cancels_siblings():
     result = what_if(executed("A R S W"), Changes(fail=["A"]))
     assert fates(result.simulated) == [

@@ -6,10 +6,14 @@ import os
 from turnscope.model import (
     CallArrived,
     CallFinished,
+    CallRef,
     CallStarted,
+    LateOutcome,
     Policy,
     ResponseEnded,
     ResponseStarted,
+    Stray,
+    StraysChanged,
     Tags,
     TurnClosed,
     TurnOpened,
@@ -84,3 +88,17 @@ def observed(plan, times, *extra):
 
 def fates(turn):
     return [" ".join(filter(None, (call.outcome, call.reason))) for call in turn.calls]
+
+
+def timed_out(plan, *, ran_until=None):
+    """The first call times out at 1 ms. With `ran_until`, its thread runs on and then succeeds."""
+    engine = opened(plan)
+    turn = engine.record
+    if ran_until:
+        engine.feed(StraysChanged(1000, (Stray(CallRef(turn.id, 0), "id0", TAGS["W"]),)))
+    error = "Timed out after 0.001 s."
+    engine.feed(CallFinished(1000, 0, "timeout", effect="unknown", error=error))
+    turn.apply(TurnClosed(1000))
+    if ran_until:
+        turn.apply(LateOutcome(ran_until, finish(plan, 0, ran_until)))
+    return turn

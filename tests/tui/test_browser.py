@@ -5,6 +5,7 @@ import duckdb
 import pytest
 
 from support.otlp import Receiver
+from support.stage import Stage, response, started
 from support.tui import BOOKING, SEARCH, driving, stocked, turn
 from turnscope.integrations.bundle import read_bundle
 from turnscope.storage import QueryError, Store, TurnFilter, database
@@ -206,3 +207,17 @@ async def test_a_new_theme_reaches_the_screens_underneath(bookings):
         strips = tui.app.screen._compositor.render_strips()
         grounds = {segment.style.bgcolor for strip in strips[1:] for segment in strip}
         assert all(sum(colour.get_truecolor()) > 500 for colour in grounds if colour)
+
+
+async def test_the_time_of_a_hung_turn_goes_on(tmp_path):
+    stage = Stage()
+    async with stage.executor(store=tmp_path) as executor:
+        task = await started(executor.turn(response("W W")))
+        try:
+            async with driving(tmp_path, poll_seconds=0.5) as tui:
+                before = tui.line("……"), tui.line("Still running after")
+                await tui.until(lambda: set(before).isdisjoint(tui.lines))
+                assert "Still running after" in tui.text
+        finally:
+            await stage.finish(0, 1)
+            await task

@@ -4,8 +4,8 @@ import runpy
 from msgspec.structs import replace
 
 from support.stage import Stage, response, started
-from support.tui import BOOKING, SEARCH, START, driving, stocked, turn
-from support.turns import observed
+from support.tui import BOOKING, DECLINED, SEARCH, START, driving, stocked, turn
+from support.turns import observed, timed_out
 from turnscope.model import CallArrived, CallRef, Decision
 
 INCIDENT = "id:0002"
@@ -131,12 +131,36 @@ async def test_a_sub_agents_turn_is_nested_and_can_be_entered(tmp_path):
         assert "R delegate" in tui.text
 
 
+async def test_an_incident_in_a_sub_agent_is_in_the_verdict(tmp_path):
+    parent = turn(1, [("delegate", "read", 30, "done")])
+    child = turn(2, DECLINED, "gather", parent=CallRef(parent[0].turn_id, 0))
+    async with driving(stocked(tmp_path, parent, child), "id:0001") as tui:
+        assert "◆ delegate succeeded" in tui.text
+        assert "write_after_failure" in tui.line("0002ffffffff")
+
+
+async def test_a_write_that_runs_on_is_drawn_to_its_end(tmp_path):
+    record = timed_out("W R", ran_until=3000)
+    async with driving(stocked(tmp_path, record.events), f"id:{record.id}") as tui:
+        assert "ran on, ended ok at 3 ms" in tui.line("░░░")
+        await tui.press("left")
+        assert "given up on" in tui.line("Running")
+
+
+async def test_exploring_a_turn_whose_process_died_gives_no_all_clear(tmp_path):
+    async with driving(stocked(tmp_path, turn(1, BOOKING, until=9)), "id:0001") as tui:
+        await tui.press("x")
+        assert "✓ None" not in tui.text
+        assert "Assumed to succeed, as the process died" in tui.text
+
+
 async def test_a_running_turn_is_followed_to_its_end(tmp_path):
     stage = Stage()
     async with stage.executor(store=tmp_path) as executor:
         task = await started(executor.turn(response("W W")))
         async with driving(tmp_path, "status:running", poll_seconds=0.05) as tui:
-            assert "Still running" in tui.text
+            assert "Still running after" in tui.text
+            assert "s+" in tui.line("W W")
             await stage.finish(0, 1)
             await task
             await tui.see("Both calls succeeded")

@@ -1,10 +1,11 @@
 """What stands around the table: the selected turn's preview, and advice for an empty store."""
 
+import time
 from pathlib import Path
 from typing import Final, NamedTuple, Self
 
 from ...model import TurnRecord
-from ...model.verdict import Verdict, verdict_of
+from ...model.verdict import Verdict, stored_verdict
 from ...storage import Store, TurnSummary
 from ..cells import Line, Span, heading, joined, wrap
 from ..timeline import Lane, lanes_of
@@ -33,9 +34,9 @@ class Preview(NamedTuple):
 
     @classmethod
     def load(cls, store: Store, turn_id: str) -> Self:
-        record = store.load(turn_id)
-        verdict = verdict_of(record, store.findings(turn_id))
-        return cls(record, verdict, lanes_of(record, verdict.findings))
+        record, now = store.load(turn_id), time.time_ns() // 1000
+        verdict = stored_verdict(store, record, now)
+        return cls(record, verdict, lanes_of(record, verdict.findings, now=now))
 
 
 def preview_lines(

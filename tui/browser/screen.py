@@ -214,6 +214,10 @@ class BrowserScreen(TurnActions):
         def compare(now: int | None) -> None:
             if now != self._version and not self.busy_with("list"):
                 self.action_reload()
+            else:  # a call that hangs records nothing, but its time goes on
+                self._table.redraw()
+                if self._preview and self._preview.record.status == "running":
+                    self._select()
 
         if self._following and self.is_active and not self.busy_with("poll"):
             self.fetch("poll", version, compare, otherwise=self._fail)

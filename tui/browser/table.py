@@ -1,5 +1,6 @@
 """The table of turns. Its columns come and go with the width; the response ID always stays."""
 
+import time
 from collections import Counter
 from collections.abc import Callable
 from functools import lru_cache
@@ -33,7 +34,13 @@ def _response(turn: TurnSummary, width: int) -> Line:
 
 
 def _calls(turn: TurnSummary, width: int) -> Line:
-    return outcome_strip([outcome or "running" for outcome in turn.outcomes], width)
+    return outcome_strip([outcome or "pending" for outcome in turn.outcomes], width)
+
+
+def _took(turn: TurnSummary) -> str | None:
+    if turn.status == "running" and turn.started_at is not None:
+        return f"{format_duration(max(time.time_ns() // 1000 - turn.started_at, 0))}+"
+    return format_duration(turn.duration) if turn.duration else None
 
 
 def _findings(turn: TurnSummary, width: int) -> Line:
@@ -69,7 +76,7 @@ _COLUMNS: Final = [
     _Column("Model", 16, _plain(lambda turn: turn.model)),
     _Column("Policy", 9, _plain(lambda turn: turn.policy or "observed")),
     _Column("Calls", 5, _calls),
-    _Column("Took", 8, _plain(lambda t: (t.duration and format_duration(t.duration)) or ""), True),
+    _Column("Took", 8, _plain(_took), True),
     _Column("Findings", 21, _findings),
     _Column("Tools", 16, _plain(tools_of)),
 ]

@@ -35,6 +35,8 @@ class Comparison:
         for assumption in assumptions:
             if "duration" in assumption.unknown:
                 after[assumption.position + 1].note = "assumed; duration unknown"
+            elif "duration" in assumption.assumed:
+                after[assumption.position + 1].note = "duration assumed"
         paired = [before[0], after[0]]
         stacked = len(diff.calls) <= _STACKED
         for pair in diff.calls:

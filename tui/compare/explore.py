@@ -9,6 +9,7 @@ from textual.binding import Binding, BindingType
 from ...model import PRESETS, TurnRecord
 from ...model.wording import count
 from ...replay import Changes, Exploration, Reachable, explore
+from ...replay.exploration import caveats
 from ..cells import Line, Span, cell, fit, labelled
 from ..marks import finding_label, meter
 from ..widgets import Board, Page, Rows, View
@@ -27,6 +28,8 @@ class _Reachable(Rows):
         return self.result.reachable[self.cursor] if self.result and self.count else None
 
     def header(self, y: int, width: int) -> Line:
+        if self.result and self.result.unfinished and not self.count:
+            return [Span("? None, if the calls with no result succeed", "warning")]
         if not self.count:
             return [Span("✓ None", "ok") if self.result else Span("Exploring…", "muted")]
         return [Span(f"{'Finding':24}{'Schedules':>9}{'':23}In the record", "muted")]
@@ -89,14 +92,16 @@ class ExploreScreen(View):
         self.refresh_bindings()
 
     def _draw_controls(self, width: int) -> list[Line]:
-        tried = "…"
+        tried, doubts = "…", ""
         if result := self._rows.result:
             schedules = count(result.schedules, "schedule")
             tried = f"all {schedules}" if result.exhaustive else f"a sample of {schedules}"
+            doubts = " ".join(caveats(result, self._record))
         what = Span(": orders, plus one failure or one interrupt", "muted")
         return [
             *policy_line(self._record, self._changes, width),
             *labelled("Tried", [Span(tried, "bold"), what], width, 10),
+            *(labelled("But", [Span(doubts, "warning")], width, 10) if doubts else ()),
         ]
 
     def _draw_example(self, width: int) -> list[Line]:

@@ -9,6 +9,7 @@ from ...model import CallRecord, TurnRecord
 from ...model.critical_path import critical_path
 from ...model.findings import Finding
 from ...model.text import format_duration
+from ...model.timing import running_for
 from ...model.wording import shorten
 from ..cells import Line, Span, fit, width_of
 from ..marks import SEVERITIES, STATUSES, status_of
@@ -19,6 +20,7 @@ WAITING: Final = Span("┄", "muted")
 RUNNING: Final = "━"
 START_UNKNOWN: Final = "╍"
 CRITICAL: Final = "█"
+RUNS_ON: Final = "░"
 TO_COME: Final = Span("─", "faint")
 RESPONSE_END: Final = Span("┊", "faint")
 INTERRUPT: Final = Span("╏", "warning")
@@ -44,6 +46,8 @@ class Lane:
     flag: Line = field(default_factory=Line)
     """Why the lane deserves a look: a finding, or a difference."""
     note: str = ""
+    elapsed: int | None = None
+    """How long `turn` has been running, if it still is."""
 
     @property
     def call(self) -> CallRecord | None:
@@ -79,6 +83,7 @@ def lanes_of(
     title: str = "response",
     offset: int = 0,
     depth: int = 0,
+    now: int | None = None,
 ) -> list[Lane]:
     """The response's lane, then one for each call. `findings` come worst first."""
     flags: dict[int | None, Line] = {
@@ -86,8 +91,9 @@ def lanes_of(
     }
     critical = {leg.position for leg in critical_path(turn)}
     labels = [(None, title), *((call.position, call.name) for call in turn.calls)]
+    elapsed = running_for(turn, now)
     return [
-        Lane(turn, at, label, offset, depth, at in critical, flags.get(at, []))
+        Lane(turn, at, label, offset, depth, at in critical, flags.get(at, []), elapsed=elapsed)
         for at, label in labels
     ]
 
@@ -113,7 +119,7 @@ class Track:
         if now is not None:
             self._put(now - lane.offset, PLAYHEAD)
         self._inked.clear()
-        until = (turn.duration or 0) if now is None else now - lane.offset
+        until = (lane.elapsed or turn.duration or 0) if now is None else now - lane.offset
         if lane.position is None:
             note = self._response(state, until)
         else:
@@ -147,6 +153,9 @@ class Track:
         self._put(call.arrival.at, ARRIVAL)
         bar = CRITICAL if self._lane.critical else RUNNING
         self._fill(call.started_at, end, Span(bar, status.role))
+        if call.outcome and (recorded := self._lane.call) and recorded.late:
+            ran_until = call.late.at if call.late else until
+            self._fill(end, ran_until or end, Span(RUNS_ON, status.role))
         if call.outcome and not call.started:
             self._put(end, status)
         return _remark(call)
@@ -193,14 +202,14 @@ class Track:
 
 def _remark(call: CallRecord) -> Span | None:
     role = STATUSES[status_of(call)].role
+    if call.late:
+        return Span(f"ran on, ended {call.late.outcome} at {format_duration(call.late.at)}", role)
     if call.reason:
         return Span(call.reason, role)
     if call.error:
         return Span(shorten(call.error, 100), role)
     if call.outcome is None and not call.started and call.decisions:
         return Span(f"waits: {call.decisions[-1].rule}", "muted")
-    if call.late:
-        return Span(f"ran on, ended {call.late.outcome} at {format_duration(call.late.at)}", role)
     return None if call.outcome in ("ok", None) else Span(call.outcome, role)
 
 

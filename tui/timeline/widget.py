@@ -10,6 +10,8 @@ from textual.message import Message
 
 from ...model import TurnRecord
 from ...model.text import format_duration
+from ...model.timing import horizon
+from ...model.verdict import took
 from ..cells import Line, Span, cell, fit
 from ..marks import MODES, STATUSES, status_of
 from ..widgets import Rows
@@ -57,7 +59,7 @@ class Timeline(Rows):
 
     def show(self, lanes: list[Lane]) -> None:
         self.lanes = lanes
-        ends = [(lane.turn.duration or 0) + lane.offset for lane in lanes if lane.position is None]
+        ends = [horizon(x.turn, x.elapsed) + x.offset for x in lanes if x.position is None]
         self._timed = any(ends)
         whole = Window.over(max(ends, default=0))
         self._digits = len(str(max((lane.position or 0 for lane in lanes), default=0)))
@@ -102,12 +104,13 @@ class Timeline(Rows):
     def _label(self, lane: Lane, state: TurnRecord, width: int) -> Line:
         indent = Span("  " * lane.depth)
         if lane.position is None:
-            took = state.ended.at if state.ended and state.response.streamed else None
+            ended = state.ended.at if state.ended and state.response.streamed else None
+            length = "" if ended is None else format_duration(ended)
             name = [Span(" " * (self._digits + 7)), indent, Span(lane.label, "accent")]
         else:
             arrived = lane.position < len(state.calls)
             call = (state if arrived else lane.turn).calls[lane.position]
-            took = call.duration if arrived else None
+            length = took(call, lane.elapsed if state is lane.turn else None) if arrived else ""
             name = [
                 indent,
                 lane.group_bracket(),
@@ -121,7 +124,7 @@ class Timeline(Rows):
             *fit(name, width - _TOOK - 3),
             Span(" "),
             *fit(lane.flag, 1),
-            *cell("" if took is None else format_duration(took), _TOOK, "muted", right=True),
+            *cell(length, _TOOK, "muted", right=True),
             Span(" "),
         ]
 

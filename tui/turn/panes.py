@@ -10,17 +10,20 @@ from ...model.critical_path import describe_path
 from ...model.findings import Finding
 from ...model.narration import why
 from ...model.text import format_duration
+from ...model.timing import strays_running
 from ...model.verdict import Verdict, particulars
 from ...model.wording import Names, count, shorten
 from ...replay import Divergence
 from ..cells import Line, Span, cell, fit, heading, labelled, wrap
 from ..marks import STATUSES, finding_label, status_of
+from ..verdict import sub_turn_line
 from ..widgets import Rows
 from .player import Player
 from .values import told
 
 _LISTED: Final = 10
 _LATEST: Final = 4
+_RUNS_ON: Final = Span("given up on, but its thread runs on", "warning")
 
 
 def divergence_lines(divergence: Divergence, width: int) -> list[Line]:
@@ -42,8 +45,10 @@ def finding_lines(finding: Finding, width: int) -> list[Line]:
 
 def turn_lines(turn: TurnRecord, verdict: Verdict, width: int) -> list[Line]:
     lines = [line for found in verdict.findings for line in (*finding_lines(found, width), [])]
+    if nested := sub_turn_line(verdict):
+        lines += [*labelled("Sub-agents", nested, width, 15), []]
     lines = lines or [[Span("✓ No findings", "ok")], []]
-    facts = particulars(turn)
+    facts = particulars(turn, verdict)
     if verdict.critical_path:
         facts["critical path"] = describe_path(verdict.critical_path, Names(turn))
     for label, fact in facts.items():
@@ -51,19 +56,19 @@ def turn_lines(turn: TurnRecord, verdict: Verdict, width: int) -> list[Line]:
     return lines
 
 
-def scheduler_lines(player: Player, width: int) -> list[Line]:
+def scheduler_lines(player: Player, elapsed: int | None, width: int) -> list[Line]:
     """Who runs, who waits and why, the context, and the results so far."""
     state, names = player.state, player.names
     calls: dict[str, list[CallRecord]] = {"running": [], "waiting": [], "done": []}
     for call in state.calls:
         calls[call.state].append(call)
-    emitted = set(state.emitted)
+    emitted, now = set(state.emitted), elapsed if player.at_end else player.now
 
     def running(call: CallRecord) -> str:
         if call.stopped_by:
             return f"being cancelled: {why(call.stopped_by, names)}"
-        timed = player.now is not None and call.started_at is not None
-        return f"for {format_duration((player.now or 0) - (call.started_at or 0))}" if timed else ""
+        start = call.started_at
+        return "" if now is None or start is None else f"for {format_duration(now - start)}"
 
     def waiting(call: CallRecord) -> str:
         return why(call.decisions[-1], names) if call.decisions else "just arrived"
@@ -82,10 +87,16 @@ def scheduler_lines(player: Player, width: int) -> list[Line]:
         for at, line in enumerate(entries or [[Span("none", "faint")]]):
             yield from wrap(line, width, cell("" if at else title, 9, "primary bold"), most=most)
 
+    strays = [
+        [STATUSES["running"], Span(f" {names.anywhere(stray.call)}  "), _RUNS_ON]
+        for stray in strays_running(state)
+    ]
     lines: list[Line] = []
     for (title, found), note in zip(calls.items(), (running, waiting, done), strict=True):
         listed = found[-_LATEST:] if note is done else found[:_LISTED]
-        lines += section(title.capitalize(), [entry(c, note(c)) for c in listed], len(found), 2)
+        extra = strays if note is running else []
+        entries = [*extra, *(entry(call, note(call)) for call in listed)]
+        lines += section(title.capitalize(), entries, len(found) + len(extra), 2)
     context = [
         [Span(f"{key} ", "accent"), Span(shorten(msgspec.json.encode(value).decode(), 200))]
         for key, value in [*state.context.items()][:_LISTED]

@@ -70,7 +70,7 @@ class TurnScreen(TurnActions):
         self._timeline = Timeline()
         self._transport = Board(lambda w: self._player.draw(w, self._marks), name="transport")
         self._call = Page(self._draw_call, name="call")
-        self._scheduler = Page(lambda w: panes.scheduler_lines(self._player, w), name="scheduler")
+        self._scheduler = Page(self._draw_scheduler, name="scheduler")
         self._log = panes.Log(self._player, self._marks)
         self._findings = Page(self._draw_findings, name="findings")
         self._panes: list[Scroller] = [self._call, self._scheduler, self._log, self._findings]
@@ -180,6 +180,9 @@ class TurnScreen(TurnActions):
         if divergence := case.replay.divergence:
             return [*panes.divergence_lines(divergence, width), lines[0]]
         return lines
+
+    def _draw_scheduler(self, width: int) -> list[Line]:
+        return panes.scheduler_lines(self._player, self._case.verdict.running_for, width)
 
     def _draw_findings(self, width: int) -> list[Line]:
         return panes.turn_lines(self._case.record, self._case.verdict, width)
