@@ -51,6 +51,8 @@ class App(Struct, frozen=True):
     toolbox: Toolbox
     policy: Policy | None = None
     """`None` for bare tools, which then run under the recorded policy."""
+    timeout: float | None = None
+    """The executor's, for tools that set none."""
 
     @classmethod
     def of(cls, app: "AppLike") -> "App":
@@ -64,7 +66,7 @@ class App(Struct, frozen=True):
     @classmethod
     def _holding(cls, app: object) -> Self:
         if isinstance(app, Executor):
-            return cls(app.toolbox, app.policy)
+            return cls(app.toolbox, app.policy, app.timeout)
         if isinstance(app, list | tuple | set):
             return cls(Toolbox(cast("Iterable[Callable[..., Any]]", app)))
         raise TypeError(f"expected an Executor or a list of tools, not {type(app).__name__}")
@@ -87,7 +89,8 @@ class App(Struct, frozen=True):
         """The turn's log, with each call tagged, validated and judged by today's tools."""
         revision = _Revision(self.prepare(record))
         log = [revision.of(event) for event in record.events]
-        retimed = {call.position: new for call in record.calls if (new := revision.timed(call))}
+        timed = ((call.position, revision.timed(call, self.timeout)) for call in record.calls)
+        retimed = {position: new for position, new in timed if new}
         return Revised(log, revision.unverifiable, retimed)
 
     def prepare(self, record: TurnRecord) -> list[Prepared]:
@@ -126,18 +129,18 @@ class _Revision:
             return self._arrival(event)
         return self._finish(event) if isinstance(event, CallFinished) else event
 
-    def timed(self, call: CallRecord) -> Retimed | None:
+    def timed(self, call: CallRecord, default: float | None) -> Retimed | None:
         prepared = self._prepared[call.position]
         if (tool := prepared.tool) is None:
             return None
-        if "timeout" not in tool.options:
+        if "timeout" not in tool.options and default is None:
             if call.outcome == "timeout":
-                self._doubt(call.position, "its timeout, which the tool itself does not set")
+                self._doubt(call.position, "its timeout, which the app does not set")
             return None
         today = structs.replace(
             call, tags=prepared.arrival.tags, late=call.late and self._finish(call.late)
         )
-        return retime(today, tool.options["timeout"], threaded=not tool.is_async)
+        return retime(today, tool.options.get("timeout", default), threaded=not tool.is_async)
 
     def _arrival(self, recorded: CallArrived) -> CallArrived:
         prepared = self._prepared[recorded.position]

@@ -55,6 +55,7 @@ class Executor:
             _check_kind(given, kind)
         self.policy = resolve_policy(policy)
         self.toolbox = Toolbox(tools)
+        self.timeout = timeout
         recorder = None
         if store is not None:
             folder = store_folder(None if store is _Default.STORE else os.fspath(store))

@@ -4,7 +4,7 @@ import pytest
 
 from support.turns import executed, fates, timed_out
 from turnscope.replay import App, Changes, replay, what_if
-from turnscope.tracer import tool
+from turnscope.tracer import Executor, tool
 
 SKIPPED = "skipped prior_write_failed"
 
@@ -59,3 +59,8 @@ def test_a_timeout_that_is_raised_too_little_strikes_later():
 def test_replay_says_what_it_does_not_know_of_a_timeout():
     assert "not on record" in replay(timed_out("W"), app(timeout=5)).divergence.replayed
     assert "its timeout" in replay(timed_out("W"), app()).unverifiable[0].what
+
+
+def test_the_executors_timeout_holds_for_tools_that_set_none():
+    today = Executor([tool(awaited, name="W")], store=None, timeout=0.0004)
+    assert "times out after 400 µs" in replay(executed("W"), today).divergence.replayed
