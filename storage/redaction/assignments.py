@@ -35,7 +35,7 @@ _NOT_VALUES: Final = {
     *("str", "string", "bytes", "int", "bool", "secretstr", "bearer", "basic", "token"),
 }
 _VARIABLE: Final = re.compile(
-    r"(?:[a-z_]*[._])?(?:key|token|auth|creds|credentials?|value)(?:_[a-z_]+)?"
+    r"(?:[a-z_.]*[._])?(?:key|token|auth|cookies|creds|credentials?|value)(?:_[a-z_]+)?"
     r"|[a-z_]+\.[a-z_.]*(?:password|secret)"
 )
 
@@ -74,8 +74,12 @@ class Assignments:
             return None
         if not self._keys.hides(key, match["quoted"] or match["bare"] or ""):
             return None
+        line = before.rpartition("\n")[2]
         if match["quoted"] is None:
-            return _bare_secret(match, key, before.rpartition("\n")[2])
+            return _bare_secret(match, key, line)
+        is_in_string = (line + text[start : match.start("quote")]).count(match["quote"]) % 2
+        if is_in_string and match["quoted"].startswith((")", ", ", " + ")):
+            return None  # the quote ends a string, as in `input("Password: ")`
         if match["comma"]:
             listed = _PAIR_IN_A_LIST.search(before) and _PAIR_END.match(text, match.end())
             if not is_paired(key, match["quoted"], bool(listed)):
@@ -136,7 +140,7 @@ def _hint(keys: SecretKeys) -> str:
     return "|".join(
         [
             rf"(?:{key})(?:{follows})",
-            rf"--[A-Za-z-]*(?i:{'|'.join([*keys.endings, *keys.doubtful, *keys.own])}) [^ ]",
+            rf"--[A-Za-z0-9_-]*(?i:{'|'.join([*keys.endings, *keys.doubtful, *keys.own])}) [^ ]",
             rf"{word_start}(?i-u:card|number|pan|cc)(?:{follows})[^0-9]{{0,24}}[2-6][0-9 -]{{12}}",
         ]
     )
