@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Generator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 from . import database, fold, schema
 from .errors import NewerStoreError, StoreError
@@ -19,11 +19,16 @@ class Reader:
         self._overlay: tuple[object, Connection] | None = None
 
     @contextmanager
-    def connect(self, *, private: bool = False) -> Generator[Connection]:
-        """A read-only connection. Only a `private` one may have its settings changed."""
+    def connect(
+        self, *, private: bool = False, engine: "Connection | None" = None
+    ) -> Generator[Connection]:
+        """A read-only connection. Only a `private` one may have its settings changed.
+
+        DuckDB is slow to start, so a run of reads can share an `engine` from `database.in_memory`.
+        """
         layout = self._layout
         segments = fold.survey(layout)
-        with database.in_memory() as db:
+        with nullcontext(engine) if engine else database.in_memory() as db:
             with database.attached(layout, db) as version:
                 if version == schema.VERSION and fold.is_folded(
                     segments, fold.progress(db, "store")

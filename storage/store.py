@@ -104,19 +104,20 @@ class Store:
 
         A turn that cannot be read is an error, unless `on_damage` is there to be told of it.
         """
-        with self._reader.connect() as db:
-            batches = queries.batches(db, Conditions(filter))
-        for batch in batches:
-            with self._reader.connect() as db:
-                located = queries.locate(db, queries.ids_in(batch))
-                stored = StoredTurns(db, [seq for _, seq, _ in located])
-            for turn in located:
-                try:
-                    yield stored.record(*turn)
-                except DamagedTurnError as error:
-                    if on_damage is None:
-                        raise
-                    on_damage(error)
+        with database.in_memory() as engine:
+            with self._reader.connect(engine=engine) as db:
+                batches = queries.batches(db, Conditions(filter))
+            for batch in batches:
+                with self._reader.connect(engine=engine) as db:
+                    located = queries.locate(db, queries.ids_in(batch))
+                    stored = StoredTurns(db, [seq for _, seq, _ in located])
+                for turn in located:
+                    try:
+                        yield stored.record(*turn)
+                    except DamagedTurnError as error:
+                        if on_damage is None:
+                            raise
+                        on_damage(error)
 
     def children(self, turn_id: str) -> list[TurnSummary]:
         """The turns that this one's handlers ran, oldest first."""

@@ -93,6 +93,15 @@ def test_a_log_that_cannot_be_read_has_diverged(run, tmp_path, edit):
         assert hurt in line
 
 
+def test_a_whole_copy_mends_a_log_that_cannot_be_read(tmp_path):
+    store, turn = Store.create(tmp_path), made()
+    store.add([turn.events])
+    with duckdb.connect(tmp_path / "traces.duckdb") as db:
+        db.execute("UPDATE data.logs SET events = 'noise'")
+    assert store.add([turn.events]).replaced == 1
+    assert store.load(turn.id).events == turn.events
+
+
 def test_bad_input_gets_one_line_and_changes_nothing(run, tmp_path):
     for *arguments, cause in [
         ("ls", "--store", str(tmp_path / "none"), "no store"),
