@@ -1,6 +1,5 @@
 """The command table, and the one place where errors become exit codes."""
 
-import io
 import os
 import sys
 from collections.abc import Sequence
@@ -51,8 +50,8 @@ def build_app(chosen: str | None = None) -> App:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. 0 is fine, 1 a divergence or a failed check, 2 bad usage or input."""
     words = sys.argv[1:] if argv is None else argv
-    if isinstance(sys.stdout, io.TextIOWrapper):  # recorded text need not fit the locale
-        sys.stdout.reconfigure(errors="backslashreplace")
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        reconfigure(errors="backslashreplace")  # recorded text need not fit the locale
     try:
         app = build_app(words[0] if words else None)
         return app(words, exit_on_error=False, print_error=False) or 0
