@@ -119,6 +119,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 @tool(mode="read")
 async def watch():
+    # This gives the loop a wake-up pipe. Without one, a signal just before its select is missed.
+    asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, print)
     try:
         await asyncio.Event().wait()
     finally:
