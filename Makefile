@@ -28,7 +28,7 @@ docs: .venv/.product
 .venv/.product: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q "pip>=25.1"
-	$(BIN)/python -m pip install -q -e .
+	PYTHONWARNINGS="ignore:Editable installation" $(BIN)/python -m pip install -q -e .
 	@touch $@
 
 # One stamp for each dependency group in pyproject.toml.

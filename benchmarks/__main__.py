@@ -1,11 +1,11 @@
 """Measures the speed targets beside the peers: `python -m benchmarks [SUITE ...]`."""
 
-import importlib
+import multiprocessing
 import os
 import platform
 import sys
 
-from .harness import HEADER
+from .harness import HEADER, print_rows
 
 # Each suite is a module here whose `measure()` yields `harness.Row`s.
 SUITES = [
@@ -24,9 +24,13 @@ def main(suites):
         sys.exit(f"no suite named {unknown[0]}; use any of {', '.join(SUITES)}")
     print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores")
     for suite in suites or SUITES:
-        print(f"\n### {suite}\n\n{HEADER}")
-        for row in importlib.import_module(f".{suite}", __package__).measure():
-            print(row, flush=True)
+        print(f"\n### {suite}\n\n{HEADER}", flush=True)
+        # A process of its own, so that no suite inherits another's heap or peak memory.
+        process = multiprocessing.get_context("spawn").Process(target=print_rows, args=[suite])
+        process.start()
+        process.join()
+        if process.exitcode:
+            sys.exit(f"the {suite} suite failed")
 
 
 if __name__ == "__main__":

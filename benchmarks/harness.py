@@ -1,5 +1,6 @@
 """What the suites share: a row of the table, clocks, and realistic text."""
 
+import importlib
 import os
 import random
 import time
@@ -30,6 +31,11 @@ class Row(NamedTuple):
             verdict = "met" if met else "**missed**"
         cells = (self.job, f"{_round(self.value)} {self.unit}", peer, ratio, target, verdict)
         return f"| {' | '.join(cells)} |"
+
+
+def print_rows(suite):
+    for row in importlib.import_module(f".{suite}", __package__).measure():
+        print(row, flush=True)
 
 
 def _round(value):

@@ -8,6 +8,7 @@ import random
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest import mock
@@ -134,9 +135,10 @@ def queries(store):
     assert turn.id in {found.turn_id for found in store.turns(TurnFilter(text=phrase))}
     search = best_of(3, lambda: store.turns(TurnFilter(text=phrase), limit=100))
     yield Row("Full-text search", search * 1000, "ms", 1000)
-    command = [sys.executable, "-m", "turnscope.cli", "ls", "--store", store.folder]
-    listing = best_of(3, lambda: subprocess.run(command, check=True, capture_output=True))
-    yield Row("`turnscope ls`", listing * 1000, "ms", 600)
+    for name, *words in (["ls"], ["show", call_id]):
+        command = [sys.executable, "-m", "turnscope.cli", name, *words, "--store", store.folder]
+        seconds = best_of(3, partial(subprocess.run, command, check=True, capture_output=True))
+        yield Row(f"`turnscope {name}`", seconds * 1000, "ms", 600)
     reading = best_of(1, lambda: sum(1 for _ in store.records()))
     yield Row("Read every turn, a call", reading / CALLS * 1e6, "µs")
 
