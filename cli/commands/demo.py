@@ -1,7 +1,9 @@
 """`turnscope demo`: run the sample agents, and open what they recorded."""
 
 import asyncio
+import os
 import shlex
+import shutil
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -61,6 +63,9 @@ def _emptied(folder: Path) -> Store:
 def _summary(store: Store, folder: Path, incidents: list[str]) -> str:
     prevented = store.count(TurnFilter(tool="send_confirmation", reason="prior_write_failed"))
     where = f"--store {printable(shlex.quote(str(folder)))}"
+    # `make demo` runs it from a virtual environment that is not on the path.
+    by_path = not shutil.which("turnscope") and Path(sys.argv[0]).stem == "turnscope"
+    program = shlex.quote(os.path.relpath(sys.argv[0])) if by_path else "turnscope"
     commands = (
         "ls --finding write_after_failure",
         *(f"show {turn_id[:8]}" for turn_id in incidents[:1]),
@@ -74,7 +79,7 @@ def _summary(store: Store, folder: Path, incidents: list[str]) -> str:
             f"Under planned, with the same bookings, {prevented} such emails were held back.",
             "",
             "Try:",
-            f"  turnscope {where}",
-            *(f"  turnscope {command} {where}" for command in commands),
+            f"  {program} {where}",
+            *(f"  {program} {command} {where}" for command in commands),
         ]
     )
