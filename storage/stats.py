@@ -1,9 +1,12 @@
-"""Aggregates for each tool and for each model. Times are microseconds."""
+"""Aggregates by tool, by model and by finding. Times are microseconds."""
 
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
+from ..model.findings import RULES
 from .filters import Conditions, TurnFilter
 from .store import Store
+
+ALL_TURNS: Final = "all turns"
 
 
 class ToolStats(NamedTuple):
@@ -35,6 +38,15 @@ class ModelStats(NamedTuple):
     """With a call that may be a read or a write, and so is counted as neither."""
     bad: int
     """With a finding of severity `error`."""
+
+
+class Trend(NamedTuple):
+    """Counts of turns over equal periods, which reach from the first turn to the last."""
+
+    start: int
+    period: int
+    series: dict[str, list[int]]
+    """`ALL_TURNS`, then the turns with each finding, the worst first."""
 
 
 def tool_stats(store: Store, turns: TurnFilter | None = None) -> list[ToolStats]:
@@ -75,3 +87,41 @@ def model_stats(store: Store, turns: TurnFilter | None = None) -> list[ModelStat
         GROUP BY model ORDER BY count(*) DESC, model
     """
     return [*map(ModelStats._make, store.sql(query, where.parameters)[1])]
+
+
+def finding_counts(store: Store) -> dict[str, int]:
+    """How many turns have each finding, the worst first."""
+    _, rows = store.sql("SELECT rule, count(*) FROM findings GROUP BY rule")
+    counts = {row[0]: row[1] for row in rows}
+    return {rule: counts[rule] for rule in RULES if rule in counts}
+
+
+def finding_trend(store: Store, turns: TurnFilter, periods: int) -> Trend:
+    where = Conditions(turns)
+    query = f"""
+        WITH listed AS (SELECT seq, listed_at FROM data.turns WHERE {where}),
+        span AS (
+            SELECT min(listed_at) AS start, (max(listed_at) - start) // {periods:d} + 1 AS period
+            FROM listed
+        )
+        SELECT start, period, rule, (listed_at - start) // period, count(*) FROM span, (
+            SELECT '{ALL_TURNS}' AS rule, listed_at FROM listed
+            UNION ALL SELECT rule, listed_at FROM listed JOIN data.findings USING (seq)
+        ) GROUP BY ALL
+    """
+    _, rows = store.sql(query, where.parameters)
+    series: dict[str, list[int]] = {}
+    for _, _, rule, index, count in rows:
+        series.setdefault(rule, [0] * periods)[index] = count
+    start, period = rows[0][:2] if rows else (0, 1)
+    ordered = {rule: series[rule] for rule in (ALL_TURNS, *RULES) if rule in series}
+    return Trend(start, period, ordered)
+
+
+def recorded_values(store: Store) -> dict[str, list[str]]:
+    """The tools, models and hosts that a filter can name, the commonest first."""
+    query = "SELECT {0} FROM {1} WHERE {0} NOTNULL GROUP BY 1 ORDER BY count(*) DESC LIMIT 500"
+    return {
+        key: [value for (value,) in store.sql(query.format(key, table))[1]]
+        for key, table in (("tool", "calls"), ("model", "turns"), ("host", "turns"))
+    }

@@ -1,7 +1,7 @@
 """The filter box, which completes values as they are typed, and the line under it."""
 
 from collections.abc import Mapping, Sequence
-from typing import ClassVar, Final, get_args
+from typing import ClassVar, get_args
 
 from textual.binding import Binding, BindingType
 from textual.suggester import Suggester
@@ -10,12 +10,9 @@ from textual.widgets import Input
 from ...model import PRESETS, Outcome, Reason
 from ...model.events import Origin
 from ...model.findings import RULES
-from ...storage import Store
 from ..cells import Line, Span, those_that_fit
 from ..marks import finding_label
 from .search import term
-
-_RECORDED: Final = {"tool": "calls", "model": "turns", "host": "turns"}
 
 
 class Completer(Suggester):
@@ -62,15 +59,6 @@ class FilterBox(Input):
             id="filter",
         )
         self.cursor_blink = False
-
-
-def recorded_values(store: Store) -> dict[str, list[str]]:
-    """The commonest first."""
-    query = "SELECT {0} FROM {1} WHERE {0} NOTNULL GROUP BY 1 ORDER BY count(*) DESC LIMIT 500"
-    return {
-        key: [value for (value,) in store.sql(query.format(key, table))[1]]
-        for key, table in _RECORDED.items()
-    }
 
 
 def tally_line(tally: Mapping[str, int], chosen: str | None, width: int) -> Line:

@@ -11,14 +11,15 @@ from textual.containers import Horizontal
 
 from ...model.wording import count
 from ...storage import QueryError, StoreNotFoundError, TurnFilter, TurnSummary
+from ...storage.stats import finding_counts, recorded_values
 from ..actions import TURN_ACTIONS, TURN_BINDINGS, WHAT_IF, TurnActions
 from ..cells import Line, Span, those_that_fit, wrap
-from ..overview import OverviewScreen, tally
+from ..overview import OverviewScreen
 from ..session import Session
 from ..timeline import Timeline
 from ..widgets import Board, Menu, Rows
 from . import search
-from .filter_box import Completer, FilterBox, recorded_values, tally_line
+from .filter_box import Completer, FilterBox, tally_line
 from .listing import GROUPED, NEWEST, ORDERS, PAGE, Listing
 from .preview import MOST_CALLS, Preview, empty_lines, preview_lines
 from .table import TurnTable
@@ -186,7 +187,7 @@ class BrowserScreen(TurnActions):
             self._open_when_listed = False
             self.action_open()
         if loaded.version != self._version:
-            self.fetch("tally", lambda: tally(self.session.store), self._show_tally)
+            self.fetch("tally", lambda: finding_counts(self.session.store), self._show_tally)
         self._version, self._loaded, self._first_search = loaded.version, True, ""
         self._read_pages()
         self._select()

@@ -2,17 +2,37 @@
 
 from collections.abc import Iterator
 from math import ceil
-from typing import Final, NamedTuple
+from typing import Final, NamedTuple, Self
 
 from ...model.text import format_duration
 from ...model.wording import format_time
-from ...storage.stats import ModelStats, ToolStats
+from ...storage import Store, TurnFilter
+from ...storage.stats import (
+    ALL_TURNS,
+    ModelStats,
+    ToolStats,
+    Trend,
+    finding_trend,
+    model_stats,
+    tool_stats,
+)
 from ..cells import Line, Span, cell, fit, spread
 from ..marks import finding_label, meter
-from .figures import ALL, PERIODS, Figures
 
+PERIODS: Final = 40
 _HEIGHTS: Final = "▁▂▃▄▅▆▇"
 _NAME: Final = 23
+
+
+class Figures(NamedTuple):
+    trend: Trend
+    tools: list[ToolStats]
+    models: list[ModelStats]
+
+    @classmethod
+    def load(cls, store: Store, turns: TurnFilter) -> Self:
+        trend = finding_trend(store, turns, PERIODS)
+        return cls(trend, tool_stats(store, turns), model_stats(store, turns))
 
 
 class Entry(NamedTuple):
@@ -24,7 +44,7 @@ class Entry(NamedTuple):
 
 def entries(figures: Figures, period: int | None, width: int) -> Iterator[Entry]:
     """`period` is the one that is picked, if any."""
-    yield from _over_time(figures, period, width)
+    yield from _over_time(figures.trend, period, width)
     yield Entry([])
     yield from _tools(figures.tools, width)
     yield Entry([])
@@ -40,16 +60,16 @@ def _number(value: int, size: int, role: str = "") -> Line:
     return cell(f"{value:,}", size, role if value else "faint", right=True)
 
 
-def _over_time(figures: Figures, picked: int | None, width: int) -> Iterator[Entry]:
+def _over_time(trend: Trend, picked: int | None, width: int) -> Iterator[Entry]:
     thick = max((width - _NAME - 11) // PERIODS, 1)
     first, last = (0, PERIODS) if picked is None else (picked, picked + 1)
-    since, until = (format_time(figures.start + n * figures.period) for n in (first, last))
+    since, until = (format_time(trend.start + n * trend.period) for n in (first, last))
     role = "muted" if picked is None else "accent bold"
     until = until.removeprefix(since[:11])
     span = spread([Span(since[:-4], role)], [Span(until, role)], thick * PERIODS)
     yield Entry([*_head("Findings over time", ("Turns", 9)), Span("  "), *span])
-    for rule, counts in figures.series.items():
-        label = Span(f"  {rule}", "primary") if rule == ALL else finding_label(rule)
+    for rule, counts in trend.series.items():
+        label = Span(f"  {rule}", "primary") if rule == ALL_TURNS else finding_label(rule)
         peak = max(counts)
         bars = [
             Span(
@@ -58,9 +78,9 @@ def _over_time(figures: Figures, picked: int | None, width: int) -> Iterator[Ent
             )
             for at, n in enumerate(counts)
         ]
-        name = fit([Span(label.text) if rule == ALL else label], _NAME)
+        name = fit([Span(label.text) if rule == ALL_TURNS else label], _NAME)
         line = [*name, *_number(sum(counts[first:last]), 9), Span("  "), *bars]
-        yield Entry(line, {} if rule == ALL else {"finding": rule}, timed=True)
+        yield Entry(line, {} if rule == ALL_TURNS else {"finding": rule}, timed=True)
 
 
 def _tools(tools: list[ToolStats], width: int) -> Iterator[Entry]:

@@ -9,8 +9,7 @@ from ...storage import Store, TurnFilter
 from ...storage.filters import as_datetime
 from ..cells import Line, Span
 from ..widgets import Rows, View
-from .charts import Entry, entries
-from .figures import PERIODS, Figures
+from .charts import PERIODS, Entry, Figures, entries
 
 
 class _Charts(Rows):
@@ -78,7 +77,8 @@ class OverviewScreen(View):
             return
         terms = dict(entry.narrows)
         if entry.timed and charts.period is not None:
+            trend = figures.trend
             for key, period in (("since", charts.period), ("until", charts.period + 1)):
-                terms[key] = as_datetime(figures.start + period * figures.period).isoformat()
+                terms[key] = as_datetime(trend.start + period * trend.period).isoformat()
         self.action_back()
         self._narrow(terms)
