@@ -7,7 +7,7 @@ from typing import Annotated, Any, Final
 from cyclopts import Group, Parameter
 
 from ..replay import App, Changes
-from .debugging import UsageError
+from .options import UsageError
 
 _Repeated = Annotated[list[str] | None, Parameter(consume_multiple=False)]
 

@@ -10,6 +10,7 @@ from typing import Annotated, Final
 
 from cyclopts import Group, Parameter
 
+from ..model import TurnscopeError
 from ..storage import QueryError, TurnFilter
 
 StoreOption = Annotated[
@@ -17,6 +18,11 @@ StoreOption = Annotated[
     Parameter(help="The store's folder. Default: $TURNSCOPE_STORE, else ./.turnscope."),
 ]
 JsonOption = Annotated[bool, Parameter(help="Print JSON.", show_default=False)]
+FullOption = Annotated[bool, Parameter(help="Cut nothing short.", show_default=False)]
+
+
+class UsageError(TurnscopeError):
+    pass
 
 
 @Parameter(name="*", group=Group("Filters"))
@@ -85,3 +91,10 @@ class Filters:
 
 
 NO_FILTERS: Final = Filters()
+
+
+def check_one_or_all(turn: str | None, every: bool, filters: Filters) -> None:
+    if (turn is None) != every:
+        raise UsageError("give either a turn's ID or --all")
+    if turn is not None and filters != NO_FILTERS:
+        raise UsageError("filters go with --all, not with an ID")

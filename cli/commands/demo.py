@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -18,6 +17,7 @@ from ...storage.layout import DEMO_STORE
 from .. import demo
 from ..options import JsonOption
 from ..output import print_json
+from ..pasting import shell_line
 
 
 def run(
@@ -62,10 +62,10 @@ def _emptied(folder: Path) -> Store:
 
 def _summary(store: Store, folder: Path, incidents: list[str]) -> str:
     prevented = store.count(TurnFilter(tool="send_confirmation", reason="prior_write_failed"))
-    where = f"--store {printable(shlex.quote(str(folder)))}"
+    where = f"--store {printable(shell_line([str(folder)]))}"
     # `make demo` runs it from a virtual environment that is not on the path.
     by_path = not shutil.which("turnscope") and Path(sys.argv[0]).stem == "turnscope"
-    program = shlex.quote(os.path.relpath(sys.argv[0])) if by_path else "turnscope"
+    program = shell_line([os.path.relpath(sys.argv[0])]) if by_path else "turnscope"
     commands = (
         "ls --finding write_after_failure",
         *(f"show {turn_id[:8]}" for turn_id in incidents[:1]),

@@ -2,8 +2,7 @@ from msgspec import structs
 
 from ...replay import diff
 from ...storage import Store
-from ..debugging import FullOption
-from ..options import JsonOption, StoreOption
+from ..options import FullOption, JsonOption, StoreOption
 from ..output import print_json
 
 

@@ -6,9 +6,9 @@ from msgspec import structs
 from ...replay import Schedule, explore
 from ...storage import Store
 from ..change_options import NO_CHANGES, ChangeOptions
-from ..debugging import pasteable
 from ..options import JsonOption, StoreOption
 from ..output import print_json
+from ..pasting import pasteable
 
 
 def run(

@@ -15,8 +15,7 @@ from ...model.text import printable
 from ...model.wording import count
 from ...storage import Store, TurnFilter
 from ...tracer.spans.otlp.destination import Destination, Protocol, parse_headers
-from ..debugging import UsageError
-from ..options import NO_FILTERS, Filters, JsonOption, StoreOption
+from ..options import NO_FILTERS, Filters, JsonOption, StoreOption, UsageError
 from ..output import console, print_json
 
 if TYPE_CHECKING:

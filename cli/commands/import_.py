@@ -14,9 +14,9 @@ from ...model.text import printable
 from ...model.wording import count, listing, shorten
 from ...storage import Store
 from ..change_options import ChangeOptions
-from ..debugging import UsageError, pasteable
-from ..options import JsonOption, StoreOption
+from ..options import JsonOption, StoreOption, UsageError
 from ..output import console, print_json
+from ..pasting import pasteable
 
 _STANDARD_INPUT: Final = "-"
 

@@ -17,9 +17,9 @@ from ...model.wording import count
 from ...storage import Store, TurnFilter
 from ...tracer.spans import Span, turns_from_spans
 from ...tracer.spans.otlp.destination import parse_headers
-from ..debugging import UsageError, pasteable
-from ..options import NO_FILTERS, Filters, JsonOption, StoreOption
+from ..options import NO_FILTERS, Filters, JsonOption, StoreOption, UsageError
 from ..output import print_json
+from ..pasting import pasteable
 
 _DEFAULT_LIMIT: Final = 10_000
 

@@ -9,9 +9,18 @@ from ...replay.replayer import ReplayReport
 from ...replay.stored import StoredReplayer, damage_report
 from ...storage import DamagedTurnError, Store
 from ...storage.layout import Layout
-from ..debugging import FullOption, UsageError, check_one_or_all, pasteable, records_with_progress
-from ..options import NO_FILTERS, Filters, JsonOption, StoreOption
+from ..options import (
+    NO_FILTERS,
+    Filters,
+    FullOption,
+    JsonOption,
+    StoreOption,
+    UsageError,
+    check_one_or_all,
+)
 from ..output import print_json
+from ..pasting import pasteable
+from ..progress import records_with_progress
 
 
 def run(

@@ -11,9 +11,9 @@ from ...model.narration import narrate, story
 from ...model.verdict import Verdict, effect_of, stored_verdict
 from ...model.wording import Names
 from ...storage import Store
-from ..debugging import FullOption, UsageError, pasteable
-from ..options import JsonOption, StoreOption
+from ..options import FullOption, JsonOption, StoreOption, UsageError
 from ..output import print_json
+from ..pasting import pasteable
 
 
 def run(

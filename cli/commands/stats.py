@@ -1,7 +1,6 @@
 from ...storage import Store
 from ...storage.stats import model_stats, tool_stats
-from ..debugging import FullOption
-from ..options import NO_FILTERS, Filters, JsonOption, StoreOption
+from ..options import NO_FILTERS, Filters, FullOption, JsonOption, StoreOption
 from ..output import print_json
 
 

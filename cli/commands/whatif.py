@@ -6,9 +6,17 @@ from msgspec import structs
 from ...replay import backtest, what_if
 from ...storage import Store
 from ..change_options import NO_CHANGES, ChangeOptions
-from ..debugging import FullOption, UsageError, check_one_or_all, records_with_progress
-from ..options import NO_FILTERS, Filters, JsonOption, StoreOption
+from ..options import (
+    NO_FILTERS,
+    Filters,
+    FullOption,
+    JsonOption,
+    StoreOption,
+    UsageError,
+    check_one_or_all,
+)
 from ..output import print_json
+from ..progress import records_with_progress
 
 
 def run(

@@ -2,7 +2,7 @@
 
 from ...model.wording import listing
 from ...replay import Pin, Rerun
-from ..debugging import shell_line
+from ..pasting import shell_line
 from .page import Page, coloured, dim
 
 
