@@ -35,8 +35,9 @@ class Names:
 
     def anywhere(self, call: CallRef) -> str:
         """A call of this turn or of another."""
-        own = call.turn_id == self._turn.id
-        return self[call.position] if own else f"call #{call.position} of turn {call.turn_id[:12]}"
+        if call.turn_id == self._turn.id:
+            return self[call.position]
+        return f"call #{call.position} of turn {short_id(call.turn_id)}"
 
 
 def listing(items: Sequence[str], joint: str = "and") -> str:
@@ -54,6 +55,11 @@ def shorten(text: str, width: int) -> str:
     """The start of the text, on one line."""
     line = " ".join(text[: width * 4].split())
     return line if len(line) <= width and len(text) <= width * 4 else f"{line[: width - 1]}…"
+
+
+def short_id(turn_id: str) -> str:
+    """Enough of a turn's ID to give to any command."""
+    return turn_id[:12]
 
 
 def format_time(microseconds: int) -> str:

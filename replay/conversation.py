@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Iterable
 from typing import Any, NamedTuple, Self, Unpack
 
 from ..model import CallRecord, Outcome, Reason, TurnRecord, TurnscopeError
+from ..model.wording import short_id
 from ..tracer.executor import TurnOptions
 from ..tracer.results import result_messages
 from ..tracer.wire import Json, as_json, assistant_messages, read_whole
@@ -106,7 +107,7 @@ class RecordedConversation:
         if not self._unrun:
             raise ConversationDivergedError(f"the record has only {self._total} turns")
         record = self._unrun.popleft()
-        where = f"turn {self._total - len(self._unrun)} of {self._total} ({record.id[:12]})"
+        where = f"turn {self._total - len(self._unrun)} of {self._total} ({short_id(record.id)})"
         body = as_json(response)
         given = None if body is None else _calls_in(body)
         if given != (expected := _calls_in(_response_of(record))):
@@ -134,7 +135,9 @@ def _calls_in(body: Json) -> list[tuple[str, Json]]:
 
 def _response_of(record: TurnRecord) -> Json:
     if record.response.format is None or record.ended is None:
-        raise ConversationDivergedError(f"turn {record.id[:12]} does not hold the model's response")
+        raise ConversationDivergedError(
+            f"turn {short_id(record.id)} does not hold the model's response"
+        )
     said, stop = assistant_messages(record), record.ended.stop_reason
     body: Json = {"id": record.response_id, "model": record.response.model}
     message: Json = said[0] if said else {"role": "assistant", "content": []}

@@ -13,7 +13,7 @@ from ..model import CallFinished, Event, TurnClosed, TurnOpened, TurnRecord, Tur
 from ..model.findings import check_turn
 from ..model.text import printable
 from ..model.verdict import verdict_of
-from ..model.wording import shorten
+from ..model.wording import short_id, shorten
 from ..storage import TurnRedactor
 from .app import App, AppLike
 from .changes import Changes
@@ -162,7 +162,7 @@ def _test_source(record: TurnRecord, app: str | None, expected: Rerun) -> str:
     cured = [found.rule for found in verdict.findings if found.rule not in expected.findings]
     topic = "schedule_is_unchanged" if expected == Rerun.of(record) else "schedule_is_as_intended"
     return _TEST.format(
-        turn=re.sub(r"\W", "", record.id[:12]),
+        turn=re.sub(r"\W", "", short_id(record.id)),
         topic=f"no_{cured[0]}" if verdict.severity and cured else topic,
         parameter="" if app else "executor",
         headline=printable(shorten(verdict.headline, 160)),

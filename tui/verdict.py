@@ -4,7 +4,7 @@ from typing import Final
 
 from ..model import Effect, TurnRecord
 from ..model.verdict import Verdict
-from ..model.wording import listing
+from ..model.wording import listing, short_id
 from .cells import Line, Span, joined, wrap
 from .marks import SEVERITIES, STATUSES, finding_label, status_of
 
@@ -32,7 +32,9 @@ def verdict_lines(turn: TurnRecord, verdict: Verdict, width: int, most: int) -> 
 def sub_turn_line(verdict: Verdict) -> Line:
     """The sub-agents' turns that have a finding, each with its worst."""
     flagged = [sub for sub in verdict.sub_turns if sub.findings][:_MOST_SUB_TURNS]
-    return joined([Span(f"{sub.turn_id[:12]} "), finding_label(sub.findings[0])] for sub in flagged)
+    return joined(
+        [Span(f"{short_id(sub.turn_id)} "), finding_label(sub.findings[0])] for sub in flagged
+    )
 
 
 def _headline(turn: TurnRecord, verdict: Verdict, width: int, most: int) -> list[Line]:

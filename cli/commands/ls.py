@@ -9,7 +9,7 @@ from cyclopts import Parameter
 from msgspec import structs
 
 from ...model.text import format_duration
-from ...model.wording import count, format_time, shorten
+from ...model.wording import count, format_time, short_id, shorten
 from ...storage import Sort, Store, TurnSummary
 from ...storage.filters import as_datetime
 from ..columns import print_columns
@@ -95,7 +95,7 @@ def _as_line(turn: TurnSummary) -> tuple[str, ...]:
         named[_TOOLS_NAMED:] = [f"+{len(named) - _TOOLS_NAMED}"]
     ending = ", ".join(f"{n} {outcome}" for outcome, n in outcomes.items()) or "no calls"
     return (
-        turn.turn_id[:12],
+        short_id(turn.turn_id),
         "-" if turn.started_at is None else format_time(turn.started_at).removesuffix(" UTC"),
         shorten(turn.response_id or "-", 72),
         turn.policy or "observed",

@@ -13,7 +13,7 @@ from msgspec import Struct, structs
 from ...integrations.backends.clickhouse import TABLE, ClickHouse
 from ...integrations.backends.errors import PullError
 from ...model import Event, TurnClosed, TurnOpened
-from ...model.wording import count
+from ...model.wording import count, short_id
 from ...storage import Store, TurnFilter
 from ...tracer.spans import Span, turns_from_spans
 from ...tracer.spans.otlp.destination import parse_headers
@@ -131,5 +131,5 @@ def _lines(pulled: _Pulled, known: int, store: Path | None) -> Iterator[str]:
         )
     if pulled.more:
         yield "These are the newest of more that match; --limit 0 takes all."
-    one = len(pulled.turns) == 1
-    yield f"Next: {pasteable(*(('show', pulled.turns[0][:12]) if one else ('ls',)), store=store)}"
+    words = ("show", short_id(pulled.turns[0])) if len(pulled.turns) == 1 else ("ls",)
+    yield f"Next: {pasteable(*words, store=store)}"

@@ -1,7 +1,7 @@
 """`whatif --all`: what a change would have prevented, and what it would have cost."""
 
 from ...model.text import format_duration
-from ...model.wording import count, listing
+from ...model.wording import count, listing, short_id
 from ...replay import Backtest
 from .page import Page, dim
 
@@ -26,7 +26,7 @@ def print_backtest(page: Page, result: Backtest) -> None:
     for title, turn_ids in groups.items():
         if turn_ids:
             page.heading(f"{title}: {len(turn_ids):,}")
-            short = [turn_id[:12] for turn_id in turn_ids]
+            short = [short_id(turn_id) for turn_id in turn_ids]
             page.say(" ".join(short) if page.full or len(short) <= 12 else listing(short))
     if result.changes:
         page.listed(

@@ -6,7 +6,7 @@ from ...model import CallFinished, Event, TurnRecord
 from ...model.narration import narrate, story
 from ...model.text import format_duration
 from ...model.verdict import verdict_of
-from ...model.wording import Names, count, listing, shorten
+from ...model.wording import Names, count, listing, short_id, shorten
 from ...replay import Assumption, CallDiff, Diff, WhatIf
 from ...replay.comparison import CallSummary, TurnSummary
 from .page import Cell, Page, coloured, dim
@@ -68,7 +68,7 @@ def print_diff(page: Page, difference: Diff, before: TurnRecord, after: TurnReco
     sides = zip("AB", (before, after), (difference.before, difference.after), strict=True)
     page.rows(
         [
-            (name, turn.id[:12], verdict_of(turn, side.findings).headline)
+            (name, short_id(turn.id), verdict_of(turn, side.findings).headline)
             for name, turn, side in sides
         ],
         "llw",

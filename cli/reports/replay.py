@@ -7,7 +7,7 @@ from itertools import islice
 import msgspec
 
 from ...model import TurnRecord
-from ...model.wording import Names, count, listing, shorten
+from ...model.wording import Names, count, listing, short_id, shorten
 from ...replay import Divergence, LiveRun, Replay
 from ...replay.live import Answer
 from ...replay.replayer import ReplayReport
@@ -19,7 +19,7 @@ def print_replay(
 ) -> None:
     names = Names(record)
     if found := result.divergence:
-        page.headline(f"Turn {record.id[:12]} diverged {_where(found)}", "error")
+        page.headline(f"Turn {short_id(record.id)} diverged {_where(found)}", "error")
         _print_values(page, found)
         if record.status == "incomplete":
             page.say("The recorder lost some of this turn's events, which may be why.")
@@ -27,10 +27,10 @@ def print_replay(
             page.heading("To see the whole turn under today's code")
             page.command(next_step)
     elif result.status == "observed":
-        page.headline(f"Turn {record.id[:12]} was only observed")
+        page.headline(f"Turn {short_id(record.id)} was only observed")
         page.say("It was imported with no scheduling decisions, so there is nothing to re-execute.")
     else:
-        page.headline(f"Turn {record.id[:12]} replayed as recorded: identical", "ok")
+        page.headline(f"Turn {short_id(record.id)} replayed as recorded: identical", "ok")
         decisions = count(sum(len(call.decisions) for call in record.calls), "decision")
         results = ", and the result messages" if record.closed and record.closed.digest else ""
         outcomes = count(len(record.calls), "outcome")

@@ -10,7 +10,7 @@ from ...model.narration import narrate, story
 from ...model.text import format_duration
 from ...model.timing import horizon
 from ...model.verdict import EFFECTS, Verdict, particulars, took
-from ...model.wording import Names, count, listing, shorten
+from ...model.wording import Names, count, listing, short_id, shorten
 from .page import Cell, Page, Styled, coloured, dim
 
 _MOST_CONTENTS: Final = 12
@@ -35,7 +35,7 @@ def print_verdict(page: Page, turn: TurnRecord, verdict: Verdict, next_steps: li
             verdict.sub_turns,
             lambda sub: (
                 names[sub.position],
-                sub.turn_id[:12],
+                short_id(sub.turn_id),
                 coloured(listing(sub.findings) or "no findings", sub.severity or "ok"),
             ),
             "wlw",

@@ -19,7 +19,7 @@ from typing import NamedTuple
 import msgspec
 
 from ..record import TurnRecord
-from ..wording import listing, shorten
+from ..wording import listing, short_id, shorten
 from .explain import check_turn
 from .rules import Finding, worst_first
 
@@ -54,7 +54,7 @@ def repeated_write(writes: Sequence[Write], earlier: Mapping[int, str]) -> Findi
     repeats: list[tuple[Write, str]] = []
     for write in writes:
         if write.key in earlier:
-            repeats.append((write, f"in turn {earlier[write.key][:12]}"))
+            repeats.append((write, f"in turn {short_id(earlier[write.key])}"))
         elif first.setdefault(write.key, write.position) != write.position:
             repeats.append((write, f"as call #{first[write.key]}"))
     if not repeats:
