@@ -81,6 +81,9 @@ def _parse(line: bytes, number: int) -> _Frame | list[Event] | None:
     if line.strip() == b"{":
         raise BundleError("the bundle was pretty-printed; restore its lines with `jq -c .`")
     try:
-        return _decode_line(line) if line.strip() else None
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        parsed = _decode_line(line) if line.strip() else None
+        if isinstance(parsed, list):
+            TurnRecord.from_events(parsed)  # the store would refuse every turn of its batch
+    except (ValueError, LookupError, RecursionError) as error:
         raise BundleError(f"line {number} of the bundle is damaged: {error}") from None
+    return parsed

@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from support.importing import FIXTURES, as_lines, outcomes_of, records_in, run_import
+from support.importing import FIXTURES, as_lines, asks, outcomes_of, records_in, run_import
 from turnscope.integrations.bundle import write_bundle
 from turnscope.integrations.importers import documents
+from turnscope.model import CallArrived
 
 TRANSCRIPT = (FIXTURES / "claude-code.jsonl").read_bytes()
 
@@ -110,3 +111,15 @@ def test_bundles_and_stores_are_told_by_content(tmp_path):
         report, copies = run_import(tmp_path / "folder" / f"from-{kind}", source)
         assert (list(report.files), report.problems) == ([kind], [])
         assert [turn.events for turn in copies] == [turn.events for turn in turns]
+
+
+def test_a_turn_that_makes_no_sense_costs_only_the_rest_of_its_bundle(tmp_path):
+    _, turns = run_import(tmp_path / "theirs", TRANSCRIPT)
+    first, second = turns
+    second.events[:] = [event for event in second.events if type(event) is not CallArrived]
+    write_bundle(turns, bundle := io.BytesIO())
+    report, kept = run_import(tmp_path / "ours", bundle.getvalue(), [asks("call_0")])
+    [problem] = report.problems
+    assert report.failed
+    assert problem.message.startswith("line 3 of the bundle is damaged")
+    assert (len(kept), kept[0].events) == (2, first.events)
