@@ -35,6 +35,11 @@ def improvement(old: TurnRecord, new: TurnRecord) -> TurnRecord | None:
     return new if fuller or revised else None
 
 
+def hides_more(old: TurnRecord, new: TurnRecord) -> bool:
+    """Whether `new` keeps out content that `old` may hold."""
+    return not _shields(new) <= _shields(old)
+
+
 def _shields(turn: TurnRecord) -> set[tuple[str, str]]:
     attributes = turn.opened.attributes if turn.opened.origin == "imported" else {}
     return {(kind, name) for kind in SHIELDS for name in attributes.get(kind, ())}

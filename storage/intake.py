@@ -29,6 +29,8 @@ class Added(Struct, frozen=True):
     unchanged: int = 0
     damaged_lines: int = 0
     """Of merged journals."""
+    stripped: int = 0
+    """Those of the replaced that lost content. Its bytes stay in the file until a `prune`."""
 
     def __add__(self, other: "Added") -> "Added":
         pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
@@ -37,7 +39,8 @@ class Added(Struct, frozen=True):
     @classmethod
     def of(cls, changes: Iterable[Change], damaged_lines: int = 0) -> "Added":
         count = Counter(changes)
-        return cls(count["added"], count["replaced"], count["unchanged"], damaged_lines)
+        replaced = count["replaced"] + count["stripped"]
+        return cls(count["added"], replaced, count["unchanged"], damaged_lines, count["stripped"])
 
 
 def is_mergeable(path: str | Path) -> bool:

@@ -8,7 +8,7 @@ from typing import Final, Literal, NamedTuple
 
 from ..model import CallFinished, Event, TurnClosed, TurnRecord
 from .conversations import revise_findings
-from .copies import improvement
+from .copies import hides_more, improvement
 from .errors import DamagedTurnError
 from .journal import Entry
 from .rows import Rows, StoredTurns
@@ -25,7 +25,8 @@ from .schema import (
     pad,
 )
 
-Change = Literal["added", "replaced", "unchanged"]
+Change = Literal["added", "replaced", "stripped", "unchanged"]
+"""`stripped` is replaced by a copy that keeps out more of its content."""
 
 _LONGEST_TURN: Final = 2**61
 
@@ -48,6 +49,7 @@ class Writer:
         known = self._look_up(turn.id for turn in turns)
         stored = StoredTurns(self.db, [old.seq for old in known.values()]) if known else None
         chosen: dict[str, TurnRecord] = {}
+        changes: dict[str, Change] = dict.fromkeys(known, "unchanged")
         for turn in turns:
             rival = chosen.get(turn.id)
             if rival is None and stored and (old := known.get(turn.id)):
@@ -55,11 +57,13 @@ class Writer:
                     rival = stored.record(turn.id, old.seq, "running")
             if better := improvement(rival, turn) if rival else turn:
                 chosen[turn.id] = better
+                if turn.id not in known:
+                    changes[turn.id] = "added"
+                elif changes[turn.id] != "stripped":
+                    stripped = rival and hides_more(rival, better)
+                    changes[turn.id] = "stripped" if stripped else "replaced"
         self._store(chosen.values(), known, {})
-        return [
-            "added" if turn_id not in known else "replaced" if turn_id in chosen else "unchanged"
-            for turn_id in known | chosen
-        ]
+        return list(changes.values())
 
     def extend(self, entries: Iterable[tuple[str, Entry]]) -> tuple[dict[str, Change], list[str]]:
         """Add segments' entries to their turns. Also names the segments of senseless ones."""

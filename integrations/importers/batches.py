@@ -5,6 +5,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain
 from typing import Final
 
+from msgspec.structs import replace
+
 from ...model import CallArrived, Event, TurnOpened
 from ...storage import Added, Store
 from ...storage.copies import SHIELDS
@@ -54,7 +56,8 @@ class Batches:
         """Of the turns written and of their calls, each counted once."""
         known = len(self._calls) - self._written.added
         replaced = min(self._written.replaced, known)
-        return Added(self._written.added, replaced, known - replaced), sum(self._calls.values())
+        turns = replace(self._written, replaced=replaced, unchanged=known - replaced)
+        return turns, sum(self._calls.values())
 
     def _hand_over(self) -> None:
         self._wait()

@@ -11,7 +11,7 @@ from typing import Final
 from ...model import Mode, TurnscopeError
 from ...model.text import well_formed
 from ...replay import App
-from ...storage import Added, Store, is_mergeable
+from ...storage import Added, Retention, Store, is_mergeable
 from ...storage.layout import Layout
 from ...tracer.spans import Span
 from ..bundle import BundleError, is_bundle, read_bundle
@@ -60,6 +60,7 @@ class Importer:
             batches.add_turn, batches.add_log, partial(self._warn, "spans", None)
         )
         self._problems: Counter[str] = Counter()
+        self._stripped = 0
 
     def add_path(self, path: str | Path) -> None:
         """A file, a folder of files, or another store."""
@@ -89,6 +90,9 @@ class Importer:
         self._batches.flush()
         turns, self._result.calls = self._batches.totals()
         self._count(turns)
+        if self._stripped:
+            # DuckDB leaves a deleted row's bytes in its file. This drops no turn, and rewrites it.
+            self._store.prune(Retention())
         self._result.unknown_modes = sorted(self._modes.unknown)
         return self._result
 
@@ -152,6 +156,7 @@ class Importer:
         self._result.added += stored.added
         self._result.updated += stored.replaced
         self._result.unchanged += stored.unchanged
+        self._stripped += stored.stripped
 
     def _note_kind(self, kind: str) -> None:
         self._result.files[kind] = self._result.files.get(kind, 0) + 1

@@ -65,6 +65,23 @@ def test_an_app_updates_a_stored_turn_and_a_plain_import_does_not_undo_it(prefix
     assert fates(run_import(tmp_path, spans(plain, content=True))[0]) == (0, 0, 1)
 
 
+@pytest.mark.parametrize("through", ["history", "store"])
+def test_content_that_an_app_takes_out_leaves_the_files(through, tmp_path):
+    here, history = tmp_path / "here", booking("toolu_01Fq7Zk2Lw9XbT4nVc8RdE3h")
+
+    def on_disk():
+        files = b"".join(path.read_bytes() for path in here.rglob("*") if path.is_file())
+        return [text for text in (b"sesame", b"private address") if text in files]
+
+    run_import(here, history)
+    assert on_disk() == [b"sesame", b"private address"]
+    run_import(here if through == "history" else tmp_path / "there", history, app=APP)
+    if through == "store":
+        run_import(here, tmp_path / "there")
+    assert on_disk() == []
+    assert_the_app_was_heeded(*run_import(here)[1])
+
+
 @any_ids
 def test_a_turn_that_grows_keeps_what_an_app_said_of_it(prefix, tmp_path):
     run_import(tmp_path, booking(prefix)[:-1], app=APP)
