@@ -5,7 +5,11 @@ from typing import Final, Literal, NamedTuple
 
 from ...model import Effect
 from ...tracer.wire import Json
+from ...tracer.wire.anthropic import TOKEN_LIMITS
 from ...tracer.wire.arguments import as_text
+from ...tracer.wire.chat import BAD_FINISHES
+
+_BROKEN: Final = (*BAD_FINISHES, *TOKEN_LIMITS, "refusal")
 
 
 class Absence(NamedTuple):
@@ -59,13 +63,3 @@ class Reply(NamedTuple):
     def error(self) -> str | None:
         broken = self.stop_reason in _BROKEN
         return f"the response stopped with {self.stop_reason}" if broken else None
-
-
-_BROKEN: Final = (
-    "length",
-    "max_tokens",
-    "model_context_window_exceeded",
-    "content_filter",
-    "refusal",
-    "error",
-)

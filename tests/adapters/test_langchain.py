@@ -150,6 +150,7 @@ def test_a_call_swallowed_outside_the_gate_hangs_nothing(tmp_path):
     [
         ({"invalid_tool_calls": [{"name": "W", "args": "{", "id": "bad"}]}, "prior_write_failed"),
         ({"response_metadata": {"stop_reason": "max_tokens"}}, "model_error"),
+        ({"response_metadata": {"finish_reason": "model_length"}}, "model_error"),
     ],
 )
 def test_no_write_runs_in_a_damaged_response(adapter, fields, why):

@@ -12,7 +12,7 @@ from .format import Format, Result
 from .reader import Draft, Json, Reader, text_of, without
 
 _GOOD_STOPS: Final = ("tool_use", "end_turn", "stop_sequence")
-_TOKEN_LIMITS: Final = ("max_tokens", "model_context_window_exceeded")
+TOKEN_LIMITS: Final = ("max_tokens", "model_context_window_exceeded")
 _TEXT_DELTAS: Final = {
     "text_delta": "text",
     "thinking_delta": "thinking",
@@ -58,7 +58,7 @@ class AnthropicReader(Reader):
         # An SDK's accumulator leaves this null when its stream died.
         self._terminated = body.get("stop_reason", "absent") is not None
         last = self._blocks[-1].draft if self._blocks else None
-        if last and (self.stop_reason in _TOKEN_LIMITS or not self._terminated):
+        if last and (self.stop_reason in TOKEN_LIMITS or not self._terminated):
             last.cut = True  # cut input comes completed to an object that looks valid
 
     def read_event(self, event: Json) -> None:

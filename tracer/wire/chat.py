@@ -10,7 +10,7 @@ from .arguments import ArgumentBuffer, as_text, parsed_or_empty, sendable
 from .format import Format, Result
 from .reader import PLACEHOLDER_IDS, Draft, Json, Reader, text_of, without
 
-_BAD_FINISHES: Final = (
+BAD_FINISHES: Final = (
     "length",
     "content_filter",
     "error",
@@ -89,7 +89,7 @@ class ChatReader(Reader):
             self._terminated = True
             self.stop_reason = reason
             for said in (reason, choice.get("native_finish_reason")):
-                if said in _BAD_FINISHES:
+                if said in BAD_FINISHES:
                     self._break(f"the response stopped with {said}")
 
     def _read_call_delta(self, delta: Json) -> None:
