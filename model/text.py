@@ -32,3 +32,8 @@ def format_duration(microseconds: float | None) -> str:
         if abs(microseconds) >= size:
             return f"{float(f'{microseconds / size:.3g}'):g} {unit}"
     return f"{microseconds:.0f} µs"
+
+
+def format_lower_bound(microseconds: float | None) -> str:
+    """A duration that may be longer. A bound of zero says nothing."""
+    return f"at least {format_duration(microseconds)}" if microseconds else "unknown"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ...model import CallFinished, Event, TurnRecord
 from ...model.narration import narrate, story
-from ...model.text import format_duration
+from ...model.text import format_duration, format_lower_bound
 from ...model.verdict import verdict_of
 from ...model.wording import Names, count, listing, short_id, shorten
 from ...replay import Assumption, CallDiff, Diff, WhatIf
@@ -108,12 +108,12 @@ def _print_diff(page: Page, difference: Diff, sides: tuple[str, str], lower_boun
 
 def _totals(turn: TurnSummary, lower_bound: bool) -> dict[str, str]:
     cap = f", cap {turn.cap}" if turn.cap else ""
-    latency = format_duration((turn.latency or None) if lower_bound else turn.latency)
+    latency = (format_lower_bound if lower_bound else format_duration)(turn.latency)
     order = " ".join(map(str, turn.emitted[:20])) + (" …" if len(turn.emitted) > 20 else "")
     return {
         "policy": f"{turn.policy}{cap}" if turn.policy else "unknown",
         "results emitted": order,
-        "latency": f"at least {latency}" if lower_bound and turn.latency else latency,
+        "latency": latency,
         "extra model round trips": str(turn.round_trips),
     }
 

@@ -206,6 +206,13 @@ async def test_what_if_starts_from_the_suggested_fix(bookings):
         assert "● serial" in tui.text
 
 
+async def test_a_what_if_of_an_untimed_turn_claims_no_latency(tmp_path):
+    record = observed("R R", [(None, None), (None, None)])
+    async with driving(stocked(tmp_path, record.events), f"id:{record.id}") as tui:
+        await tui.press("w")
+        assert tui.line("Latency").endswith("unknown → unknown")
+
+
 async def test_a_call_that_never_ran_is_labelled_as_assumed(bookings):
     async with driving(bookings, "id:0004", size=(120, 40)) as tui:
         await tui.press("w")

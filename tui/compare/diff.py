@@ -6,7 +6,7 @@ from typing import Final, Self
 from textual.app import ComposeResult
 
 from ...model import TurnRecord
-from ...model.text import format_duration
+from ...model.text import format_duration, format_lower_bound
 from ...model.wording import count, listing, shorten
 from ...replay import Assumption, CallDiff, Diff, diff
 from ...replay.comparison import CallSummary
@@ -63,8 +63,8 @@ class Comparison:
         kept = [[finding_label(f.rule, "still ")] for f in diff.after.findings if f not in diff.new]
         findings = joined([*new, *gone, *kept], "  ") or [Span("none in either", "muted")]
         at_least = any("duration" in assumption.unknown for assumption in self._assumptions)
-        before, after = (format_duration(turn.latency) for turn in (diff.before, diff.after))
-        cost = [Span(before), arrow, Span(f"{'at least ' if at_least else ''}{after}", "bold")]
+        after = (format_lower_bound if at_least else format_duration)(diff.after.latency)
+        cost = [Span(format_duration(diff.before.latency)), arrow, Span(after, "bold")]
         if trips := diff.after.round_trips - diff.before.round_trips:
             more = count(abs(trips), f"{'more' if trips > 0 else 'fewer'} model round trip")
             cost.append(Span(f", and {more}", "warning" if trips > 0 else "ok"))
