@@ -10,11 +10,8 @@ def print_pin(page: Page, written: Pin) -> None:
     page.headline(f"Wrote {written.test}")
     page.say(f"Its redacted fixture is {written.fixture.name}, beside it; commit both.", 0)
     page.heading(f"It expects, as under {written.policy}")
-    page.listed(
-        written.expected.outcomes,
-        lambda call: (call[0], coloured(" ".join(call[1:]), "".join(call[1:2]))),
-        "ww",
-    )
+    outcomes = written.expected.outcomes
+    page.rows(((tool, coloured(" ".join(end), "".join(end[:1]))) for tool, *end in outcomes), "ww")
     if written.expected.findings:
         page.say(f"That still leaves {listing(written.expected.findings)}.")
     if written.today is None:

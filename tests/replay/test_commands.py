@@ -74,6 +74,12 @@ def test_show_opens_with_the_verdict_and_finds_an_id_inside_an_api_error(run):
     assert "did not happen  X failed: declined" in printed
 
 
+def test_pin_lists_every_call_as_it_cannot_be_run_again_for_more(run, turns, tmp_path):
+    printed = run("pin", turns.large, "-o", str(tmp_path / "test_large.py"))
+    assert sum(line.split() in (["R", "ok"], ["W", "ok"]) for line in printed.splitlines()) == 80
+    assert "--full" not in printed
+
+
 def test_show_as_json_and_markdown(run, turns):
     report = run("show", turns.bad, "--json")
     assert [write["effect"] for write in report["writes"]] == ["done", "none", "done"]
