@@ -45,6 +45,8 @@ async def test_filters_apply_while_they_are_typed(bookings):
         "finding:wr": [2],
         'attr:"team=on call"': [3],
         "until:2023-11-14T22:15Z": [1],
+        "until:2023-11-14T22:16": [2, 1],
+        "until:2023-11-15T00:15+02:00": [1],
         "DECLINED": [4, 2],
         "no result for toolu_3_1.": [3],
     }
@@ -192,7 +194,12 @@ async def test_sending_spans_to_the_configured_endpoint(tmp_path, monkeypatch):
 async def test_help_the_palette_and_themes(bookings):
     async with driving(bookings, size=(120, 60)) as tui:
         await tui.press("?")
-        for expected in ("Filter the turns", "outcome:error", "on the critical path"):
+        for expected in (
+            "Filter the turns",
+            "outcome:error",
+            "time in UTC",
+            "on the critical path",
+        ):
             assert expected in tui.text
         await tui.press("escape", ":")
         await tui.type("light or dark")

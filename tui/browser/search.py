@@ -16,7 +16,7 @@ HELP: Final = [
     ("outcome:error", "ok, error, timeout, cancelled, skipped, lost, or failed"),
     ("reason:prior_write_failed", "tool, outcome and reason must fit the same call"),
     ("finding:write_after_failure", "a rule's name, or any"),
-    ("since:2h  until:2027-01-31", "a time ago, or a local date and time"),
+    ("since:2h  until:2027-01-31", "a time ago, or a date and time in UTC"),
     ("model:  policy:  host:", "also conversation:, origin: and status:"),
     ("attr:customer=42", 'an attribute. Quote spaces: attr:"team=on call"'),
     ("any ID", "of a turn, response, call or trace, or an error that quotes one"),
