@@ -7,14 +7,14 @@ from ..storage import TurnLog
 from .context import secrets_in
 from .results import results_digest
 from .toolbox import Prepared
-from .tracing import LiveTurn, UnstoredLog
+from .tracing import SpanEmitter, UnstoredLog
 
 
 class Recording:
     __slots__ = ("_altered", "_log", "_record", "_spans", "_stored", "_written")
 
     def __init__(
-        self, record: TurnRecord, log: TurnLog | UnstoredLog, spans: LiveTurn | None = None
+        self, record: TurnRecord, log: TurnLog | UnstoredLog, spans: SpanEmitter | None = None
     ) -> None:
         self._record = record
         self._log = log

@@ -34,7 +34,9 @@ class Tracing(Struct, frozen=True, kw_only=True):
     `OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT` says, else no."""
 
 
-class LiveTurn(ABC):
+class SpanEmitter(ABC):
+    """Makes the spans of one turn as it runs."""
+
     place: TraceRef
 
     @abstractmethod
@@ -77,15 +79,17 @@ class LiveSpans:
         self._redaction = redaction
         self._export = None if self._current_provider() else self._own_export(store)
 
-    def open_turn(self, turn_id: str, started_at: int, place: TraceRef | None) -> LiveTurn | None:
+    def open_turn(
+        self, turn_id: str, started_at: int, place: TraceRef | None
+    ) -> SpanEmitter | None:
         if provider := self._current_provider():
-            from .spans.provided import ProvidedTurn
+            from .spans.provided import ProviderEmitter
 
-            return ProvidedTurn.start(provider, started_at, content=self._content)
+            return ProviderEmitter.start(provider, started_at, content=self._content)
         if self._export:
-            from .spans.exported import ExportedTurn
+            from .spans.exported import ExportEmitter
 
-            return ExportedTurn(self._export, turn_id, place, content=self._content)
+            return ExportEmitter(self._export, turn_id, place, content=self._content)
         return None
 
     def unstored_log(self) -> UnstoredLog:

@@ -1,4 +1,4 @@
-"""A live turn whose spans Turnscope sends itself, as the `OTEL_EXPORTER_OTLP_*` variables say."""
+"""The live spans that Turnscope sends itself, as the `OTEL_EXPORTER_OTLP_*` variables say."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -6,7 +6,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from ...model import Event, TraceRef
-from ..tracing import LiveTurn
+from ..tracing import SpanEmitter
 from .growing import GrowingTurn
 from .otlp.background import BackgroundExport
 from .otlp.destination import Destination
@@ -21,7 +21,7 @@ def shared_export(destination: Destination, store: Path | None, content: bool) -
     return BackgroundExport(destination, ledger)
 
 
-class ExportedTurn(LiveTurn):
+class ExportEmitter(SpanEmitter):
     def __init__(
         self, export: BackgroundExport, turn_id: str, place: TraceRef | None, *, content: bool
     ) -> None:

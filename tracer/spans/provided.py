@@ -1,4 +1,4 @@
-"""A live turn whose spans go through the application's own tracer provider."""
+"""The live spans that go through the application's own tracer provider."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ from typing import Final, Self
 from opentelemetry import trace
 
 from ...model import CallRecord, Event, TraceRef
-from ..tracing import LiveTurn
+from ..tracing import SpanEmitter
 from . import names
 from .growing import GrowingTurn
 from .mapping import call_span_name, call_start
@@ -17,7 +17,7 @@ from .span import Span
 logger: Final = logging.getLogger("turnscope")
 
 
-class ProvidedTurn(LiveTurn):
+class ProviderEmitter(SpanEmitter):
     """The provider chooses the IDs, samples and exports. No error of its reaches the turn."""
 
     def __init__(
