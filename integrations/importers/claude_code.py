@@ -5,9 +5,10 @@ from typing import Final, cast
 
 from ...tracer.wire import Json
 from ...tracer.wire.reader import text_of
+from .documents import objects
 from .histories import answer_in
 from .observed import ObservedTurn, digest, is_unique, moment_of
-from .rounds import Result, Round, Rounds, Sink, objects, orphan_round
+from .rounds import Result, Round, Rounds, Sink, orphan_round
 
 SOURCE: Final = "claude-code"
 

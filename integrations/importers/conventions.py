@@ -11,8 +11,8 @@ from ...tracer.spans import Span
 from ...tracer.wire import Json
 from ...tracer.wire.arguments import as_text
 from ...tracer.wire.reader import text_of
+from .documents import objects
 from .observed import Answer, ObservedCall, answer_of, plausible
-from .rounds import objects
 
 Role = Literal["tool", "model", "agent", "other"]
 

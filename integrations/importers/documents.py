@@ -14,6 +14,7 @@ import msgspec
 
 from ...model import TurnscopeError
 from ...model.text import well_formed
+from ...tracer.wire import Json
 
 MAX_DOCUMENT: Final = 512 * 2**20
 READ_ERRORS: Final = (OSError, EOFError, zlib.error, UnicodeError)
@@ -77,6 +78,11 @@ class Source:
         """Holds one line at a time, unless the documents span lines."""
         text = io.TextIOWrapper(self.bytes, json.detect_encoding(self.head), "surrogateescape")
         return _documents_in(text, self._oversized)
+
+
+def objects(value: Any) -> list[Json]:
+    """The objects in a list of parts; none in plain text."""
+    return [part for part in value if type(part) is dict] if value.__class__ is list else []
 
 
 def _first_line_fits(file: io.BufferedIOBase) -> bool:

@@ -9,10 +9,10 @@ from ...model import WireFormat
 from ...model.wording import shorten
 from ...tracer.wire import Json
 from ...tracer.wire.reader import text_of, without
-from ...tracer.wire.responses import client_call_of, reply_id_of
-from ...tracer.wire.responses_replies import REPLY_TYPES
+from ...tracer.wire.responses import client_call_of, is_client_reply, reply_id_of
+from .documents import objects
 from .observed import Answer, Lineage, ObservedTurn, answer_of, digest, is_unique
-from .rounds import Result, Round, Rounds, Sink, objects, orphan
+from .rounds import Result, Round, Rounds, Sink, orphan
 
 SOURCE: Final = "history"
 
@@ -26,7 +26,7 @@ def is_message(document: Json) -> bool:
     """Whether this is an entry of a history: a message, a Responses item or a whole response."""
     if isinstance(document.get("role"), str):
         return any(field in document for field in ("content", "tool_calls", "function_call"))
-    return _is_reply(document) or _is_output_item(document) or _is_response(document)
+    return is_client_reply(document) or _is_output_item(document) or _is_response(document)
 
 
 def messages_in(document: Json) -> list[Any] | None:
@@ -69,7 +69,7 @@ class History:
             self._read_assistant(message)
         elif role is None and _is_response(message):
             self._read_response(message)
-        elif role is None and not _is_reply(message):
+        elif role is None and not is_client_reply(message):
             self._read_item(message)
         else:
             self._run = None
@@ -215,10 +215,6 @@ def call_id_in(item: Json) -> str | None:
         raise TypeError("call_id is not text")
     call = client_call_of(item)
     return call and call.call_id
-
-
-def _is_reply(item: Json) -> bool:
-    return item.get("type") in REPLY_TYPES.values() and item.get("execution") != "server"
 
 
 def _is_output_item(item: Json) -> bool:

@@ -5,9 +5,9 @@ from typing import Any, Final, cast
 
 from ...tracer.wire import MALFORMED, Json
 from . import claude_code, codex, histories
-from .documents import Document, UnreadableError
+from .documents import Document, UnreadableError, objects
 from .otlp import BadSpansError
-from .rounds import Sink, objects
+from .rounds import Sink
 from .span_files import spans_in
 from .span_pool import SpanPool
 

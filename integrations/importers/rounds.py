@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any, Final, NamedTuple
+from typing import Final, NamedTuple
 
 from msgspec import Struct
 
@@ -200,8 +200,3 @@ def _pair(
             if result.misplaced:
                 detail = f"The result for {_named(call_id)} {result.misplaced}"
                 yield HistoryFault(None, "misplaced_result", detail, call_id or None, sharing[rank])
-
-
-def objects(value: Any) -> list[Json]:
-    """The objects in a list of parts; none in plain text."""
-    return [part for part in value if type(part) is dict] if value.__class__ is list else []

@@ -8,9 +8,9 @@ from msgspec import Struct
 from ...tracer.spans import Span
 from ...tracer.wire import Json
 from ...tracer.wire.reader import text_of
+from .documents import objects
 from .observed import moment_of
 from .otlp import BadSpansError, is_otlp, spans_from_otlp
-from .rounds import objects
 
 # Of nanoseconds, microseconds, milliseconds and seconds, only one gives a date from 1973 to 5138.
 _LEAST_NANOSECONDS: Final = 10**17

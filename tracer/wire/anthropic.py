@@ -186,7 +186,6 @@ def _tool(name: str, description: str, schema: Json) -> Json:
 
 
 ANTHROPIC: Final = Format(
-    AnthropicReader,
     _assistant,
     _results,
     _tool,

@@ -216,6 +216,4 @@ def _tool(name: str, description: str, schema: Json) -> Json:
     return {"type": "function", "function": function}
 
 
-CHAT: Final = Format(
-    ChatReader, _assistant, _results, _tool, lambda: {"parallel_tool_calls": False}
-)
+CHAT: Final = Format(_assistant, _results, _tool, lambda: {"parallel_tool_calls": False})

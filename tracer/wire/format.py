@@ -1,4 +1,4 @@
-"""What a wire format provides."""
+"""What a wire format writes. Its `Reader` does the reading."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from ...model import CallArrived
-from .reader import Json, Reader
+from .reader import Json
 
 
 class Result(Struct, gc=False):
@@ -20,7 +20,6 @@ class Result(Struct, gc=False):
 
 
 class Format(NamedTuple):
-    reader: type[Reader]
     assistant: Callable[[Any, Sequence[CallArrived]], list[Json]]
     """Puts the calls back into what `Reader.assistant` gave."""
     results: Callable[[Sequence[Result]], list[Json]]

@@ -46,9 +46,13 @@ def client_call_of(item: Json) -> CallArrived | None:
     return CallArrived(None, 0, draft.id or "", draft.name, None, kind=draft.kind, echo=draft.echo)
 
 
+def is_client_reply(item: Json) -> bool:
+    return item.get("type") in REPLY_TYPES.values() and item.get("execution") != "server"
+
+
 def reply_id_of(item: Json) -> str | None:
     """The call that a history's item answers, if it is a client's reply."""
-    if item.get("type") not in REPLY_TYPES.values() or item.get("execution") == "server":
+    if not is_client_reply(item):
         return None
     return item.get("call_id") or item.get("approval_request_id") or item.get("id")
 
@@ -196,6 +200,4 @@ def _tool(name: str, description: str, schema: Json) -> Json:
     return {"type": "function", **definition}
 
 
-RESPONSES: Final = Format(
-    ResponsesReader, _assistant, replies, _tool, lambda: {"parallel_tool_calls": False}
-)
+RESPONSES: Final = Format(_assistant, replies, _tool, lambda: {"parallel_tool_calls": False})
