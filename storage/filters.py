@@ -10,6 +10,7 @@ from typing import Final, get_args
 from ..model import Outcome
 from ..model.events import Origin
 from ..model.findings import RULES
+from ..model.record import FAILED
 from ..model.text import well_formed
 from .errors import QueryError
 
@@ -112,7 +113,7 @@ class Conditions:
 
     def _add_call(self, turns: TurnFilter) -> None:
         tests = [
-            "outcome IN ('error', 'timeout', 'cancelled')"
+            f"outcome IN {tuple(sorted(FAILED))}"
             if (column, value) == ("outcome", "failed")
             else f"{column} = {self.bind(value)}"
             for column in ("tool", "outcome", "reason")

@@ -4,6 +4,7 @@ The first line is a `Header`. Every other line is an `Entry`. A turn stays in th
 opened, so a turn that is still open in an unlocked segment has lost its recorder.
 """
 
+import codecs
 import os
 import threading
 import time
@@ -134,4 +135,4 @@ def _version(line: bytes) -> int | None:
 
 
 def _without_bom(line: bytes) -> bytes:
-    return line.removeprefix(b"\xef\xbb\xbf")
+    return line.removeprefix(codecs.BOM_UTF8)

@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from ...model import CallRef, TraceRef
+from ...tracer.spans.span import is_valid_id
 from .conventions import Step
 from .observed import Answer, ObservedCall, ObservedTurn, digest, is_unique
 
@@ -252,11 +253,7 @@ def _end_of(call: ObservedCall) -> int:
 
 def _place_of(step: Step) -> TraceRef | None:
     """Only IDs that OpenTelemetry allows, as an export must be able to use them."""
-    if not _is_id(step.trace_id, 32):
+    if not is_valid_id(step.trace_id, 32):
         return None
-    parent_id = step.parent_id if _is_id(step.parent_id or "", 16) else None
+    parent_id = step.parent_id if is_valid_id(step.parent_id or "", 16) else None
     return TraceRef(step.trace_id, None, parent_id, step.service)
-
-
-def _is_id(text: str, digits: int) -> bool:
-    return len(text) == digits and not text.strip("0123456789abcdef") and bool(text.strip("0"))

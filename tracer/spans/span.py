@@ -50,9 +50,14 @@ class SpanIds:
         return _nth_id(self._first, position + 1)
 
 
+def is_valid_id(identifier: str, digits: int) -> bool:
+    """Whether OpenTelemetry allows it: so many hex digits, not all zeros."""
+    return len(identifier) == digits and _HEX.fullmatch(identifier) is not None
+
+
 def _fitted(identifier: str, digits: int) -> str:
     """An imported file can hold an ID that OTLP cannot, and one such span would fail its batch."""
-    if len(identifier) == digits and _HEX.fullmatch(identifier):
+    if is_valid_id(identifier, digits):
         return identifier
     return hashlib.blake2b(identifier.encode(), digest_size=digits // 2).hexdigest()
 
