@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import re
 import shutil
 
@@ -367,3 +368,11 @@ def test_a_damaged_bundle_says_how(damage, complaint):
     lines = damage(bundled(map(executed, PLANS)).splitlines())
     with pytest.raises(BundleError, match=complaint):
         list(read_bundle(io.BytesIO(b"\n".join(lines))))
+
+
+@pytest.mark.skipif(not hasattr(os, "geteuid") or os.geteuid() != 0, reason="needs root")
+def test_exporting_as_root_leaves_the_ledger_to_the_stores_owner(receiver, send, store):
+    os.chown(store.folder, 1234, 1234)
+    send(receiver)
+    made = list(store.folder.glob("exports")) + list(store.folder.glob("exports/*"))
+    assert [path.stat().st_uid for path in made] == [1234] * 3

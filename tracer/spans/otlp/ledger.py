@@ -14,6 +14,7 @@ from typing import Final, Self
 import msgspec
 from msgspec import Struct
 
+from ....storage.layout import Layout
 from .. import names
 from ..span import Span
 from .destination import Destination
@@ -86,6 +87,9 @@ class Ledger:
         if not self._path.exists():
             self._path.parent.mkdir(0o700, exist_ok=True)
             (self._path.parent / ".gitignore").write_text("*\n")
+            self._path.touch()
+            for made in (self._path.parent, self._path.parent / ".gitignore", self._path):
+                Layout(self._path.parents[1]).hand_to_owner(made)
             line.insert(0, self.heading)
         elif not marks:
             return
