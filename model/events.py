@@ -194,3 +194,10 @@ class HistoryFault(_Event, frozen=True, tag="fault"):
 
 Input = ResponseStarted | CallArrived | ResponseEnded | CallFinished | Interrupted | StraysChanged
 Event = Input | Decision | TurnOpened | TurnClosed | LateOutcome | CallStarted | HistoryFault
+
+
+def touched_keys(event: Event) -> tuple[str, ...]:
+    """The `touches` keys that an event holds."""
+    if isinstance(event, StraysChanged):
+        return tuple(key for stray in event.strays for key in stray.tags.touches)
+    return event.tags.touches if isinstance(event, CallArrived) else ()

@@ -22,6 +22,7 @@ from ...model import (
     Tags,
     TurnOpened,
 )
+from ...model.events import touched_keys
 from ...model.text import well_formed
 from .rules import Redaction, rules_for
 from .scrubber import Scrubber
@@ -102,7 +103,7 @@ class TurnRedactor:
 
     def _redact_each(self, events: Sequence[Event]) -> list[Event]:
         for event in self._seen:
-            for key in _resources_in(event):
+            for key in touched_keys(event):
                 self._resources.setdefault(key, key)
         self._seen.clear()
         known = len(self._scrub.secrets)
@@ -177,7 +178,7 @@ class TurnRedactor:
             case CallArrived():
                 return replace(event, tags=self._tags(event.tags))
             case StraysChanged():
-                for key in _resources_in(event):
+                for key in touched_keys(event):
                     if key in _secret_resources and key not in self._resources:
                         self._resources[key] = _secret_resources.get(key, key)
                         self.hide(key)
@@ -215,12 +216,6 @@ class TurnRedactor:
                     if len(_secret_resources) > _RESOURCES_REMEMBERED:
                         _secret_resources.popitem(last=False)
         return replace(tags, touches=tuple(self._resources[key] for key in tags.touches))
-
-
-def _resources_in(event: Event) -> Iterable[str]:
-    if isinstance(event, StraysChanged):
-        return (key for stray in event.strays for key in stray.tags.touches)
-    return event.tags.touches if isinstance(event, CallArrived) else ()
 
 
 def _label(text: str | None) -> str | None:

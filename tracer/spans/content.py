@@ -45,13 +45,6 @@ def without_content(event: Event, alias: Callable[[str], str]) -> Event:
             return with_keys(event, alias)
 
 
-def keys_in(event: Event) -> tuple[str, ...]:
-    """The event's `touches` keys."""
-    if isinstance(event, StraysChanged):
-        return tuple(key for stray in event.strays for key in stray.tags.touches)
-    return event.tags.touches if isinstance(event, CallArrived) else ()
-
-
 def with_keys(event: Event, rename: Callable[[str], str]) -> Event:
     if isinstance(event, StraysChanged):
         strays = (replace(stray, tags=_rekeyed(stray.tags, rename)) for stray in event.strays)
