@@ -4,6 +4,7 @@ from math import inf
 from typing import Literal, NamedTuple
 
 from ..model import CallFinished, CallRecord
+from ..tracer.endings import timeout_message
 
 
 class Retimed(NamedTuple):
@@ -23,7 +24,7 @@ def retime(call: CallRecord, seconds: float | None, *, threaded: bool) -> Retime
     if finish is None or finish.at is None or call.started_at is None:
         return None
     deadline = inf if seconds is None else call.started_at + seconds * 1e6
-    error = f"Timed out after {seconds or inf:g} s."
+    error = timeout_message(seconds or inf)
     own_ending = call.late or (finish if finish.outcome in ("ok", "error") else None)
     if finish.outcome != "timeout":
         if finish.at <= deadline:

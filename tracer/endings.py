@@ -41,6 +41,11 @@ def finish_of(ending: Ending, tool: AnyTool, at: int, position: int) -> CallFini
         )
 
 
+def timeout_message(seconds: float) -> str:
+    """Replay also tells by it whether a recorded timeout is today's."""
+    return f"Timed out after {seconds:g} s."
+
+
 def _raised(
     error: BaseException, effect: Effect, at: int, position: int, preface: str = ""
 ) -> CallFinished:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Final, Literal, Protocol
 
 from ..model import CallFinished
-from .endings import Ending, finish_of
+from .endings import Ending, finish_of, timeout_message
 from .open_turn import ActiveCall, current_call
 from .threads import ThreadedCall, in_thread
 from .tools import ToolError
@@ -85,9 +85,9 @@ class HandlerRun:
         if self.ending is not None:
             return finish_of(self.ending, call.tool, at, position)
         effect = "unknown" if self._began else "none"
-        if self._stopped != "timeout":
+        if self._stopped != "timeout" or self._timeout is None:
             return CallFinished(at, position, "cancelled", effect=effect)
-        error = f"Timed out after {self._timeout:g} s."
+        error = timeout_message(self._timeout)
         return CallFinished(at, position, "timeout", effect=effect, error=error)
 
     def _stop_in(self, seconds: float) -> None:
