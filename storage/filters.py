@@ -16,7 +16,7 @@ from .errors import QueryError
 
 _EPOCH: Final = datetime.fromtimestamp(0, UTC)
 _UNIT_SECONDS: Final = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
-_CHOICES: Final = {
+CHOICES: Final = {
     "outcome": (*get_args(Outcome), "failed"),
     "finding": (*RULES, "any"),
     "origin": get_args(Origin),
@@ -53,7 +53,7 @@ class TurnFilter:
     status: str | None = None
 
     def __post_init__(self) -> None:
-        for name, choices in _CHOICES.items():
+        for name, choices in CHOICES.items():
             if (value := getattr(self, name)) is not None and value not in choices:
                 raise QueryError(f"unknown {name} {value!r}; use one of {', '.join(choices)}")
         for moment in (self.since, self.until):

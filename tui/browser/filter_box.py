@@ -7,9 +7,8 @@ from textual.binding import Binding, BindingType
 from textual.suggester import Suggester
 from textual.widgets import Input
 
-from ...model import PRESETS, Outcome, Reason
-from ...model.events import Origin
-from ...model.findings import RULES
+from ...model import PRESETS, Reason
+from ...storage.filters import CHOICES
 from ..cells import Line, Span, those_that_fit
 from ..marks import finding_label
 from .search import term
@@ -19,12 +18,9 @@ class Completer(Suggester):
     def __init__(self) -> None:
         super().__init__(use_cache=False, case_sensitive=True)
         self._values: dict[str, Sequence[str]] = {
-            "outcome": (*get_args(Outcome), "failed"),
+            **CHOICES,
             "reason": [reason for kind in get_args(Reason) for reason in get_args(kind)],
-            "finding": (*RULES, "any"),
             "policy": [*PRESETS],
-            "origin": get_args(Origin),
-            "status": ("running", "complete", "incomplete", "lost"),
         }
 
     def learn(self, values: Mapping[str, Sequence[str]]) -> None:
