@@ -176,5 +176,7 @@ def _first(attributes: Json, keys: tuple[str, ...]) -> Any:
 
 
 def _label(attributes: Json, keys: tuple[str, ...]) -> str | None:
-    value = _first(attributes, keys)
-    return str(value) if value else None
+    for key in keys:
+        if attributes.get(key):
+            return str(attributes[key])
+    return None

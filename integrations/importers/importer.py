@@ -86,7 +86,7 @@ class Importer:
         self._batches.write_if_full()
 
     def finish(self) -> Imported:
-        self._spans.close()
+        self._spans.close(after_each=self._batches.write_if_full)
         self._batches.flush()
         turns, self._result.calls = self._batches.totals()
         self._count(turns)

@@ -172,7 +172,7 @@ def answer_of(content: object, *, failed: bool = False, at: int | None = None) -
 
 
 def is_unique(provider_id: str) -> bool:
-    return bool(_RANDOM_RUN.search(provider_id)) and not _COUNTER.search(provider_id)
+    return bool(_RANDOM_RUN.search(provider_id)) and not _COUNTER.search(provider_id[-5:])
 
 
 def digest(*parts: object, key: bytes = b"") -> str:

@@ -48,7 +48,7 @@ def turns_in(steps: Iterable[Step], replies: Mapping[CallKey, Answer]) -> list[O
     responses += _unrequested(tree, tools)
     responses.sort(key=lambda response: _order(response.step))
     callers = {
-        (run.trace_id, run.span_id): CallRef(_turn_id(response), position)
+        (run.trace_id, run.span_id): (response, position)
         for response in responses
         for position, run in response.runs.items()
     }
@@ -213,7 +213,7 @@ def _turn_id(response: _Response) -> str:
 def _turn(
     response: _Response,
     tree: _Tree,
-    callers: Mapping[tuple[str, str], CallRef],
+    callers: Mapping[tuple[str, str], tuple[_Response, int]],
     replies: Mapping[CallKey, Answer],
 ) -> ObservedTurn:
     step, calls = response.step, response.calls
@@ -222,17 +222,20 @@ def _turn(
             ran = run.calls[0]
             call.id, call.arguments = call.id or ran.id, call.arguments or ran.arguments
             call.started_at, call.answer = ran.started_at, ran.answer
+        if call.answer and call.answer.output is not None:
+            continue
         reply = replies.get(call_key(step.trace_id, call.id)) if call.id else None
         if call.answer is None:
             call.answer = reply
-        elif reply and call.answer.output is None:
+        elif reply:
             call.answer.output, call.answer.output_type = reply.output, reply.output_type
     # Some frameworks keep the model's span open while the tools run.
     if step.role == "model" and all((c.started_at or _NEVER) >= (step.end or 0) for c in calls):
         for call in calls:
             call.arrived_at = step.end
     nearby = [step, *response.runs.values(), *tree.above(step)]
-    caller = (callers.get((s.trace_id, s.span_id)) for s in tree.above(step, "tool"))
+    around = (callers.get((s.trace_id, s.span_id)) for s in tree.above(step, "tool"))
+    parents = (CallRef(_turn_id(outer), position) for outer, position in filter(None, around))
     return ObservedTurn(
         _turn_id(response),
         SOURCE,
@@ -242,7 +245,7 @@ def _turn(
         response_id=step.response_id,
         model=step.model,
         host=step.host,
-        parent=next(filter(None, caller), None),
+        parent=next(parents, None),
         trace=_place_of(step),
     )
 

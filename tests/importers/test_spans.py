@@ -181,3 +181,22 @@ def test_otlp_is_read_in_the_spellings_of_protobuf_and_tempo():
     assert read == Span("ab" * 16, "00000000000000ab", None, "", 5, 0, attributes, error="")
     with pytest.raises(BadSpansError, match="traceId"):
         spans_from_otlp({"result": {"resourceSpans": [{"scopeSpans": [{"spans": [{}]}]}]}})
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_a_call_whose_spans_are_in_two_traces_leaves_memory_whole(wrapped, monkeypatch):
+    monkeypatch.setattr(span_pool, "_BYTES_HELD", 20_000)
+    turns = []
+    pool = span_pool.SpanPool(turns.append, pytest.fail, pytest.fail)
+    for n in range(100):
+        ids = [f"{RANDOM_ID}{n}x{position}" for position in range(3)]
+        asked = model(*((call_id, "fetch", {}) for call_id in ids))
+        pool.add([span(1, None, 10 * n, 10 * n + 1, asked, trace=4 * n + 1)])
+        for trace, call_id in enumerate(ids, 4 * n + 2):
+            run = ran("fetch", output="page") | {"tool.id": call_id}
+            times = 10 * n + 2, 10 * n + 3
+            pool.add([span(2, 1 if wrapped else None, *times, run, trace=trace)])
+            pool.add([span(1, None, *times, trace=trace)] if wrapped else [])
+    assert len(turns) > 80
+    pool.close()
+    assert [[bool(call.answer) for call in turn.calls] for turn in turns] == [[True] * 3] * 100
