@@ -1,15 +1,15 @@
 """When a recorder's journal is folded: now and then in the background, and at the end."""
 
 import atexit
-import os
 import signal
-import subprocess
 import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 from typing import Final
 
+from . import helper_process
 from .errors import StoreBusyError
 from .failures import logger
 from .layout import Layout
@@ -74,37 +74,24 @@ class BackgroundFold:
                 if self._due is not due:
                     return
                 self._due = None
-            if _can_start_python():
+            if helper_process.can_start():
                 self._maintain_in_child()
             else:
                 maintain(self._layout, self._retention)
 
     def _maintain_in_child(self) -> None:
-        """Another process takes none of our GIL or memory, and a `fork` cannot harm it."""
+        """A `fork` of the recording process cannot harm a fold that runs in another."""
         limits = self._retention or Retention()
         arguments = [self._layout.folder, limits.max_seconds, limits.max_bytes]
         try:
-            complaint = subprocess.run(
-                [
-                    sys.executable,
-                    "-P",
-                    "-c",
-                    f"from {__name__} import main; main()",
-                    *map(str, arguments),
-                ],
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, filter(None, sys.path)))},
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-            ).stderr.decode(errors="replace")
+            with helper_process.start(
+                main, *arguments, stdin=DEVNULL, stdout=DEVNULL, stderr=PIPE
+            ) as helper:
+                complaint = helper.communicate()[1].decode(errors="replace")
         except OSError as error:
             complaint = f"cannot start a fold: {error}"
         if complaint:
             logger.warning("%s", complaint.strip())
-
-
-def _can_start_python() -> bool:
-    """In a frozen program or an embedding server, `sys.executable` is the application itself."""
-    return not hasattr(sys, "frozen") and Path(sys.executable or "").name.startswith("python")
 
 
 def maintain(layout: Layout, retention: Retention | None) -> None:

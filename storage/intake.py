@@ -1,7 +1,8 @@
 """Takes in turns from elsewhere: importers' logs, copied stores and raw journals."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Final
 
@@ -43,6 +44,10 @@ class Added(Struct, frozen=True):
         return cls(count["added"], replaced, count["unchanged"], damaged_lines, count["stripped"])
 
 
+Write = Callable[[], Added]
+"""Stores one batch of redacted turns. It can be pickled, to run in another process."""
+
+
 def is_mergeable(path: str | Path) -> bool:
     """Whether the path is a store's folder or database, a journal, or a folder of journals."""
     path = Path(path)
@@ -62,21 +67,6 @@ def journals_at(path: Path) -> list[Path]:
     return [path] if is_journal(path) else sorted(path.glob(f"*{JOURNAL_SUFFIX}"))
 
 
-def add_logs(layout: Layout, logs: Iterable[Sequence[Event]], redaction: Redaction | None) -> Added:
-    total = Added()
-    with database.explained(layout):
-        layout.create()
-        key = layout.redaction_key()
-    # The database is held only while a batch is written, not while the next one is read.
-    for batch in _batches(logs, redaction, key):
-        with database.writing(layout) as db:
-            fold.fold(layout, db)
-            db.begin()
-            total += Added.of(Writer(db).put(batch))
-            db.commit()
-    return total
-
-
 def add_journal(layout: Layout, path: Path) -> Added:
     with database.writing(layout) as db:
         fold.fold(layout, db)
@@ -86,20 +76,33 @@ def add_journal(layout: Layout, path: Path) -> Added:
     return Added.of(changes.values(), reader.damaged_lines)
 
 
-def _batches(
-    logs: Iterable[Sequence[Event]], redaction: Redaction | None, key: bytes
-) -> Iterator[list[TurnRecord]]:
-    batch: list[TurnRecord] = []
+def stage(
+    layout: Layout, logs: Iterable[Sequence[Event]], redaction: Redaction | None
+) -> Iterator[Write]:
+    with database.explained(layout):
+        layout.create()
+        key = layout.redaction_key()
+    batch: list[tuple[bytes, bool]] = []
     size = 0
     for log in logs:
         stored, encoded = TurnRedactor(redaction, key).encode(log)
-        batch.append(_checked(encoded, altered=stored is not log))
+        batch.append((encoded, stored is not log))
         size += len(encoded)
         if size >= fold.BATCH_BYTES:
-            yield batch
+            yield partial(_put, layout, batch)
             batch, size = [], 0
     if batch:
-        yield batch
+        yield partial(_put, layout, batch)
+
+
+def _put(layout: Layout, batch: list[tuple[bytes, bool]]) -> Added:
+    turns = [_checked(encoded, altered=altered) for encoded, altered in batch]
+    with database.writing(layout) as db:
+        fold.fold(layout, db)
+        db.begin()
+        changes = Writer(db).put(turns)
+        db.commit()
+    return Added.of(changes)
 
 
 def _checked(encoded: bytes, *, altered: bool) -> TurnRecord:

@@ -195,7 +195,13 @@ class Store:
 
     def add(self, logs: Iterable[Sequence[Event]], *, redaction: Redaction | None = None) -> Added:
         """Redact and store whole turns. One that is here gives way only to a better copy."""
-        return intake.add_logs(self._layout, logs, redaction)
+        return sum((write() for write in self.stage(logs, redaction=redaction)), Added())
+
+    def stage(
+        self, logs: Iterable[Sequence[Event]], *, redaction: Redaction | None = None
+    ) -> Iterator[intake.Write]:
+        """`add` in steps: redacts a batch and gives its write, which alone holds the database."""
+        return intake.stage(self._layout, logs, redaction)
 
     def merge(self, path: str | Path) -> Added:
         """Take in a copied store or raw journals, and leave them as they are."""

@@ -92,7 +92,7 @@ def _progress(paths: list[Path | None]) -> Generator[Callable[[int], None]]:
 def _fewer_collections() -> Generator[None]:
     """An import makes millions of objects and next to no cycles."""
     thresholds = gc.get_threshold()
-    gc.set_threshold(500_000)
+    gc.set_threshold(5_000_000)
     try:
         yield
     finally:

@@ -1,7 +1,6 @@
 """Writes turns to the store in batches, each while the next is being read."""
 
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain
 from typing import Final
 
@@ -11,6 +10,7 @@ from ...model import CallArrived, Event, TurnOpened
 from ...storage import Added, Store
 from ...storage.copies import SHIELDS
 from ...storage.fold import BATCH_BYTES
+from ...storage.write_behind import WriteBehind
 from .earlier import earlier_copies
 from .lookalikes import tell_apart
 from .modes import Modes
@@ -27,9 +27,7 @@ class Batches:
         self._turns: list[ObservedTurn] = []
         self._logs: list[Sequence[Event]] = []
         self._size = 0
-        self._writer = ThreadPoolExecutor(1, "turnscope-import")
-        self._writing: Future[Added] | None = None
-        self._written = Added()
+        self._writer = WriteBehind()
         self._calls: dict[str, int] = {}
         """How many each turn has. One may come many times, as it does in a log of requests."""
 
@@ -45,32 +43,31 @@ class Batches:
 
     def write_if_full(self) -> None:
         if self._size > _BATCH_BYTES:
+            self._writer.start_helper()
             self._hand_over()
 
     def flush(self) -> None:
         """Everything is in the store when this returns."""
         self._hand_over()
-        self._wait()
+        self._writer.finish()
 
     def totals(self) -> tuple[Added, int]:
         """Of the turns written and of their calls, each counted once."""
-        known = len(self._calls) - self._written.added
-        replaced = min(self._written.replaced, known)
-        turns = replace(self._written, replaced=replaced, unchanged=known - replaced)
+        written = self._writer.written
+        known = len(self._calls) - written.added
+        replaced = min(written.replaced, known)
+        turns = replace(written, replaced=replaced, unchanged=known - replaced)
         return turns, sum(self._calls.values())
 
     def _hand_over(self) -> None:
-        self._wait()
-        if self._size:
-            self._writing = self._writer.submit(self._write, self._turns, self._logs)
-            self._turns, self._logs, self._size = [], [], 0
+        turns, logs = self._turns, self._logs
+        self._turns, self._logs, self._size = [], [], 0
+        self._writer.wait()  # the last batch may hold earlier copies of these turns
+        self._settle(turns, logs)
+        for write in self._store.stage(chain(logs, map(self._log_of, turns))):
+            self._writer.submit(write)
 
-    def _wait(self) -> None:
-        writing, self._writing = self._writing, None
-        if writing:
-            self._written += writing.result()
-
-    def _write(self, turns: list[ObservedTurn], logs: list[Sequence[Event]]) -> Added:
+    def _settle(self, turns: list[ObservedTurn], logs: list[Sequence[Event]]) -> None:
         tell_apart([turn for turn in turns if turn.lineage], self._store, self._key)
         earlier = earlier_copies(self._store, turns)
         for turn in turns:
@@ -79,7 +76,6 @@ class Batches:
         for opened, *events in logs:
             if isinstance(opened, TurnOpened):
                 self._count(opened.turn_id, sum(type(event) is CallArrived for event in events))
-        return self._store.add(chain(logs, map(self._log_of, turns)))
 
     def _count(self, turn_id: str, calls: int) -> None:
         self._calls[turn_id] = max(calls, self._calls.get(turn_id, 0))

@@ -26,6 +26,7 @@ from turnscope.storage import (
     background,
     database,
     fold,
+    helper_process,
     recorder,
 )
 from turnscope.storage.writer import Writer
@@ -123,7 +124,7 @@ def test_an_outcome_written_after_close_still_lands(tmp_path):
 
 def test_threads_and_rotation_lose_nothing_and_spare_an_open_turn(tmp_path, monkeypatch):
     monkeypatch.setattr(recorder, "SEGMENT_BYTES", 20_000)
-    monkeypatch.setattr(background, "_can_start_python", lambda: False)
+    monkeypatch.setattr(helper_process, "can_start", lambda: False)
     writer, slow = Recorder(tmp_path), made(second=-1)
     log = writer.open_turn(slow.id)
     log.write(slow.events[:5])
@@ -145,9 +146,9 @@ def test_executors_that_are_never_closed_share_one_segment(tmp_path):
 
 
 def test_a_background_fold_runs_in_another_process(tmp_path, monkeypatch, caplog):
-    folded, run = threading.Event(), subprocess.run
+    folded, run = threading.Event(), subprocess.Popen.communicate
     monkeypatch.setattr(background, "FOLD_SECONDS", 0)
-    monkeypatch.setattr(subprocess, "run", lambda *a, **k: (run(*a, **k), folded.set())[0])
+    monkeypatch.setattr(subprocess.Popen, "communicate", lambda p: (run(p), folded.set())[0])
     writer = Recorder(tmp_path)
     record(writer, made())
     assert folded.wait(60)
