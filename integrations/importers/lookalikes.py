@@ -5,12 +5,12 @@ two runs of one prompt can claim the same ID, and only their results tell that t
 """
 
 from collections.abc import Sequence
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple, cast
 
 import msgspec
 
-from ...model import TurnRecord
-from ...storage import Store
+from ...model import CallFinished, TurnRecord
+from ...storage import Store, TurnRedactor
 from ...storage.copies import SHIELDS
 from ...storage.schema import as_json, listed
 from ...tracer.wire.arguments import parsed_or_empty
@@ -66,7 +66,7 @@ def tell_apart(turns: Sequence[ObservedTurn], store: Store, key: bytes) -> None:
             old = holder if isinstance(holder, _Claim) else _claim_of(holder, key, {})
             new = _claim_of(turn, key, old.attributes)
             came_late = any(fault.rule == "misplaced_result" for fault in turn.faults)
-            if forked := _differ(old, new, came_late):
+            if forked := _differ(old, new, came_late) and _differ(_today(old, key), new, came_late):
                 turn.id = digest(turn.id, _claim_of(turn, key, {}).calls, key=key)
             else:
                 turn.response_id = turn.response_id or old.response_id
@@ -91,6 +91,17 @@ def _differ(old: _Claim, new: _Claim, came_late: bool) -> bool:
         if differs:
             return True
     return False
+
+
+def _today(claim: _Claim, key: bytes) -> _Claim:
+    """Under today's redaction, which may find more than did the release that stored it."""
+    texts = [CallFinished(None, 0, "ok", c.arguments, error=c.result) for c in claim.calls]
+    redacted = cast("Sequence[CallFinished]", TurnRedactor(key=key).redact(texts))
+    calls = [
+        call._replace(arguments=now.output, result=now.error)
+        for call, now in zip(claim.calls, redacted, strict=True)
+    ]
+    return claim._replace(calls=calls)
 
 
 def _same_arguments(one: str | None, other: str | None) -> bool:

@@ -8,6 +8,7 @@ from typing import Final
 from .assignments import Assignments
 from .keys import SecretKeys, normalised
 from .shapes import SHAPES, Span
+from .tables import column_hint, secret_cells
 
 
 class Redaction:
@@ -52,7 +53,8 @@ class Rules:
         self.patterns = patterns
         self.keys = SecretKeys(keys, keep)
         self._assignments = Assignments(self.keys)
-        self.hinted = _matcher("|".join([self._assignments.hint, *(s.hint for s in SHAPES)]))
+        self._key_hint = f"{self._assignments.hint}|{column_hint(self.keys)}"
+        self.hinted = _matcher("|".join([self._key_hint, *(shape.hint for shape in SHAPES)]))
         """False only for text, raw or JSON-encoded, in which no key or shape finds a secret."""
 
     def with_keys(self, keys: Iterable[str]) -> "Rules":
@@ -69,6 +71,7 @@ class Rules:
         if self.hinted(text):
             if self._key_hinted(text):
                 yield from self._assignments.spans(text)
+                yield from secret_cells(text, self.keys)
             for hinted, pattern, confirms in _compiled_shapes():
                 if hinted(text):
                     yield from (m.span(1) for m in pattern.finditer(text) if confirms(m[1]))
@@ -78,7 +81,7 @@ class Rules:
 
     @cached_property
     def _key_hinted(self) -> Callable[[str], bool]:
-        return _matcher(self._assignments.hint)
+        return _matcher(self._key_hint)
 
 
 rules_for: Final = lru_cache(256)(Rules)

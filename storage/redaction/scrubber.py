@@ -19,7 +19,10 @@ _STRUCTURAL_KEYS: Final = frozenset({"type", "role"})
 
 _NAME: Final = re.compile(r"[\w%\[\].-]{1,60}")
 _LIST_END: Final = re.compile(r"\s*\]")
-_JSON_START: Final = re.compile(r'\s*(?:"|(?:[{\[]\s*)++(?:["}\]0-9-]|true|false|null))')
+# A quoted name and a delimiter start a CSV file.
+_JSON_START: Final = re.compile(
+    r'\s*(?:"(?![\w .-]*"[,;\t]\S)|(?:[{\[]\s*)++(?:["}\]0-9-]|true|false|null))'
+)
 _JSON_TOKEN: Final = re.compile(
     r"""[\s,]*+ (?:
         (?P<string> "(?:[^"\\]++|\\.)*+ (?: (?P<closed>") | \\?\Z ) ) (?P<colon> \s*: )?

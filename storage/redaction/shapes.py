@@ -67,7 +67,15 @@ _VENDOR_KEYS: Final = "|".join(
 _MODEL_KEY: Final = r"sk-[A-Za-z0-9_-]{16,}"  # OpenAI, Anthropic and their imitators
 _CREDENTIAL: Final = r"[A-Za-z0-9._~+/=-]"
 _URL_USER: Final = r"""[^ \t\r\n/:"'<>]*"""
-_URL_PASSWORD: Final = r"""[^ \t\r\n/"<>]+"""
+# A generated password may hold a slash, but what follows a port is a path.
+_URL_PASSWORD: Final = r"""(?:[^ \t\r\n/"<>]+|[0-9]*[A-Za-z+][A-Za-z0-9+=_-]*/[A-Za-z0-9+/=_-]*)"""
+_COMMANDS_WITH_A_PASSWORD: Final = {
+    r"(?:mysql|mariadb)[a-z-]{0,12}": "-p",
+    r"(?:docker|podman|helm registry|az) login|mongo(?:sh|dump|restore)?": "-p ",
+    r"redis-cli": "-a ",
+    r"sqlcmd": "-P ",
+}
+_SHELL_WORD: Final = r"""["']?((?<=")[^"\n]+|(?<=')[^'\n]+|[^\s"'\\;|&`-][^\s"'\\;|&`]*)"""
 _GROUPED_CARD: Final = r"[2-6][0-9]{3}[ -](?:[0-9]{4}[ -][0-9]{4}[ -][0-9]{4}|[0-9]{6}[ -][0-9]{5})"
 
 SHAPES: Final = (
@@ -93,6 +101,15 @@ SHAPES: Final = (
         r"""curl [^\n]{0,500}?(?<= )(?:-u|--user) ["']?[\w.@-]+:([^\s"'\\]+)""",
         is_literal,
     ),
+    *(
+        Shape(
+            rf"(?:{command})(?: [^ ]+)* {flag}[^ ]",
+            rf"(?:{command})(?: [^\s|;&]++){{0,20}}? {flag}(?![0-9]+:[0-9]){_SHELL_WORD}",
+            is_literal,
+        )
+        for command, flag in _COMMANDS_WITH_A_PASSWORD.items()
+    ),
+    Shape(r"sshpass -p", rf"sshpass -p ?{_SHELL_WORD}", is_literal),
     Shape(
         r"hooks\.slack\.com/services/|[?&](?:sig|X-Amz-Signature|X-Goog-Signature)=",
         r"(?:hooks\.slack\.com/services/|[?&](?:sig|X-Amz-Signature|X-Goog-Signature)=)"

@@ -101,6 +101,20 @@ PLANTED = [
     ('{"authorization": {"scheme": "Bearer", "value": "@@"}}', "plainword"),
     ('{"credentials": {"authorization": {"id": "@@"}}}', "plainword"),
     ('{"token": {"id": "@@", "status": "active", "expires_in": 3600}}', "plainword"),
+    ("amqp://app:@@@queue:5672/shop", "wJalr/K7MD+bPx/9"),
+    ("mysqldump -h db -u root -p@@ shop > shop.sql", "hunter22"),
+    ("mysql -uroot -p'@@' -e 'select 1'", "correct horse"),
+    ("sshpass -p @@ ssh -p 2222 deploy@web", "hunter22"),
+    ('docker login -u ci -p "@@" registry.example.com', "hunter22"),
+    ("redis-cli -h cache -a @@ ping", "hunter22"),
+    ("2 rows, newest first:\nid,password,plan\n1,@@,free\n2,,free", "hunter22"),
+    ('"name","api_key"\r\n"Lee, Ann","@@"\r\n', "with,comma"),
+    ("card_number;exp\n@@;12/30", "4000000000000002"),
+    ("id\taccess_token\n1\tNULL\n2\t@@", "plainword"),
+    (" id | password_hash\n----+------\n  1 | @@\n(1 row)", "$2b$12$abcdefgh"),
+    ("+--+\n| id | Client Secret |\n+--+\n| 1 | @@ |\n+--+", "plainword"),
+    ("┌──┐\n│ token │ id │\n├──┤\n│ @@ │ 1 │\n└──┘", "plainword"),
+    ("     1→user,pwd\n     2→ann,@@", "hunter22"),
     ("-----BEGIN RSA PRIVATE KEY-----@@-----END RSA PRIVATE KEY-----", f"\n{TAIL}\n{TAIL}\n"),
 ]
 COMMON = [
@@ -133,6 +147,13 @@ RARE = [
     "def f():\n    username, password = proxy_auth\n",
     "Invalid password: must be at least 8 characters",
     "    password: The password to log in with.",
+    "http://localhost:5173/@vite/client and https://example.com:8443/u/ann@example.com",
+    "mysql -u root -p shop; mysql -P3306 && mkdir -pv out; mysql -p$DB_PASSWORD",
+    "docker run --name mysql -p3306:3306 mysql",
+    "| field | type |\n|---|---|\n| password | string |\n| email | string |",
+    "1\tconnect(\n2\t\tpassword\n3\t\thostname",
+    "login(user,password,host)\nretry(one,two,three)",
+    "id,has_password,next_page_token\n1,true,CiAKGjBpNDd2",
 ]
 
 
@@ -322,6 +343,11 @@ def test_json_stays_json_and_no_cut_exposes_a_keyed_secret(value, cut):
         "<a ",
         " ",
         "</a>password[0",
+        "mysql",
+        "mysql -p",
+        "://a:b/",
+        "id,token\n",
+        ',"(',
     ],
 )
 def test_long_repetitive_text_is_scanned_whole(unit):
