@@ -33,7 +33,7 @@ def markdown_report(turn: TurnRecord, verdict: Verdict, commands: Sequence[str] 
             str(call.position),
             call.name,
             call.tags.mode or "unknown",
-            call.outcome or call.state,
+            call.status,
             took(call, verdict.running_for),
             shorten(call.arguments or "", 200),
         )

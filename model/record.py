@@ -55,6 +55,16 @@ class CallRecord(Struct, gc=False):
         return "done" if self.outcome else "running" if self.started else "waiting"
 
     @property
+    def status(self) -> str:
+        """Its outcome, or its state until it has one."""
+        return self.outcome or self.state
+
+    @property
+    def fate(self) -> str:
+        """Its status with the reason, such as `skipped prior_write_failed`."""
+        return f"{self.status} {self.reason}" if self.reason else self.status
+
+    @property
     def failed(self) -> bool:
         return self.outcome in FAILED
 

@@ -8,7 +8,7 @@ from ..model import CallRecord, Outcome, Reason, TurnRecord, TurnscopeError
 from ..model.wording import short_id
 from ..tracer.executor import TurnOptions
 from ..tracer.results import result_messages
-from ..tracer.wire import Json, as_json, assistant_messages, read_whole
+from ..tracer.wire import Json, as_sent, assistant_messages, read_whole
 from ..tracer.wire.arguments import parsed_or_empty
 from .app import App, AppLike, recorded_output
 from .replayer import replay
@@ -108,7 +108,7 @@ class RecordedConversation:
             raise ConversationDivergedError(f"the record has only {self._total} turns")
         record = self._unrun.popleft()
         where = f"turn {self._total - len(self._unrun)} of {self._total} ({short_id(record.id)})"
-        body = as_json(response)
+        body = as_sent(response)
         given = None if body is None else _calls_in(body)
         if given != (expected := _calls_in(_response_of(record))):
             raise ConversationDivergedError(

@@ -182,10 +182,8 @@ def _position(event: Event) -> int | None:
 def _summary(call: CallRecord | None) -> str:
     if call is None:
         return "no such call"
-    outcome = " ".join(filter(None, (call.outcome or call.state, call.reason)))
-    return (
-        f"{call.name} {outcome} in group {call.group}, output {shorten(call.output or 'none', 60)}"
-    )
+    output = shorten(call.output or "none", 60)
+    return f"{call.name} {call.fate} in group {call.group}, output {output}"
 
 
 def _json(value: object) -> str:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, cast
 
 from ..model import CallArrived, WireFormat
 from .results import missing_result
-from .wire import FORMATS, Json, as_json
+from .wire import FORMATS, Json, as_sent
 from .wire.anthropic import is_thinking
 from .wire.responses import client_call_of, reply_id_of
 
@@ -66,12 +66,12 @@ def normalize(history: Iterable[object], format: WireFormat | None = None) -> li
 
 
 def _as_message(given: object) -> Json:
-    message = as_json(given)
+    message = as_sent(given)
     if message is None or not ("role" in message or "type" in message):
         raise TypeError(f"a history holds messages, as dicts or SDK objects, not {given!r:.80}")
     if not isinstance(content := message.get("content"), list):
         return dict(message)
-    return message | {"content": [as_json(part) or part for part in cast("list[Any]", content)]}
+    return message | {"content": [as_sent(part) or part for part in cast("list[Any]", content)]}
 
 
 def _format_of(messages: list[Json]) -> WireFormat:

@@ -13,14 +13,14 @@ from ..model import ResponseEnded, ResponseStarted
 from .endings import describe_exception
 from .execution import Execution
 from .threads import in_thread
-from .wire import MALFORMED, NotAResponseError, Reader, as_json, read_whole, stream_reader
+from .wire import MALFORMED, NotAResponseError, Reader, as_sent, read_whole, stream_reader
 
 _SECONDS_TO_CLOSE: Final = 5
 _INTERRUPTED: Final = "the turn was interrupted before the response ended"
 
 
 def intake_for(response: object) -> "WholeIntake | StreamIntake":
-    if (body := as_json(response)) is not None:
+    if (body := as_sent(response)) is not None:
         return WholeIntake(read_whole(body))
     if isinstance(response, AsyncIterable | Iterable) and not isinstance(response, str | bytes):
         return StreamIntake(cast("Iterable[object]", response))
@@ -93,7 +93,7 @@ class StreamIntake:
             if self._stopped:
                 _close(stream)
                 return
-            loop.call_soon_threadsafe(self._read, as_json(event) or event)
+            loop.call_soon_threadsafe(self._read, as_sent(event) or event)
 
     def _read(self, event: object) -> bool:
         """Take one event; false once no more are wanted."""
@@ -105,7 +105,7 @@ class StreamIntake:
             self.reader = reader = self.reader or stream_reader(event)
             if reader is None:
                 return True
-            reader.read_event(cast(Any, as_json(event)))
+            reader.read_event(cast(Any, as_sent(event)))
         except MALFORMED as error:
             self._fail(error, "the stream held a malformed event:")
             return False

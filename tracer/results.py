@@ -82,7 +82,7 @@ def _as_plain_text(block: Json) -> str:
 
 
 def _failure(turn: TurnRecord, call: CallRecord) -> dict[str, Any]:
-    failure: dict[str, Any] = {"outcome": call.outcome or call.state}
+    failure: dict[str, Any] = {"outcome": call.status}
     if call.reason:
         failure["reason"] = call.reason
     stop = call.stopped_by if call.reason else None

@@ -61,8 +61,7 @@ class Call:
         return self._record.error
 
     def __repr__(self) -> str:
-        state = " ".join(filter(None, (self.outcome or self._record.state, self.reason)))
-        return f"<Call {self.position} {self.name} {state}>"
+        return f"<Call {self.position} {self.name} {self._record.fate}>"
 
 
 class Turn:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Final
 
-from ..model import CallRecord, Mode
+from ..model import Mode
 from ..model.findings import RULES
 from .cells import Line, Span, those_that_fit
 
@@ -30,10 +30,6 @@ MODES: Final[dict[Mode | None, Span]] = {
     "exclusive": Span("X", "accent"),
     None: Span("-", "muted"),
 }
-
-
-def status_of(call: CallRecord) -> str:
-    return call.outcome or call.state
 
 
 def status_label(status: str) -> Span:

@@ -6,7 +6,7 @@ from ..model import Effect, TurnRecord
 from ..model.verdict import Verdict
 from ..model.wording import listing, short_id
 from .cells import Line, Span, joined, wrap
-from .marks import SEVERITIES, STATUSES, finding_label, status_of
+from .marks import SEVERITIES, STATUSES, finding_label
 
 _MOST_SUB_TURNS: Final = 10
 _EFFECTS: Final[dict[Effect, Span]] = {
@@ -43,7 +43,7 @@ def _headline(turn: TurnRecord, verdict: Verdict, width: int, most: int) -> list
     else:
         unusual = [call for call in turn.calls if call.outcome != "ok"]
         worst = next((call for call in unusual if call.failed), unusual[0] if unusual else None)
-        mark = STATUSES[status_of(worst) if worst else "error" if turn.error else "ok"]
+        mark = STATUSES[worst.status if worst else "error" if turn.error else "ok"]
     text = Span(verdict.headline, f"{mark.role if verdict.severity else ''} bold")
     return wrap([text], width, [mark, Span(" ")], most=most)
 

@@ -84,7 +84,7 @@ def print_finding(page: Page, finding: Finding, note: str = "") -> None:
 
 
 def _call_row(call: CallRecord, elapsed: int | None, length: int, bar_width: int) -> Sequence[Cell]:
-    outcome = coloured(call.outcome or call.state)
+    outcome = coloured(call.status)
     return (
         str(call.position),
         shorten(call.name, 64),

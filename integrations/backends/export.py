@@ -15,7 +15,7 @@ from ...storage.filters import as_datetime
 from ...tracer.spans import Span, names, spans_of
 from ...tracer.spans.otlp.delivery import Reply, deliver, transport_for
 from ...tracer.spans.otlp.destination import Destination
-from ...tracer.spans.otlp.encoding import Batch, Batcher, as_json
+from ...tracer.spans.otlp.encoding import Batch, Batcher, otlp_json
 from ...tracer.spans.otlp.ledger import Editions, Ledger, Sent, mark_of
 from ...tracer.spans.otlp.resource import configured_resource
 from .backlog import editions_in
@@ -112,10 +112,10 @@ def write_otlp_json(
     """One request on each line, as the Collector's file exporter has it. Counts the spans."""
     spans, resource, count = _spans(turns, content, service), configured_resource(), 0
     while line := list(islice(spans, _SPANS_PER_LINE)):
-        file.write(as_json(line, resource) + b"\n")
+        file.write(otlp_json(line, resource) + b"\n")
         count += len(line)
     if not count:
-        file.write(as_json((), resource) + b"\n")
+        file.write(otlp_json((), resource) + b"\n")
     return count
 
 

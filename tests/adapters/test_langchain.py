@@ -23,7 +23,8 @@ from support.frameworks import (
     recorded,
     tool_node,
 )
-from support.stage import MODES, outcomes
+from support.stage import MODES
+from support.turns import fates
 from turnscope.integrations.adapters.langchain import TurnscopeMiddleware
 from turnscope.tracer import Executor
 from turnscope.tracer.scripted import reply
@@ -72,7 +73,7 @@ def test_no_write_slips_past_an_interrupted_one_even_in_another_process(invoke, 
     assert desk.started == [0, 1, 1]
     assert json.loads(langchain_results(state)["id2"])["send_again"] is True
     paused, resumed = recorded(adapter, tmp_path)
-    assert outcomes(paused) == ["ok", "cancelled", "skipped interrupted"]
+    assert fates(paused) == ["ok", "cancelled", "skipped interrupted"]
     assert [(call.id, call.outcome) for call in resumed.calls] == [("id1", "error")]
     assert resumed.opened.conversation == "booking-42"
 
@@ -118,7 +119,7 @@ def test_a_retried_node_is_a_new_turn(adapter, invoke, tmp_path):
     desk.before[0] = fails_once()
     retry = RetryPolicy(initial_interval=0, jitter=False)
     invoke(langgraph_graph(adapter, desk, "W W", retry_policy=retry), GO)
-    assert [outcomes(turn) for turn in recorded(adapter, tmp_path)] == [
+    assert [fates(turn) for turn in recorded(adapter, tmp_path)] == [
         ["error", "skipped prior_write_failed"],
         ["ok", "ok"],
     ]
@@ -129,7 +130,7 @@ def test_a_call_retried_from_outside_is_a_turn_of_its_own(adapter, invoke, tmp_p
     desk.before[1] = fails_once()
     invoke(langchain_agent(adapter, desk, "W W W", outer=[retry]), GO)
     assert desk.started == [0, 1, 1]
-    assert outcomes(recorded(adapter, tmp_path)[1]) == ["ok"]
+    assert fates(recorded(adapter, tmp_path)[1]) == ["ok"]
 
 
 def test_a_call_swallowed_outside_the_gate_hangs_nothing(tmp_path):
@@ -172,7 +173,7 @@ def test_a_tool_node_outside_a_graph_can_be_given_one_message_twice(adapter, tmp
     for _ in range(2):
         node.invoke(messages, runtime=Runtime())
     expected = ["error", "skipped prior_write_failed"]
-    assert [outcomes(turn) for turn in recorded(adapter, tmp_path)] == [expected] * 2
+    assert [fates(turn) for turn in recorded(adapter, tmp_path)] == [expected] * 2
 
 
 def test_a_turn_run_by_a_tool_names_its_call(adapter, invoke, tmp_path):

@@ -7,7 +7,7 @@ from mcp import Client, StdioServerParameters, types
 from mcp.server.lowlevel import Server
 
 from support import booking_server
-from support.stage import outcomes
+from support.turns import fates
 from turnscope.integrations.adapters.mcp import mcp_tools
 from turnscope.model import TurnscopeError
 from turnscope.replay import replay
@@ -44,7 +44,7 @@ async def test_the_booking_turns(client, tmp_path):
     modes = {"charge_card": "exclusive", "stall": {"timeout": 0.05}}
     async with Executor(await mcp_tools(client, modes, trusted=True), store=tmp_path) as executor:
         turn = await executor.run(reply([("find_seats", {})] * 2 + BOOKING))
-        assert outcomes(turn) == ["ok", "ok", "ok", "error", "skipped prior_write_failed"]
+        assert fates(turn) == ["ok", "ok", "ok", "error", "skipped prior_write_failed"]
         assert "The card was declined." in turn.calls[3].error
         assert len(turn.results[0]["content"]) == 5
         for name, outcome in (("nope", "error"), ("reserve_seat", "error"), ("stall", "timeout")):

@@ -22,7 +22,8 @@ from pydantic import BaseModel
 
 from support import booking_server
 from support.frameworks import Desk, openai_agent, openai_model, openai_results, reason, recorded
-from support.stage import calls, outcomes
+from support.stage import calls
+from support.turns import fates
 from turnscope.integrations.adapters.openai_agents import TurnscopeHooks
 
 
@@ -77,7 +78,7 @@ async def test_approvals_may_come_one_at_a_time(hooks, tmp_path):
     for call_id in ("id0", "id1", "id2"):
         result = await resume(agent, result, {call_id: True}, store=tmp_path)
     assert desk.started == [0, 1]
-    assert outcomes(recorded(hooks, tmp_path)[-1]) == ["error", "skipped prior_write_failed"]
+    assert fates(recorded(hooks, tmp_path)[-1]) == ["error", "skipped prior_write_failed"]
 
 
 async def test_an_approval_within_an_agent_tool_pauses_the_outer_turn(hooks):
@@ -95,7 +96,7 @@ async def test_a_failure_is_seen_behind_its_own_wording(hooks, tmp_path):
     result = await Runner.run(openai_agent(Desk(), "X! W", worded), "Go.", hooks=hooks)
     assert openai_results(result)["id0"] == "All is well."
     (turn,) = recorded(hooks, tmp_path)
-    assert outcomes(turn) == ["error", "skipped prior_write_failed"]
+    assert fates(turn) == ["error", "skipped prior_write_failed"]
     assert turn.opened.conversation == "booking-42"
 
 
@@ -104,7 +105,7 @@ async def test_an_exception_ends_the_run_before_the_next_write(hooks, tmp_path):
     agent = openai_agent(desk, "R! W", {"R": {"failure_error_function": None}})
     with pytest.raises(UserError, match="call 0 failed"):
         await Runner.run(agent, "Go.", hooks=hooks)
-    assert outcomes(recorded(hooks, tmp_path)[0]) == ["error", "skipped interrupted"]
+    assert fates(recorded(hooks, tmp_path)[0]) == ["error", "skipped interrupted"]
 
 
 async def test_a_write_that_a_guardrail_turns_away_has_failed(hooks):
@@ -126,7 +127,7 @@ async def test_a_write_has_succeeded_once_every_output_guardrail_allows_it(hooks
         await Runner.run(guarded("X W", allow, last)[1], "Go.", hooks=hooks)
     allowed, rejected = recorded(hooks, tmp_path)
     assert [call.output for call in allowed.calls] == ["output 0", "output 1"]
-    assert outcomes(rejected) == ["error", "skipped prior_write_failed"]
+    assert fates(rejected) == ["error", "skipped prior_write_failed"]
     assert (rejected.calls[0].error, rejected.calls[0].effect) == ("Declined.", "unknown")
 
 
@@ -150,14 +151,14 @@ async def test_a_timeout_counts_only_the_tools_own_time(hooks, tmp_path):
 
     plan = [("stall", {}, "stall"), ("R", {}, "read"), ("stall", {}, "again")]
     await Runner.run(Agent("a", model=openai_model(plan), tools=[stall, read]), "Go.", hooks=hooks)
-    assert outcomes(recorded(hooks, tmp_path)[0]) == ["timeout", "ok", "skipped prior_write_failed"]
+    assert fates(recorded(hooks, tmp_path)[0]) == ["timeout", "ok", "skipped prior_write_failed"]
 
 
 async def test_a_handoff_is_not_waited_for(hooks, tmp_path):
     desk, clerk = Desk(), Agent("clerk", model=ScriptedModel([[assistant_message("Hello.")]]))
     agent = openai_agent(desk, [("transfer_to_clerk", {}, "over"), *calls("W W")], handoffs=[clerk])
     assert (await Runner.run(agent, "Go.", hooks=hooks)).final_output == "Hello."
-    assert outcomes(recorded(hooks, tmp_path)[0]) == ["ok", "ok"]
+    assert fates(recorded(hooks, tmp_path)[0]) == ["ok", "ok"]
 
 
 async def test_an_unknown_tool_ends_the_run_as_ever_and_is_recorded(hooks, tmp_path):
@@ -166,7 +167,7 @@ async def test_an_unknown_tool_ends_the_run_as_ever_and_is_recorded(hooks, tmp_p
             openai_agent(Desk(), [("nope", {}, "bad"), *calls("W")]), "Go.", hooks=hooks
         )
     (turn,) = recorded(hooks, tmp_path)
-    assert outcomes(turn) == ["error unknown_tool", "skipped prior_write_failed"]
+    assert fates(turn) == ["error unknown_tool", "skipped prior_write_failed"]
 
 
 async def test_a_hand_made_tool_is_governed_only_under_the_hooks(hooks):
@@ -202,5 +203,5 @@ async def test_an_mcp_error_result_is_a_failure(hooks, tmp_path):
             Agent("a", model=openai_model(plan), mcp_servers=[mcp]), "Go.", hooks=hooks
         )
     (turn,) = recorded(hooks, tmp_path)
-    assert outcomes(turn) == ["error", "skipped prior_write_failed"]
+    assert fates(turn) == ["error", "skipped prior_write_failed"]
     assert turn.calls[0].error == "The card was declined."

@@ -17,7 +17,8 @@ from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 from pydantic_ai.tools import DeferredToolResults
 
 from support.frameworks import Desk, pydantic_agent, pydantic_results, reason, recorded
-from support.stage import MODES, calls, outcomes
+from support.stage import MODES, calls
+from support.turns import fates
 from turnscope.integrations.adapters.pydantic_ai import TurnscopeCapability
 
 DEFERRABLE = [str, DeferredToolRequests]
@@ -50,9 +51,9 @@ async def test_a_write_does_not_overtake_one_that_awaits_approval(adapter, tmp_p
     assert desk.started == [0, 1]
     assert json.loads(told["id2"])["send_again"] is True
     first, second = recorded(adapter, tmp_path)
-    assert outcomes(first) == ["ok", "cancelled", "skipped interrupted"]
+    assert fates(first) == ["ok", "cancelled", "skipped interrupted"]
     assert first.calls[1].effect == "none"
-    assert outcomes(second) == ["ok"]
+    assert fates(second) == ["ok"]
     assert second.opened.conversation == "booking-42"
 
 
@@ -115,7 +116,7 @@ async def test_a_resumed_call_that_never_runs_keeps_its_secret(adapter, tmp_path
     )
     await resume(second, await first.run("Go."), {"id": ToolApproved(override_args={"n": "?"})})
     (turn,) = recorded(adapter, tmp_path)
-    assert outcomes(turn) == ["error invalid_arguments"]
+    assert fates(turn) == ["error invalid_arguments"]
     assert "sesame" not in repr(turn.events)
 
 
@@ -129,7 +130,7 @@ async def test_an_output_tool_between_calls_splits_nothing(adapter, tmp_path):
     agent = pydantic_agent(adapter, desk, plan, output_type=[Booking, str], end_strategy="graceful")
     await agent.run("Go.")
     assert desk.started == [0]
-    assert outcomes(recorded(adapter, tmp_path)[0]) == ["ok", "error", "skipped prior_write_failed"]
+    assert fates(recorded(adapter, tmp_path)[0]) == ["ok", "error", "skipped prior_write_failed"]
 
 
 def test_a_retry_request_is_a_failure_and_skips_spend_no_retries(adapter):
@@ -147,14 +148,14 @@ async def test_an_exception_passes_through_and_closes_the_turn(adapter, tmp_path
     with pytest.raises(ConnectionError):
         await agent.run("Go.")
     assert desk.started == [0]
-    assert outcomes(recorded(adapter, tmp_path)[0]) == ["error", "skipped interrupted"]
+    assert fates(recorded(adapter, tmp_path)[0]) == ["error", "skipped interrupted"]
 
 
 async def test_an_output_with_no_json_form_is_no_failure(adapter, tmp_path):
     agent = pydantic_agent(adapter, Desk(), [("photo", {}, "photo"), *calls("W")])
     agent.tool_plain(name="photo")(lambda: BinaryContent(b"\x89PNG", media_type="image/png"))
     await agent.run("Go.")
-    assert outcomes(recorded(adapter, tmp_path)[0]) == ["ok", "ok"]
+    assert fates(recorded(adapter, tmp_path)[0]) == ["ok", "ok"]
 
 
 async def test_a_streamed_run_is_governed():

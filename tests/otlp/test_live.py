@@ -12,7 +12,8 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 
 from support.otlp import Answer, Receiver
-from support.stage import Stage, outcomes, response, started
+from support.stage import Stage, response, started
+from support.turns import fates
 from turnscope.integrations.backends.backlog import export_backlog
 from turnscope.model import TurnRecord
 from turnscope.replay import replay
@@ -180,7 +181,7 @@ async def test_a_provider_that_samples_nothing_or_raises_does_not_touch_the_turn
     broken.provider.add_span_processor(Faulty())
     for app in (silent, broken):
         turn = await Stage(held=False).executor(tracing=app.tracing).run(response("W R"))
-        assert outcomes(turn) == ["ok", "ok"]
+        assert fates(turn) == ["ok", "ok"]
     assert not silent.spans
     assert "the processor is broken" in caplog.text
 
@@ -234,7 +235,7 @@ async def test_turns_go_on_while_the_collector_hangs(receiver, monkeypatch):
     receiver.open.clear()
     for _ in range(3):
         async with Stage(held=False).executor() as executor:
-            assert outcomes(await executor.run(response("W"))) == ["ok"]
+            assert fates(await executor.run(response("W"))) == ["ok"]
     assert not receiver.bodies
     receiver.open.set()
     receiver.wait_for(6)
@@ -270,7 +271,7 @@ async def test_export_can_be_off_with_an_endpoint_set(receiver, monkeypatch, var
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     async with Stage(held=False).executor(**options) as executor:
-        assert outcomes(await executor.run(response("R"))) == ["ok"]
+        assert fates(await executor.run(response("R"))) == ["ok"]
     assert not receiver.headers
 
 

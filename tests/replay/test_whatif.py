@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from support.stage import Feed, Stage, calls, outcomes, response, settle, started
+from support.stage import Feed, Stage, calls, response, settle, started
 from support.turns import executed, fates, observed, opened
 from turnscope.model import PRESETS, CallFinished, Decision, Interrupted, Policy, TurnClosed
 from turnscope.replay import Changes, SimulationError, backtest, diff, replay, what_if
@@ -196,7 +196,7 @@ async def test_a_broken_response_breaks_under_any_policy():
     await stage.finish(0)
     await feed.drop(ConnectionError())
     await running
-    assert outcomes(turn) == ["ok"]
+    assert fates(turn) == ["ok"]
     assert fates(what_if(turn.record, Changes(policy="planned")).simulated) == [
         "skipped model_error"
     ]
@@ -225,7 +225,7 @@ async def turns_with_a_stray(timeout=0.01):
 
 async def test_a_stray_goes_with_the_call_that_left_it():
     first, second = await turns_with_a_stray()
-    assert outcomes(first) == ["timeout", "skipped prior_write_failed"]
+    assert fates(first) == ["timeout", "skipped prior_write_failed"]
     for turn in (first, second):
         assert what_if(turn.record).simulated.events == turn.record.events
     assert fates(what_if(first.record, Changes(succeed=["stuck"])).simulated) == ["ok", "ok"]

@@ -6,7 +6,7 @@ from datetime import datetime
 from urllib.parse import parse_qsl, urlsplit
 
 from support.otlp import QuietHandler, serve
-from turnscope.tracer.spans.otlp.encoding import as_json
+from turnscope.tracer.spans.otlp.encoding import otlp_json
 
 
 @contextmanager
@@ -47,7 +47,7 @@ def jaeger(spans, *, old=False):
 
         def _traces(self, trace_ids):
             if found := [span for span in spans if span.trace_id in trace_ids]:
-                self._json(200, {"result": json.loads(as_json(found, {}))})
+                self._json(200, {"result": json.loads(otlp_json(found, {}))})
             else:
                 self._json(404, {"error": {"httpCode": 404, "message": "No traces found"}})
 

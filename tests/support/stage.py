@@ -72,10 +72,6 @@ async def started(turn):
     return task
 
 
-def outcomes(turn):
-    return [" ".join(filter(None, (call.outcome, call.reason))) for call in turn.calls]
-
-
 class Feed:
     """An Anthropic stream that yields only what the test lets through."""
 

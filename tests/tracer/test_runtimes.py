@@ -10,7 +10,8 @@ from contextvars import ContextVar
 
 import pytest
 
-from support.stage import Stage, outcomes, response, settle, started
+from support.stage import Stage, response, settle, started
+from support.turns import fates
 from turnscope.model import CallRef
 from turnscope.tracer import Executor, tool
 from turnscope.tracer.scripted import reply, stream
@@ -21,7 +22,7 @@ def test_uvloop():
     stage = Stage(held=False)
     plain = tool(lambda n, fail: n, name="plain", mode="read")
     turn = uvloop.run(stage.executor(plain).run(stream(response("R plain W! W"))))
-    assert outcomes(turn) == ["ok", "ok", "error", "skipped prior_write_failed"]
+    assert fates(turn) == ["ok", "ok", "error", "skipped prior_write_failed"]
 
 
 async def test_many_turns_share_one_executor_and_each_has_its_own_cap():
@@ -32,7 +33,7 @@ async def test_many_turns_share_one_executor_and_each_has_its_own_cap():
     await settle()
     assert stage.running == set(range(100))
     await stage.finish(*range(200))
-    assert [outcomes(turn) for turn in await together] == [["ok", "ok"]] * 100
+    assert [fates(turn) for turn in await together] == [["ok", "ok"]] * 100
 
 
 def test_threads_share_one_executor():
@@ -78,7 +79,7 @@ async def test_a_sub_agents_turn_is_a_child_of_its_call(in_thread):
     executor = Stage(held=False).executor(tool(blocking if in_thread else awaiting, name="agent"))
     turn = await executor.run(response("R agent"))
     (child,) = children
-    assert (outcomes(turn), outcomes(child)) == (["ok", "ok"], ["ok", "ok"])
+    assert (fates(turn), fates(child)) == (["ok", "ok"], ["ok", "ok"])
     assert (turn.record.opened.parent, child.record.opened.parent) == (None, CallRef(turn.id, 1))
 
 
@@ -95,8 +96,8 @@ async def test_stopping_reaches_a_sub_agent_and_only_force_abandons_its_write():
     await settle()
     assert (stage.running, task.done()) == ({0}, False)
     turn.interrupt(force=True)
-    assert outcomes(await task) == ["cancelled interrupted"]
-    assert outcomes(child[0]) == ["cancelled interrupted", "skipped interrupted"]
+    assert fates(await task) == ["cancelled interrupted"]
+    assert fates(child[0]) == ["cancelled interrupted", "skipped interrupted"]
 
 
 def test_a_loop_that_exits_under_a_turn_starts_no_further_write():
@@ -106,7 +107,7 @@ def test_a_loop_that_exits_under_a_turn_starts_no_further_write():
 
     stage, turns, tasks = Stage(), [], []
     asyncio.run(main())
-    assert outcomes(turns[0]) == ["cancelled interrupted", "skipped interrupted"]
+    assert fates(turns[0]) == ["cancelled interrupted", "skipped interrupted"]
 
 
 CTRL_C = """

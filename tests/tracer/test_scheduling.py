@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from support.stage import Feed, Stage, calls, outcomes, response, settle, started
+from support.stage import Feed, Stage, calls, response, settle, started
+from support.turns import fates
 from turnscope.model.findings import check_turn
 from turnscope.tracer import Context, ContextModifier, Executor, Policy, tool
 from turnscope.tracer.scripted import reply
@@ -47,7 +48,7 @@ def waits(turn, position):
 async def test_outcomes(policy, plan, expected, ran):
     stage = Stage(held=False)
     turn = await stage.executor(policy=policy).run(response(plan))
-    assert outcomes(turn) == expected
+    assert fates(turn) == expected
     assert stage.started == ran
     (message,) = turn.results
     assert [b["tool_use_id"] for b in message["content"]] == [call.id for call in turn.calls]
@@ -59,7 +60,7 @@ async def test_a_deferred_call_is_told_to_come_again_and_then_runs():
     first = await executor.run(response("W X W"))
     told = json.loads(first.results[0]["content"][2]["content"])
     assert (told["caused_by"], told["send_again"]) == ("id1", True)
-    assert outcomes(await executor.run(reply(calls("W X W")[2:]))) == ["ok"]
+    assert fates(await executor.run(reply(calls("W X W")[2:]))) == ["ok"]
     assert stage.started == [0, 1, 2]
 
 
@@ -80,7 +81,7 @@ async def test_a_returned_decline_counts_as_a_clean_failure():
 
     stage = Stage(held=False)
     turn = await stage.executor(charge).run(response("W charge W"))
-    assert outcomes(turn) == ["ok", "error", PRIOR]
+    assert fates(turn) == ["ok", "error", PRIOR]
     assert stage.started == [0]
     told = json.loads(turn.results[0]["content"][1]["content"])
     assert (told["message"], told["effect"]) == ('{"status":"declined"}', "none")
@@ -110,7 +111,7 @@ async def test_serial_runs_even_reads_one_at_a_time():
 async def test_an_invalid_read_names_the_field_and_spares_the_write():
     stage = Stage(held=False)
     turn = await stage.executor().run(reply([("R", {"n": "one"}), ("W", {"n": 1})]))
-    assert outcomes(turn) == ["error invalid_arguments", "ok"]
+    assert fates(turn) == ["error invalid_arguments", "ok"]
     assert "n: Input should be a valid integer" in turn.results[0]["content"][0]["content"]
     assert stage.started == [1]
 
@@ -122,7 +123,7 @@ async def test_invalid_arguments_count_as_a_failed_write_unless_the_tool_only_re
     stage = Stage(held=False)
     executor = stage.executor(stage.tool("sh", mode=lambda n: "read"))
     turn = await executor.run(reply([(name, {}), ("W", {"n": 1}), ("R", {"n": 2})]))
-    assert outcomes(turn) == ["error invalid_arguments", *after]
+    assert fates(turn) == ["error invalid_arguments", *after]
 
 
 @pytest.mark.parametrize(
@@ -135,7 +136,7 @@ async def test_the_cap(monkeypatch, setting, policy, cap):
     stage = Stage(held=False)
     turn = await stage.executor(policy=policy).run(response("R " * 50))
     assert (stage.peak, stage.started) == (cap, list(range(50)))
-    assert outcomes(turn) == ["ok"] * 50
+    assert fates(turn) == ["ok"] * 50
 
 
 @pytest.mark.parametrize("setting", ["0", "ten", "-1", "2.5"])
@@ -156,7 +157,7 @@ async def test_streaming_starts_calls_on_arrival():
         assert stage.running == running
     assert not task.done()
     await feed.end()
-    assert outcomes(await task) == ["ok"] * 4
+    assert fates(await task) == ["ok"] * 4
 
 
 async def test_planned_holds_a_write_until_the_response_has_ended():
@@ -167,7 +168,7 @@ async def test_planned_holds_a_write_until_the_response_has_ended():
     await feed.next_call()
     assert (stage.started, waits(turn, 1)) == ([0], [("response_open", ())])
     await feed.end()
-    assert outcomes(await task) == ["ok", "ok"]
+    assert fates(await task) == ["ok", "ok"]
 
 
 @pytest.mark.parametrize("policy", ["serial", "gather", ALONE])
@@ -177,7 +178,7 @@ async def test_some_policies_start_nothing_early(policy):
     await feed.next_call()
     assert stage.started == []
     await feed.end()
-    assert outcomes(await task) == ["ok"]
+    assert fates(await task) == ["ok"]
 
 
 @pytest.mark.parametrize(
@@ -218,7 +219,7 @@ async def test_doubt_is_unsafe_and_never_lowers_a_mode(options, mode):
     stage = Stage(held=False)
     turn = await stage.executor(stage.tool("odd", **options)).run(response("R odd R"))
     assert (turn.record.calls[1].tags.mode, stage.overlaps) == (mode, set())
-    assert outcomes(turn) == ["ok", "ok", COLLAPSED if mode == "exclusive" else "ok"]
+    assert fates(turn) == ["ok", "ok", COLLAPSED if mode == "exclusive" else "ok"]
 
 
 @pytest.mark.parametrize(("order", "expected"), [("call", [0, 1, 2]), ("completion", [1, 2, 0])])
@@ -243,7 +244,7 @@ async def test_a_skip_is_not_emitted_before_the_earlier_unsafe_call_ends():
     task = await started(turn)
     assert turn.record.emitted == []
     await stage.finish(0)
-    assert (outcomes(await task), turn.record.emitted) == (["error", PRIOR], [0, 1])
+    assert (fates(await task), turn.record.emitted) == (["error", PRIOR], [0, 1])
 
 
 async def test_a_failing_shell_aborts_its_siblings():
@@ -256,13 +257,13 @@ async def test_a_failing_shell_aborts_its_siblings():
     assert (stage.cancelled, stage.running) == ([1], {2})
     await stage.finish(2)
     await task
-    assert outcomes(turn) == ["error", "cancelled sibling_failed", "ok", "skipped sibling_failed"]
+    assert fates(turn) == ["error", "cancelled sibling_failed", "ok", "skipped sibling_failed"]
     assert json.loads(turn.results[0]["content"][3]["content"])["caused_by"] == "id0"
 
 
 async def test_one_failed_search_leaves_the_other_reads_alone():
     turn = await Stage(held=False).executor().run(response("R " * 5 + "R! " + "R " * 20))
-    assert outcomes(turn) == ["ok"] * 5 + ["error"] + ["ok"] * 20
+    assert fates(turn) == ["ok"] * 5 + ["error"] + ["ok"] * 20
 
 
 async def test_the_later_emitted_context_change_wins():
@@ -293,12 +294,12 @@ async def test_a_handler_cannot_change_the_context_directly():
 
     turn = await Executor([meddle], store=None).run(reply([("meddle", {})]), context={"cart": []})
     await settle()
-    assert (outcomes(turn), turn.context) == (["error"], {"cart": []})
+    assert (fates(turn), turn.context) == (["error"], {"cart": []})
 
 
 async def test_calls_past_the_limit_get_an_error_and_do_not_run():
     stage = Stage(held=False)
     turn = await stage.executor().run(response("R " * 10_002))
-    assert outcomes(turn)[9_999:] == ["ok", "error too_many_calls", "error too_many_calls"]
+    assert fates(turn)[9_999:] == ["ok", "error too_many_calls", "error too_many_calls"]
     assert len(stage.started) == 10_000
     assert len(turn.record.events) < 7 * len(turn.calls)

@@ -7,7 +7,8 @@ import threading
 import anyio
 import pytest
 
-from support.stage import Feed, Stage, calls, outcomes, response, settle, started
+from support.stage import Feed, Stage, calls, response, settle, started
+from support.turns import fates
 from turnscope.tracer import Executor, ToolError, tool
 from turnscope.tracer.scripted import reply, stream
 
@@ -85,7 +86,7 @@ async def test_a_running_write_finishes_and_a_queued_one_is_skipped(stop):
     await stage.finish(0)
     (ending,) = await asyncio.gather(task, return_exceptions=True)
     assert isinstance(ending, raises) if raises else not isinstance(ending, BaseException)
-    assert (outcomes(turn), turn.calls[0].output) == (["ok", INTERRUPTED], "output 0")
+    assert (fates(turn), turn.calls[0].output) == (["ok", INTERRUPTED], "output 0")
     assert (stage.started, len(turn.messages)) == ([0], 2)
 
 
@@ -99,7 +100,7 @@ async def test_a_cancellation_that_races_a_finishing_write_still_stops_the_next(
     task = asyncio.create_task(turn.run())
     with pytest.raises(asyncio.CancelledError):
         await task
-    assert (outcomes(turn), stage.started) == (["ok", INTERRUPTED], [])
+    assert (fates(turn), stage.started) == (["ok", INTERRUPTED], [])
 
 
 async def test_an_interrupt_keeps_a_finished_read_and_cancels_a_stalled_one():
@@ -108,14 +109,14 @@ async def test_an_interrupt_keeps_a_finished_read_and_cancels_a_stalled_one():
     task = await started(turn)
     await stage.finish(0)
     turn.interrupt()
-    assert (outcomes(await task), stage.cancelled) == (["ok", "cancelled interrupted"], [1])
+    assert (fates(await task), stage.cancelled) == (["ok", "cancelled interrupted"], [1])
 
 
 async def test_an_interrupt_before_the_run_starts_nothing():
     stage = Stage(held=False)
     turn = stage.executor().turn(response("R W"))
     turn.interrupt()
-    assert (outcomes(await turn.run()), stage.started) == ([INTERRUPTED] * 2, [])
+    assert (fates(await turn.run()), stage.started) == ([INTERRUPTED] * 2, [])
 
 
 async def test_only_force_abandons_a_blocking_call():
@@ -125,7 +126,7 @@ async def test_only_force_abandons_a_blocking_call():
     await settle()
     assert stage.cancelled == []
     turn.interrupt(force=True)
-    assert outcomes(await task) == ["cancelled interrupted", INTERRUPTED]
+    assert fates(await task) == ["cancelled interrupted", INTERRUPTED]
     assert told(turn, 0)["effect"] == "unknown"
 
 
@@ -135,7 +136,7 @@ async def test_leaving_the_loop_early_interrupts_the_turn():
     async for _ in turn:
         break
     assert [told(turn, n)["outcome"] for n in (1, 2)] == ["running", "waiting"]
-    assert outcomes(await turn.run()) == ["ok", "ok", INTERRUPTED]
+    assert fates(await turn.run()) == ["ok", "ok", INTERRUPTED]
 
 
 async def test_a_turn_has_ended_when_its_block_is_left_by_a_cancellation():
@@ -152,7 +153,7 @@ async def test_a_turn_has_ended_when_its_block_is_left_by_a_cancellation():
     await settle()
     assert not task.done()
     await stage.finish(1)
-    assert (task.cancelled(), outcomes(turn)) == (True, ["ok", "ok", INTERRUPTED])
+    assert (task.cancelled(), fates(turn)) == (True, ["ok", "ok", INTERRUPTED])
 
 
 async def test_cancelling_every_task_is_one_interrupt():
@@ -163,7 +164,7 @@ async def test_cancelling_every_task_is_one_interrupt():
         other.cancel()
     await settle()
     await stage.finish(1)
-    assert (task.cancelled(), outcomes(turn)) == (
+    assert (task.cancelled(), fates(turn)) == (
         True,
         ["cancelled interrupted", "ok", INTERRUPTED],
     )
@@ -190,7 +191,7 @@ async def test_a_writes_own_timeouts_and_task_groups_still_work():
             pass
 
     turn = await Executor([careful], store=None).run(reply([("careful", {})] * 2))
-    assert outcomes(turn) == ["ok", "ok"]
+    assert fates(turn) == ["ok", "ok"]
 
 
 async def test_an_interrupt_closes_the_stream():
@@ -200,7 +201,7 @@ async def test_an_interrupt_closes_the_stream():
     await feed.next_call()
     await feed.next_call()
     turn.interrupt()
-    assert outcomes(await task) == ["cancelled interrupted", INTERRUPTED]
+    assert fates(await task) == ["cancelled interrupted", INTERRUPTED]
     assert feed.closed
     assert "interrupted" in turn.error
 
@@ -222,7 +223,7 @@ async def test_an_interrupt_does_not_wait_for_a_blocked_sync_stream():
     task = await started(turn)
     await asyncio.to_thread(blocked.wait)
     turn.interrupt()
-    assert outcomes(await task) == [INTERRUPTED]
+    assert fates(await task) == [INTERRUPTED]
     release.set()
     assert await asyncio.to_thread(closed.wait, 30)
 
@@ -238,7 +239,7 @@ async def test_a_write_never_starts_from_a_broken_stream(error, says):
     await feed.next_call()
     await feed.next_call()
     await feed.drop(error)
-    assert (outcomes(await task), stage.started) == (["ok", "skipped model_error"], [0])
+    assert (fates(await task), stage.started) == (["ok", "skipped model_error"], [0])
     assert says in turn.error
     assert turn.exception is error
     assert [len(message["content"]) for message in turn.messages] == [2, 2]
@@ -253,7 +254,7 @@ async def test_the_first_stopping_reason_wins():
     await feed.drop()
     turn.interrupt()
     await stage.finish(0)
-    assert outcomes(await task) == ["ok", "skipped model_error"]
+    assert fates(await task) == ["ok", "skipped model_error"]
 
 
 @pytest.mark.parametrize(
@@ -269,13 +270,13 @@ async def test_whatever_a_handler_raises_is_its_own_error(error, in_thread):
 
     odd = tool(plain if in_thread else suspending, name="odd", mode="read")
     turn = await Stage(held=False).executor(odd).run(response("R odd R W"))
-    assert outcomes(turn) == ["ok", "error", "ok", "ok"]
+    assert fates(turn) == ["ok", "error", "ok", "ok"]
 
 
 async def test_a_write_that_times_out_may_have_happened_and_is_not_retried():
     stage = Stage()
     turn = await stage.executor(stage.tool("slow", timeout=0.01)).run(response("slow W"))
-    assert (outcomes(turn), stage.started) == (["timeout", PRIOR], [0])
+    assert (fates(turn), stage.started) == (["timeout", PRIOR], [0])
     assert (told(turn, 0)["effect"], told(turn, 0)["send_again"]) == ("unknown", False)
 
 
@@ -290,7 +291,7 @@ async def test_a_cancelled_handler_can_clean_up_before_the_turn_ends():
 
     cleaned = []
     turn = await Executor([tidy], store=None, timeout=0.01).run(reply([("tidy", {})]))
-    assert (outcomes(turn), cleaned) == (["timeout"], [True])
+    assert (fates(turn), cleaned) == (["timeout"], [True])
 
 
 async def test_a_handler_that_swallows_its_cancellation_is_cancelled_again(monkeypatch):
@@ -304,7 +305,7 @@ async def test_a_handler_that_swallows_its_cancellation_is_cancelled_again(monke
             await asyncio.Event().wait()
 
     turn = await Executor([stubborn], store=None, timeout=0.01).run(reply([("stubborn", {})]))
-    assert (outcomes(turn), told(turn, 0)["send_again"]) == (["timeout"], True)
+    assert (fates(turn), told(turn, 0)["send_again"]) == (["timeout"], True)
 
 
 @pytest.mark.parametrize(("error", "effect"), [(TimeoutError, "unknown"), (ToolError, "none")])
@@ -314,7 +315,7 @@ async def test_only_tool_error_promises_no_effect(error, effect):
         raise error("the gateway did not answer")
 
     turn = await Executor([pay], store=None).run(reply([("pay", {})]))
-    assert (outcomes(turn), told(turn, 0)["effect"]) == (["error"], effect)
+    assert (fates(turn), told(turn, 0)["effect"]) == (["error"], effect)
     assert "Traceback" in turn.record.calls[0].finish.traceback
     assert "Traceback" not in json.dumps(turn.results)
 
@@ -344,12 +345,12 @@ async def test_nothing_in_the_conversation_overlaps_an_abandoned_write():
     executor = stage.executor(stuck.tool)
     first = await executor.run(response("stuck R"), conversation="stuck-1")
     second = await stage.executor().run(response("R W"), conversation="stuck-1")
-    assert (outcomes(first), outcomes(second)) == (["timeout", PRIOR], [PRIOR, PRIOR])
+    assert (fates(first), fates(second)) == (["timeout", PRIOR], [PRIOR, PRIOR])
     assert (told(second, 1)["caused_by"], stage.started) == ("id0", [])
-    assert outcomes(await executor.run(response("W"), conversation="another")) == ["ok"]
+    assert fates(await executor.run(response("W"), conversation="another")) == ["ok"]
 
     stuck.release.set()
-    while outcomes(await executor.run(response("W"), conversation="stuck-1")) == [PRIOR]:
+    while fates(await executor.run(response("W"), conversation="stuck-1")) == [PRIOR]:
         await settle()
     assert stage.started == [0, 0]
 
@@ -368,4 +369,4 @@ async def test_an_abandoned_thread_blocks_only_what_may_not_overlap_it(options, 
     first = await stuck.abandon(executor.turn(response("stuck")))
     second = await executor.run(response("R W"))
     stuck.release.set()
-    assert (outcomes(first), outcomes(second)) == (["cancelled interrupted"], after)
+    assert (fates(first), fates(second)) == (["cancelled interrupted"], after)

@@ -9,7 +9,7 @@ from typing import Annotated
 import pytest
 from pydantic import BaseModel, Field, field_validator
 
-from support.stage import outcomes
+from support.turns import fates
 from turnscope.tracer import CallId, Context, Executor, Policy, tool
 from turnscope.tracer.scripted import reply
 
@@ -56,7 +56,7 @@ def test_a_plain_handler_gets_validated_arguments_in_a_thread():
 )
 def test_invalid_arguments_are_named(arguments, says):
     turn = run_one(find, arguments)
-    assert (outcomes(turn), says in sent(turn)) == (["error invalid_arguments"], True)
+    assert (fates(turn), says in sent(turn)) == (["error invalid_arguments"], True)
 
 
 def test_a_handler_can_ask_for_its_call_id_and_the_context_and_the_model_cannot_forge_them():
@@ -138,10 +138,10 @@ def test_any_output_gives_a_result_or_a_clear_error(output, text):
     turn = run_one(tool(lambda: output, name="odd"))
     json.dumps(turn.messages, ensure_ascii=False, allow_nan=False).encode()
     if text is None:
-        assert outcomes(turn) == ["error"]
+        assert fates(turn) == ["error"]
         assert "The tool ran, but its output was unusable" in sent(turn)
     else:
-        assert (outcomes(turn), sent(turn)) == (["ok"], text)
+        assert (fates(turn), sent(turn)) == (["ok"], text)
 
 
 def test_the_record_holds_values_as_they_were():

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.stage import outcomes
+from support.turns import fates
 from turnscope.tracer import Executor, Image, NotAResponseError, normalize, tool
 from turnscope.tracer.scripted import reply, stream
 from turnscope.tracer.wire import FORMATS
@@ -84,13 +84,13 @@ A, B = ("1", "a", {"x": 1}), ("2", "b", {"y": 2})
 )
 def test_chat_deltas_find_their_call(deltas):
     turn = run(chunks(*(delta(*one) for one in deltas)))
-    assert (seen(turn), outcomes(turn)) == ([A, B], ["ok", "ok"])
+    assert (seen(turn), fates(turn)) == ([A, B], ["ok", "ok"])
     assert ids_in(turn.messages) == ["1", "2", "1", "2"]
 
 
 def test_chat_calls_with_neither_index_nor_id_stay_apart():
     turn = run(chunks(delta("{}", "a", ""), delta("", "a", ""), delta("{}"), finish="stop"))
-    assert outcomes(turn) == ["ok", "ok"]
+    assert fates(turn) == ["ok", "ok"]
 
 
 @every_format
@@ -101,7 +101,7 @@ def test_unusable_ids_are_replaced_alike_in_calls_and_results(wire, deliver):
     whole = reply(script, wire, response_id="r")
     turn = run(deliver(whole))
     ids = [call.id for call in turn.calls]
-    assert (outcomes(turn), len(set(ids)), ids[0]) == (["ok"] * 5, 5, "same")
+    assert (fates(turn), len(set(ids)), ids[0]) == (["ok"] * 5, 5, "same")
     assert ids_in(turn.messages) == ids + ids
     assert [call.arrival.original_id for call in turn.record.calls] == [None, *given_ids[1:]]
     assert ids == [call.id for call in run(deliver(whole)).calls]
@@ -148,7 +148,7 @@ def test_a_stream_cut_anywhere_runs_no_cut_call_and_leaves_a_valid_history(scrip
     turn = run(events[: data.draw(st.integers(0, len(events) - 1))])
     if wire != "openai-chat" or turn.error:
         assert turn.error
-        assert set(outcomes(turn)) <= {CUT, BROKEN}
+        assert set(fates(turn)) <= {CUT, BROKEN}
     for call, (_, arguments) in zip(turn.calls, script, strict=False):
         assert call.reason == "truncated" or call.arguments == arguments
     assert normalize(turn.messages, wire) == turn.messages
@@ -167,7 +167,7 @@ def cut_by_token_limit(wire):
 @whole_or_streamed
 def test_a_token_limit_runs_neither_write(wire, deliver):
     turn = run(deliver(cut_by_token_limit(wire)))
-    assert outcomes(turn) == [BROKEN, CUT]
+    assert fates(turn) == [BROKEN, CUT]
     assert ids_in(turn.messages) == ["1", "2"] * 2
     assert '\\"y\\": 2' not in json.dumps(turn.messages)
 
@@ -178,7 +178,7 @@ def test_a_token_limit_runs_neither_write(wire, deliver):
 )
 def test_anthropic_input_that_only_looks_whole_does_not_run(stop_reason, last):
     whole = reply([("a", {}), ("b", {"amount": 12})]) | {"stop_reason": stop_reason}
-    assert outcomes(run(whole)) == [BROKEN, last]
+    assert fates(run(whole)) == [BROKEN, last]
 
 
 @pytest.mark.parametrize("wire", ["openai-chat", "openai-responses"])
@@ -195,7 +195,7 @@ def test_anthropic_input_that_only_looks_whole_does_not_run(stop_reason, last):
 )
 def test_arguments_are_parsed_strictly(wire, deliver, arguments, expected):
     turn = run(deliver(reply([("a", raw) for raw in arguments], wire)), policy="gather")
-    assert outcomes(turn) == expected
+    assert fates(turn) == expected
 
 
 @pytest.mark.parametrize(
@@ -207,23 +207,23 @@ def test_arguments_are_parsed_strictly(wire, deliver, arguments, expected):
 )
 def test_limits_on_arguments(make, limit):
     turn = run(reply([("a", make(limit)), ("a", make(limit + 1))], "openai-chat"))
-    assert outcomes(turn) == ["ok", INVALID]
+    assert fates(turn) == ["ok", INVALID]
 
 
 @pytest.mark.parametrize(("arguments", "expected"), [("{}", "ok"), ("", CUT)])
 def test_a_chat_stream_may_end_with_no_finish_reason_only_after_whole_calls(arguments, expected):
-    assert outcomes(run(chunks(delta(arguments, "a", "1", 0), finish=None))) == [expected]
+    assert fates(run(chunks(delta(arguments, "a", "1", 0), finish=None))) == [expected]
 
 
 def test_arguments_that_go_on_after_they_were_whole_break_the_response():
     turn = run(chunks(delta("{}", "a", "1", 0), delta('{"x":1}', index=0)))
-    assert (outcomes(turn), "went on" in turn.error) == ([BROKEN], True)
+    assert (fates(turn), "went on" in turn.error) == ([BROKEN], True)
 
 
 def test_a_delta_that_is_no_text_is_bad_arguments_and_no_hang():
     events = list(stream(reply([("a", {})])))
     events[2]["delta"]["partial_json"] = 7
-    assert outcomes(run(events)) == [INVALID]
+    assert fates(run(events)) == [INVALID]
 
 
 def test_a_surrogate_pair_split_between_deltas_is_joined():
@@ -269,7 +269,7 @@ def test_a_streamed_thinking_block_is_assembled_with_its_signature():
 def test_a_toolset_call_goes_only_to_the_tool_with_both_names():
     whole = reply([("a", {}, "1")])
     whole["content"][0]["toolset_name"] = "crm"
-    assert outcomes(run(whole, "a")) == ["error unknown_tool"]
+    assert fates(run(whole, "a")) == ["error unknown_tool"]
     (result,) = run(whole, "crm.a").results[0]["content"]
     assert (result["content"], result["toolset_name"]) == ("done", "crm")
 
@@ -367,4 +367,4 @@ def test_what_is_no_response_is_refused_by_name(junk):
 def test_a_bad_event_breaks_the_response(event, says):
     *events, last = stream(reply([("a", {"x": 1})]))
     turn = run([*events, event, last])
-    assert (outcomes(turn), says in turn.error) == ([BROKEN], True)
+    assert (fates(turn), says in turn.error) == ([BROKEN], True)

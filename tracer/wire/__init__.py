@@ -5,7 +5,7 @@ from typing import Final
 from ...model import TurnRecord, WireFormat
 from .anthropic import ANTHROPIC
 from .chat import CHAT
-from .detect import MALFORMED, NotAResponseError, as_json, read_whole, stream_reader
+from .detect import MALFORMED, NotAResponseError, as_sent, read_whole, stream_reader
 from .format import Format, Result
 from .reader import Json, Reader, WireCall
 from .responses import RESPONSES
@@ -18,7 +18,7 @@ __all__ = [
     "Reader",
     "Result",
     "WireCall",
-    "as_json",
+    "as_sent",
     "assistant_messages",
     "read_whole",
     "stream_reader",

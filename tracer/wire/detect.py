@@ -22,7 +22,7 @@ class NotAResponseError(TurnscopeError, TypeError, ValueError):
         )
 
 
-def as_json(value: object) -> Json | None:
+def as_sent(value: object) -> Json | None:
     """A dict or an SDK object as the JSON that the server sent; `None` for anything else."""
     if isinstance(value, dict):
         return cast(Json, value)
@@ -49,7 +49,7 @@ def read_whole(body: Json) -> Reader:
 
 def stream_reader(first: object) -> Reader | None:
     """The reader for a stream that opens with this event; `None` if only the next can tell."""
-    event = as_json(first)
+    event = as_sent(first)
     if event is None:
         raise NotAResponseError(f"an iterable of {type(first).__name__}")
     kind = str(event.get("type"))

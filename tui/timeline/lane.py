@@ -12,7 +12,7 @@ from ...model.text import format_duration
 from ...model.timing import running_for
 from ...model.wording import shorten
 from ..cells import Line, Span, fit, width_of
-from ..marks import SEVERITIES, STATUSES, status_of
+from ..marks import SEVERITIES, STATUSES
 from .axis import Window
 
 ARRIVAL: Final = Span("›", "muted")  # noqa: RUF001
@@ -140,7 +140,7 @@ class Track:
         return None
 
     def _call(self, call: CallRecord, until: int) -> Span | None:
-        status = STATUSES[status_of(call)]
+        status = STATUSES[call.status]
         end = until if call.ended_at is None else call.ended_at
         untimed = call.started_at is None and (call.started or call.arrival.at is None)
         if untimed:
@@ -201,7 +201,7 @@ class Track:
 
 
 def _remark(call: CallRecord) -> Span | None:
-    role = STATUSES[status_of(call)].role
+    role = STATUSES[call.status].role
     if call.late:
         return Span(f"ran on, ended {call.late.outcome} at {format_duration(call.late.at)}", role)
     if call.reason:

@@ -13,7 +13,7 @@ from ...model.text import format_duration
 from ...model.timing import horizon
 from ...model.verdict import took
 from ..cells import Line, Span, cell, fit
-from ..marks import MODES, STATUSES, status_of
+from ..marks import MODES, STATUSES
 from ..widgets import Rows
 from .axis import Window
 from .lane import ARRIVAL, BARRIER, CRITICAL, RUNNING, WAITING, Lane, Track
@@ -115,7 +115,7 @@ class Timeline(Rows):
                 indent,
                 lane.group_bracket(),
                 Span(f" {lane.position:>{self._digits}} ", "muted"),
-                STATUSES[status_of(call)] if arrived else Span(" "),
+                STATUSES[call.status] if arrived else Span(" "),
                 Span(" "),
                 MODES[call.tags.mode],
                 Span(f" {lane.label}", "" if arrived else "muted"),

@@ -15,7 +15,7 @@ from ...model.verdict import Verdict, particulars
 from ...model.wording import Names, count, shorten
 from ...replay import Divergence
 from ..cells import Line, Span, cell, fit, heading, labelled, wrap
-from ..marks import STATUSES, finding_label, status_of
+from ..marks import STATUSES, finding_label
 from ..verdict import sub_turn_line
 from ..widgets import Rows
 from .player import Player
@@ -79,7 +79,7 @@ def scheduler_lines(player: Player, elapsed: int | None, width: int) -> list[Lin
         return f"{ending} · not handed out yet" if held else ending
 
     def entry(call: CallRecord, note: str) -> Line:
-        return [STATUSES[status_of(call)], Span(f" {names[call.position]}  "), Span(note, "muted")]
+        return [STATUSES[call.status], Span(f" {names[call.position]}  "), Span(note, "muted")]
 
     def section(title: str, entries: list[Line], total: int, most: int = 1) -> Iterator[Line]:
         if total > len(entries):

@@ -14,7 +14,7 @@ from ...tracer.results import result_messages, result_of
 from ...tracer.wire import FORMATS
 from ..cells import Line, Span, joined, labelled, wrap
 from ..document import Document
-from ..marks import MODES, status_label, status_of
+from ..marks import MODES, status_label
 
 Values = dict[str, str | Callable[[], str]]
 """By title. One that takes work is built only when it is looked at."""
@@ -100,7 +100,7 @@ def call_lines(turn: TurnRecord, call: CallRecord, width: int) -> list[Line]:
 
 
 def _facts(call: CallRecord) -> Iterator[Span]:
-    yield status_label(status_of(call))
+    yield status_label(call.status)
     if call.reason:
         yield Span(call.reason, "warning")
     if call.duration is not None:

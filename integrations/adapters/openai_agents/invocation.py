@@ -18,6 +18,7 @@ from agents.mcp import MCPServer
 from agents.tool import resolve_function_tool_failure_error_function
 from agents.tool_context import ToolContext
 
+from ....tracer.endings import timeout_message
 from ..calls import PAUSED, Absence
 from ..ticket import Ticket
 
@@ -96,7 +97,7 @@ async def _invoke(invoke: Any, context: ToolContext[Any], arguments: str) -> Any
             raise
         except asyncio.CancelledError:
             if (limit := tool.timeout_seconds) and time.monotonic() - since >= limit:
-                timeout = Absence("timeout", f"Timed out after {limit:g} s.", "unknown")
+                timeout = Absence("timeout", timeout_message(limit), "unknown")
                 ticket.stopped(timeout, fatal=tool.timeout_behavior == "raise_exception")
             raise
         if _awaits_approval_within(context):

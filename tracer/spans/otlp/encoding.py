@@ -98,7 +98,7 @@ def _fill(pairs: Any, attributes: Mapping[str, Any]) -> None:
         setattr(pair.value, _FIELDS[type(value)], value)
 
 
-def as_json(spans: Iterable[Span], resource: Mapping[str, Any]) -> bytes:
+def otlp_json(spans: Iterable[Span], resource: Mapping[str, Any]) -> bytes:
     """An OTLP/JSON request. Protobuf's own JSON has base64 IDs, which receivers refuse."""
     groups: defaultdict[_Resource, list[dict[str, Any]]] = defaultdict(list)
     for span in spans:
