@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Final, Literal, NamedTuple
 
 from ...model import Effect
+from ...model.text import well_formed
 from ...tracer.wire import Json
 from ...tracer.wire.anthropic import TOKEN_LIMITS
-from ...tracer.wire.arguments import as_text
+from ...tracer.wire.arguments import BadArgumentsError, as_text, parse_arguments
 from ...tracer.wire.chat import BAD_FINISHES
 
 _BROKEN: Final = (*BAD_FINISHES, *TOKEN_LIMITS, "refusal")
@@ -60,6 +61,17 @@ class Reply(NamedTuple):
     """A tool's JSON schema by name, which says which of its arguments are secret."""
 
     @property
+    def cut_call(self) -> ToolCall | None:
+        """The last call, if its JSON ends early. Not every framework gives a stop reason."""
+        try:
+            parse_arguments(well_formed(self.calls[-1].arguments))
+        except BadArgumentsError as error:
+            return self.calls[-1] if error.ends_early else None
+        return None
+
+    @property
     def error(self) -> str | None:
-        broken = self.stop_reason in _BROKEN
-        return f"the response stopped with {self.stop_reason}" if broken else None
+        if self.stop_reason in _BROKEN:
+            return f"the response stopped with {self.stop_reason}"
+        cut = self.cut_call
+        return cut and f"the response ended inside a call to {well_formed(cut.name)}"

@@ -22,12 +22,17 @@ class HostedTurn(OpenTurn):
     def __init__(self, setup: Setup, reply: Reply, attributes: Mapping[str, Any]) -> None:
         super().__init__(setup, reply.conversation, None, attributes)
         self._decisions: list[Decision] = []
+        # A policy that only observes must not refuse the calls of a broken response.
+        self._error = None if setup.policy.name == "gather" else reply.error
+        self._cut_call = self._error and reply.cut_call
         self.submit(ResponseStarted(self.now(), None, reply.response_id, reply.model))
 
     def add(self, call: ToolCall, tool: AnyTool) -> ActiveCall:
         defect: Defect | None = None
         error = None
-        if call.absence and call.absence.kind in ("invalid_arguments", "unknown_tool"):
+        if call is self._cut_call:
+            defect = "truncated"
+        elif call.absence and call.absence.kind in ("invalid_arguments", "unknown_tool"):
             defect, error = call.absence.kind, well_formed(call.absence.detail or "")
         identity, name, raw = map(well_formed, call[:3])
         try:
@@ -44,9 +49,7 @@ class HostedTurn(OpenTurn):
         return ActiveCall(self, arrival, tool)
 
     def end_response(self, reply: Reply) -> None:
-        # A policy that only observes must not refuse the calls of a broken response.
-        error = None if self._setup.policy.name == "gather" else reply.error
-        self.submit(ResponseEnded(self.now(), None, reply.stop_reason, error))
+        self.submit(ResponseEnded(self.now(), None, reply.stop_reason, self._error))
 
     def under_call(self, position: int) -> AbstractContextManager[object]:
         return self._spans.under_call(position) if self._spans else nullcontext()

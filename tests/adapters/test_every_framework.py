@@ -12,7 +12,8 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from support.frameworks import FRAMEWORKS, Desk, reason, recorded
-from support.stage import MODES, Stage, calls, outcomes, response, settle
+from support.stage import MODES, Stage, calls, response, settle
+from support.turns import fates
 from turnscope.integrations.adapters.batch import Batch
 from turnscope.model.findings import check_turn
 from turnscope.tracer import Tracing
@@ -51,7 +52,7 @@ async def test_the_cases_end_as_they_do_under_the_executor(framework, tmp_path):
         assert desk.started == ran
 
     booking, reads, *bad = recorded(adapter, tmp_path)
-    assert outcomes(booking) == ["ok", "error", "skipped prior_write_failed"]
+    assert fates(booking) == ["ok", "error", "skipped prior_write_failed"]
     assert booking.calls[0].output == "output 0"
     assert "call 1 failed" in booking.calls[1].error
     assert [call.group for call in reads.calls] == [0, 0, 1, 2, 2]
@@ -105,7 +106,7 @@ async def test_cancelling_the_run_starts_no_further_write(framework, tmp_path):
     assert desk.started == [0]
     (turn,) = recorded(adapter, tmp_path)
     assert turn.calls[0].effect != "none"
-    assert outcomes(turn)[1] == "skipped interrupted"
+    assert fates(turn)[1] == "skipped interrupted"
 
 
 @async_frameworks
@@ -168,3 +169,15 @@ async def test_nothing_of_a_run_outlives_it():
     gc.collect()
     gc.collect()
     assert [kept for kept in gc.get_objects() if type(kept) is Batch] == []
+
+
+@pytest.mark.parametrize("name", ["pydantic-ai", "openai-agents", "openai-agents streamed"])
+async def test_no_call_runs_from_a_response_that_ends_inside_a_call(name, tmp_path):
+    """LangChain's messages keep no order between whole calls and broken ones."""
+    adapter, desk = FRAMEWORKS[name].adapter(MODES, store=tmp_path), Desk()
+    plan = [("W", '{"n": 0}', "whole"), ("R", '{"n": ', "cut")]
+    told = await FRAMEWORKS[name].run(adapter, desk, plan)
+    assert desk.started == []
+    assert reason(told["whole"]) == "model_error"
+    [turn] = recorded(adapter, tmp_path)
+    assert fates(turn) == ["skipped model_error", "skipped truncated"]
