@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Final
 
-from .shapes import is_card_number, is_literal
+from .shapes import is_card_number, is_literal, looks_random
 
 # A key is secret if its name ends in one of these, whatever its case and separators.
 _PASSWORDS: Final = ("password", "passwd", "pass phrase", "pass code", "pwd")
@@ -18,13 +18,19 @@ _ENDINGS: Final = (
     *("card number", "card num", "card no", "credit card", "cc number", "security code"),
     *("cvv", "cvv2", "cvc", "cvc2", "card pin", "cc num", "ssn", "social security number"),
     *("primary account number", "db pass", "secret key base", "password1", "password2"),
+    *("secret string", "secret value", "client key data"),
 )
+STAGE: Final = r"(?:[_.-]?(?i:prod|production|staging|dev|test|live|old|new|b64|base64)|_[0-9])"
+"""What may follow such an ending: `DB_PASSWORD_PROD`."""
 # These names have harmless uses too, so the value decides.
 _DOUBTFUL: Final[dict[str, Callable[[str], object]]] = {
     **dict.fromkeys(("card", "number", "pan", "cc"), is_card_number),
     **dict.fromkeys(("pin", "otp"), re.compile(r"[0-9]{4,8}").fullmatch),
     "pass": re.compile(r"(?![0-9.]+\Z)\S{6,}").fullmatch,
+    "auth": lambda value: re.fullmatch(r"[A-Za-z0-9+/]{12,}={0,2}", value) and looks_random(value),
 }
+# An environment variable named `..._KEY` is a credential if its value looks like one.
+_KEY_VARIABLE: Final = re.compile(r"(?!.*(?:PUBLI|IDEMPOTENCY|CACHE|PARTITION))[A-Z0-9_]+_KEY")
 _HARMLESS_TOKENS: Final = (
     *("page", "next", "pagination", "continuation", "sync", "idempotency", "cancellation"),
     *("max", "per", "first", "eos", "bos", "pad", "unk", "stop", "unexpected"),
@@ -46,6 +52,7 @@ _DESCRIPTIVE_FIELD: Final = re.compile(
 _FIELD_NAME: Final = re.compile(
     r"(?!(?i:basic|bearer|token) )(?:[A-Za-z_. -]*[0-9]{0,3}|.{0,5}|\w{0,40}(?:[A-Z][a-z]{2,9}){2})"
 )
+_STAGED: Final = re.compile(rf"{STAGE}\Z")
 _JOINT: Final = r"(?:[_. -]|\]?\[|(?:%5D)?%5B)?"
 _BRACKET: Final = re.compile(r"[\[\]]|%5[BD]", re.IGNORECASE)
 
@@ -89,6 +96,8 @@ class SecretKeys:
         if is_owned or self.guards(key):
             is_verdict = whole.endswith(_RECORDS) and value.lower() in _VERDICTS
             return is_literal(value) and not is_verdict
+        if _KEY_VARIABLE.fullmatch(key):
+            return len(value) >= 16 and looks_random(value) and " " not in value
         return last in _DOUBTFUL and bool(_DOUBTFUL[last](value))
 
     def owner_within(self, key: str, owner: str) -> str:
@@ -104,7 +113,8 @@ class SecretKeys:
         whole, last = _names(key)
         if whole in self._own or last in self._own:
             return True
-        return whole.endswith(self._endings) and not whole.endswith(_HARMLESS) and key != "PWD"
+        stem = normalised(_STAGED.sub("", key)) if _STAGED.search(key) else whole
+        return stem.endswith(self._endings) and not stem.endswith(_HARMLESS) and key != "PWD"
 
 
 @lru_cache(4096)

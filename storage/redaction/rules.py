@@ -6,9 +6,13 @@ from functools import cached_property, lru_cache
 from typing import Final
 
 from .assignments import Assignments
+from .colours import through_colours
+from .commands import COMMANDS
 from .keys import SecretKeys, normalised
 from .shapes import SHAPES, Span
 from .tables import column_hint, secret_cells
+
+_SHAPES: Final = (*SHAPES, *COMMANDS)
 
 
 class Redaction:
@@ -54,7 +58,7 @@ class Rules:
         self.keys = SecretKeys(keys, keep)
         self._assignments = Assignments(self.keys)
         self._key_hint = f"{self._assignments.hint}|{column_hint(self.keys)}"
-        self.hinted = _matcher("|".join([self._key_hint, *(shape.hint for shape in SHAPES)]))
+        self.hinted = _matcher("|".join([self._key_hint, *(shape.hint for shape in _SHAPES)]))
         """False only for text, raw or JSON-encoded, in which no key or shape finds a secret."""
 
     def with_keys(self, keys: Iterable[str]) -> "Rules":
@@ -68,6 +72,10 @@ class Rules:
 
     def spans(self, text: str) -> Iterator[Span]:
         """Where the secrets of a plain text are."""
+        yield from self._spans(text)
+        yield from through_colours(text, self._spans)
+
+    def _spans(self, text: str) -> Iterator[Span]:
         if self.hinted(text):
             if self._key_hinted(text):
                 yield from self._assignments.spans(text)
@@ -91,7 +99,7 @@ rules_for: Final = lru_cache(256)(Rules)
 def _compiled_shapes() -> list[
     tuple[Callable[[str], bool], re.Pattern[str], Callable[[str], bool]]
 ]:
-    return [(_matcher(shape.hint), re.compile(shape.pattern), shape.confirms) for shape in SHAPES]
+    return [(_matcher(shape.hint), re.compile(shape.pattern), shape.confirms) for shape in _SHAPES]
 
 
 def _matcher(pattern: str) -> Callable[[str | bytes], bool]:

@@ -9,6 +9,7 @@ from typing import Any, Final, cast
 import msgspec
 
 from ...model.text import well_formed
+from .commands import passwords_in_argument_lists
 from .keys import is_paired
 from .rules import Rules
 from .secrets import DISTINCTIVE, SHORT_NUMBER, TOKEN, Secrets, is_quantity
@@ -43,6 +44,8 @@ class Scrubber:
         text = well_formed(text)
         if not (self.rules.suspects(text) or self.secrets.may_be_in(text)):
             return text
+        for password in passwords_in_argument_lists(text):
+            self._replace(password)
         scrubbed = self._json(text) if _JSON_START.match(text) else None
         return self.plain(text) if scrubbed is None else scrubbed
 

@@ -39,6 +39,12 @@ def _is_no_word(text: str) -> bool:
     return not re.fullmatch(r"[A-Za-z]?[a-z]{1,15}(?:[-_/.][a-z]{1,15})*\.?|[A-Z_]{1,24}", text)
 
 
+def looks_random(text: str) -> bool:
+    """Whether letters and digits alternate as they do in no word, version or identifier."""
+    changes = len(re.findall(r"[A-Za-z](?=[0-9])|[0-9](?=[A-Za-z])", text))
+    return len(text) >= 8 and changes >= (1 if re.search("[A-Za-z0-9]{16}", text) else 3)
+
+
 def is_literal(text: str) -> bool:
     """Whether this is a value, as opposed to a variable or a mask that stands for one."""
     return not re.fullmatch(_STAND_IN, text)
@@ -69,13 +75,6 @@ _CREDENTIAL: Final = r"[A-Za-z0-9._~+/=-]"
 _URL_USER: Final = r"""[^ \t\r\n/:"'<>]*"""
 # A generated password may hold a slash, but what follows a port is a path.
 _URL_PASSWORD: Final = r"""(?:[^ \t\r\n/"<>]+|[0-9]*[A-Za-z+][A-Za-z0-9+=_-]*/[A-Za-z0-9+/=_-]*)"""
-_COMMANDS_WITH_A_PASSWORD: Final = {
-    r"(?:mysql|mariadb)[a-z-]{0,12}": "-p",
-    r"(?:docker|podman|helm registry|az) login|mongo(?:sh|dump|restore)?": "-p ",
-    r"redis-cli": "-a ",
-    r"sqlcmd": "-P ",
-}
-_SHELL_WORD: Final = r"""["']?((?<=")[^"\n]+|(?<=')[^'\n]+|[^\s"'\\;|&`-][^\s"'\\;|&`]*)"""
 _GROUPED_CARD: Final = r"[2-6][0-9]{3}[ -](?:[0-9]{4}[ -][0-9]{4}[ -][0-9]{4}|[0-9]{6}[ -][0-9]{5})"
 
 SHAPES: Final = (
@@ -96,20 +95,18 @@ SHAPES: Final = (
         is_literal,
     ),
     Shape(rf"://{_URL_USER}:{_URL_PASSWORD}@", rf"://{_URL_USER}:({_URL_PASSWORD})@", is_literal),
+    # Outside the web, a second `@` is no part of a path, so the first is part of the password.
     Shape(
-        rf" (?:-u|--user) (?:{QUOTE})?[A-Za-z0-9_.@-]+:[^ ]",
-        r"""curl [^\n]{0,500}?(?<= )(?:-u|--user) ["']?[\w.@-]+:([^\s"'\\]+)""",
+        rf"://{_URL_USER}:{_URL_PASSWORD}@",
+        rf"""(?<!http)(?<!https)(?<!ssh)://{_URL_USER}:([^\s/"<>]+@[^\s"<>,;@]{{1,60}})@""",
+    ),
+    Shape(r"://[A-Za-z0-9_-]{20,}@", r"://([A-Za-z0-9_-]{20,})@", looks_random),
+    Shape(
+        r"(?:PASSWORD|[Ww]ith password|IDENTIFIED (?:WITH [a-z0-9_]+ )?BY|' identified by) \\*'",
+        r"(?:PASSWORD|[Ww]ith password|IDENTIFIED (?:WITH [a-z0-9_]+ )?BY|' identified by) "
+        r"\\*'([^'\\\n]+)",
         is_literal,
     ),
-    *(
-        Shape(
-            rf"(?:{command})(?: [^ ]+)* {flag}[^ ]",
-            rf"(?:{command})(?: [^\s|;&]++){{0,20}}? {flag}(?![0-9]+:[0-9]){_SHELL_WORD}",
-            is_literal,
-        )
-        for command, flag in _COMMANDS_WITH_A_PASSWORD.items()
-    ),
-    Shape(r"sshpass -p", rf"sshpass -p ?{_SHELL_WORD}", is_literal),
     Shape(
         r"hooks\.slack\.com/services/|[?&](?:sig|X-Amz-Signature|X-Goog-Signature)=",
         r"(?:hooks\.slack\.com/services/|[?&](?:sig|X-Amz-Signature|X-Goog-Signature)=)"
