@@ -3,6 +3,7 @@
 import pkgutil
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any, NamedTuple, Self, cast
 
@@ -19,7 +20,7 @@ from ..model import (
     TurnRecord,
     TurnscopeError,
 )
-from ..storage import holds_token
+from ..storage import Redaction, holds_token
 from ..tracer import Executor, Tool
 from ..tracer.endings import describe_exception
 from ..tracer.toolbox import Prepared, Toolbox
@@ -53,6 +54,7 @@ class App(Struct, frozen=True):
     """`None` for bare tools, which then run under the recorded policy."""
     timeout: float | None = None
     """The executor's, for tools that set none."""
+    redaction: Redaction | None = None
 
     @classmethod
     def of(cls, app: "AppLike") -> "App":
@@ -66,7 +68,7 @@ class App(Struct, frozen=True):
     @classmethod
     def _holding(cls, app: object) -> Self:
         if isinstance(app, Executor):
-            return cls(app.toolbox, app.policy, app.timeout)
+            return cls(app.toolbox, app.policy, app.timeout, app.redaction)
         if isinstance(app, list | tuple | set):
             return cls(Toolbox(cast("Iterable[Callable[..., Any]]", app)))
         raise TypeError(f"expected an Executor or a list of tools, not {type(app).__name__}")
@@ -81,7 +83,8 @@ class App(Struct, frozen=True):
         if (here := str(Path.cwd())) not in sys.path:
             sys.path.insert(0, here)
         try:
-            return cls._holding(pkgutil.resolve_name(reference))
+            with redirect_stdout(sys.stderr):  # what it prints must not get into a report
+                return cls._holding(pkgutil.resolve_name(reference))
         except (Exception, SystemExit) as error:
             raise AppError(f"cannot load {reference}: {describe_exception(error)}") from error
 

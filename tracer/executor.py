@@ -56,6 +56,7 @@ class Executor:
         self.policy = resolve_policy(policy)
         self.toolbox = Toolbox(tools)
         self.timeout = timeout
+        self.redaction = redaction
         recorder = None
         if store is not None:
             folder = store_folder(None if store is _Default.STORE else os.fspath(store))

@@ -43,7 +43,7 @@ def run(
     """
     paths = _paths(files)
     tags = ChangeOptions(mode=mode, app=app).to_changes()
-    with _progress(paths) as on_read, _fewer_collections():
+    with _explaining_ctrl_c(), _progress(paths) as on_read, _fewer_collections():
         importer = Importer(Store.create(store), modes=tags.modes, app=tags.app, on_read=on_read)
         for path in paths:
             if path is None:
@@ -70,6 +70,18 @@ def _paths(files: tuple[str, ...]) -> list[Path | None]:
             what = "option" if str(path).startswith("-") else "file or folder"
             raise UsageError(f"no such {what}: {path}")
     return paths or [None]
+
+
+@contextmanager
+def _explaining_ctrl_c() -> Generator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        print(
+            "turnscope: stopped; what was stored stays, and importing again adds the rest",
+            file=sys.stderr,
+        )
+        raise
 
 
 @contextmanager
@@ -122,5 +134,7 @@ def _summary(result: Imported, store: Path | None) -> Iterator[str]:
     if result.unknown_modes:
         tools = listing([shorten(tool, 40) for tool in result.unknown_modes])
         yield f"Mode unknown for {tools}: findings about writes need --mode TOOL=write or --app."
+    if result.unused_modes:
+        yield f"--mode names {listing(result.unused_modes)}, which no observed turn calls."
     if turns:
         yield f"Next: {pasteable('ls', store=store)}"

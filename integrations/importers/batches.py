@@ -11,10 +11,11 @@ from ...storage import Added, Store
 from ...storage.copies import SHIELDS
 from ...storage.fold import BATCH_BYTES
 from ...storage.write_behind import WriteBehind
-from .earlier import earlier_copies
+from .earlier import earlier_copies, keep_stored_ids
 from .lookalikes import tell_apart
 from .modes import Modes
 from .observed import ObservedTurn
+from .privacy import Privacy
 
 # A little under what the store writes in one transaction, so that a batch needs only one.
 _BATCH_BYTES: Final = BATCH_BYTES * 9 // 10
@@ -22,8 +23,8 @@ _BYTES_AN_EVENT: Final = 90
 
 
 class Batches:
-    def __init__(self, store: Store, key: bytes, modes: Modes) -> None:
-        self._store, self._key, self._modes = store, key, modes
+    def __init__(self, store: Store, modes: Modes, privacy: Privacy) -> None:
+        self._store, self._modes, self._privacy = store, modes, privacy
         self._turns: list[ObservedTurn] = []
         self._logs: list[Sequence[Event]] = []
         self._size = 0
@@ -64,12 +65,14 @@ class Batches:
         self._turns, self._logs, self._size = [], [], 0
         self._writer.wait()  # the last batch may hold earlier copies of these turns
         self._settle(turns, logs)
-        for write in self._store.stage(chain(logs, map(self._log_of, turns))):
+        all_logs = chain(logs, map(self._log_of, turns))
+        for write in self._store.stage(all_logs, redaction=self._privacy.redaction):
             self._writer.submit(write)
 
     def _settle(self, turns: list[ObservedTurn], logs: list[Sequence[Event]]) -> None:
-        tell_apart([turn for turn in turns if turn.lineage], self._store, self._key)
+        tell_apart([turn for turn in turns if turn.lineage], self._store, self._privacy)
         earlier = earlier_copies(self._store, turns)
+        keep_stored_ids(turns, earlier)
         for turn in turns:
             self._modes.apply_to(turn, earlier.get(turn.id))
             self._count(turn.id, len(turn.calls))
@@ -83,4 +86,4 @@ class Batches:
     def _log_of(self, turn: ObservedTurn) -> Sequence[Event]:
         if turn.attributes.keys().isdisjoint(SHIELDS):
             return turn.events()  # the store redacts all else
-        return turn.redacted(self._key, turn.attributes)
+        return self._privacy.log_of(turn, turn.attributes)

@@ -17,7 +17,7 @@ _RECORDS: Final = ("session_meta", "turn_context", "response_item", "event_msg",
 _FAILED: Final = re.compile(
     r"(?:Chunk ID: .*\n)?(?:Wall time: .*\n)?(?:Process exited with code|Exit code:) -?[1-9]"
     r"|Script failed\n"
-    r'|\{"output":.*"metadata":\{"exit_code":-?[1-9][^{}]*\}\}\Z'
+    r'|\{"output":.*"metadata": ?\{"exit_code": ?-?[1-9][^{}]*\}\}\Z'
 )
 # Codex gives a quick command a duration of microseconds, in which no process runs.
 _SHORTEST_COMMAND: Final = 1000

@@ -1,5 +1,6 @@
 """Message histories, request bodies and saved responses of the Anthropic and OpenAI APIs."""
 
+import re
 from hashlib import blake2b
 from typing import Any, Final
 
@@ -19,6 +20,8 @@ SOURCE: Final = "history"
 _ENVELOPE: Final = ("id", "model", "stop_reason", "status", "error", "incomplete_details")
 _CALL_TYPES: Final = ("function_call", "custom_tool_call", "mcp_approval_request")
 _NOT_THE_RESULT: Final = ("type", "id", "call_id", "approval_request_id")
+# What agents put in place of an old result to save context, such as LangChain's `[cleared]`.
+_CLEARED: Final = re.compile(r"\[[\w ]{0,40}\bcleared\b[\w ]{0,40}\]")
 _encode: Final = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -173,6 +176,8 @@ class History:
 
     def _answer(self, call_id: str, answer: Answer, wire: WireFormat) -> None:
         self._note([call_id, answer.output, answer.failed])
+        if _CLEARED.fullmatch(answer.output or ""):
+            answer.output = None
         if (owner := self._rounds.owner(call_id)) is None:
             self._orphan(call_id, wire)
             return

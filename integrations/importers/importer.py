@@ -19,6 +19,7 @@ from .batches import Batches
 from .documents import READ_ERRORS, Source, UnreadableError
 from .modes import Modes
 from .observed import ObservedTurn
+from .privacy import Privacy
 from .reading import BrokenFileError, FileReader, UnknownKindError
 from .report import Imported, Problem
 from .rounds import Sink
@@ -52,10 +53,12 @@ class Importer:
         on_read: Callable[[int], None] = lambda count: None,
     ) -> None:
         """`on_read` is told of each stretch of bytes read from a file."""
-        self._store, self._modes, self._on_read = store, Modes(modes, app), on_read
+        self._store, self._on_read = store, on_read
         self._key = Layout(store.folder).redaction_key()
+        privacy = Privacy(self._key, app and app.redaction)
+        self._modes = Modes(modes, app, privacy)
         self._result = Imported()
-        self._batches = batches = Batches(store, self._key, self._modes)
+        self._batches = batches = Batches(store, self._modes, privacy)
         self._spans = SpanPool(
             batches.add_turn, batches.add_log, partial(self._warn, "spans", None)
         )
@@ -94,6 +97,7 @@ class Importer:
             # DuckDB leaves a deleted row's bytes in its file. This drops no turn, and rewrites it.
             self._store.prune(Retention())
         self._result.unknown_modes = sorted(self._modes.unknown)
+        self._result.unused_modes = sorted(self._modes.unused)
         return self._result
 
     def _add_file(self, path: Path, *, in_folder: bool) -> None:

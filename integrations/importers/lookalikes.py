@@ -11,10 +11,11 @@ import msgspec
 
 from ...model import CallFinished, TurnRecord
 from ...storage import Store, TurnRedactor
-from ...storage.copies import SHIELDS
+from ...storage.copies import MASKED_PATTERNS, SHIELDS
 from ...storage.schema import as_json, listed
 from ...tracer.wire.arguments import parsed_or_empty
 from .observed import ObservedTurn, digest
+from .privacy import Privacy
 
 _LEFT_UNANSWERED: Final = "left_unanswered"
 # A history's own failures have an unknown effect. The others were found by an app's `failed`.
@@ -50,9 +51,9 @@ class _Claim(NamedTuple):
         return sum(call.outcome != "lost" for call in self.calls)
 
 
-def tell_apart(turns: Sequence[ObservedTurn], store: Store, key: bytes) -> None:
+def tell_apart(turns: Sequence[ObservedTurn], store: Store, privacy: Privacy) -> None:
     """Settle the ID and conversation of each of a history's turns, which come in order."""
-    holders: dict[str, _Claim | ObservedTurn] = {**_stored(store, turns)}
+    holders: dict[str, _Claim | ObservedTurn] = {**_stored(store, turns, privacy)}
     response_ids = {turn.id: turn.response_id for turn in turns if turn.response_id}
     for turn in turns:
         turn.response_id = turn.response_id or response_ids.get(turn.id)
@@ -63,11 +64,12 @@ def tell_apart(turns: Sequence[ObservedTurn], store: Store, key: bytes) -> None:
         holder = holders.setdefault(turn.id, turn)
         forked = False
         if holder is not turn:
-            old = holder if isinstance(holder, _Claim) else _claim_of(holder, key, {})
-            new = _claim_of(turn, key, old.attributes)
+            old = holder if isinstance(holder, _Claim) else _claim_of(holder, privacy, {})
+            new = _claim_of(turn, privacy, old.attributes)
             came_late = any(fault.rule == "misplaced_result" for fault in turn.faults)
-            if forked := _differ(old, new, came_late) and _differ(_today(old, key), new, came_late):
-                turn.id = digest(turn.id, _claim_of(turn, key, {}).calls, key=key)
+            forked = _differ(old, new, came_late) and _differ(_today(old, privacy), new, came_late)
+            if forked:
+                turn.id = digest(turn.id, _claim_of(turn, privacy, {}).calls, key=privacy.key)
             else:
                 turn.response_id = turn.response_id or old.response_id
                 grown = new._replace(response_id=turn.response_id)
@@ -81,22 +83,24 @@ def tell_apart(turns: Sequence[ObservedTurn], store: Store, key: bytes) -> None:
 def _differ(old: _Claim, new: _Claim, came_late: bool) -> bool:
     for before, now in zip(old.calls, new.calls, strict=False):
         if before.arguments is None:  # it was stored without content
-            now = now._replace(arguments=None, result=None)
+            now = now._replace(arguments=None)
         if before.tool != now.tool or not _same_arguments(before.arguments, now.arguments):
             return True
         if before.outcome == "lost":
             differs = now.outcome != "lost" and old.final and not came_late
+        elif now.outcome == "lost":
+            differs = new.final
         else:
-            differs = new.final if now.outcome == "lost" else before[2:] != now[2:]
+            differs = before.outcome != now.outcome or not _same_result(before.result, now.result)
         if differs:
             return True
     return False
 
 
-def _today(claim: _Claim, key: bytes) -> _Claim:
+def _today(claim: _Claim, privacy: Privacy) -> _Claim:
     """Under today's redaction, which may find more than did the release that stored it."""
     texts = [CallFinished(None, 0, "ok", c.arguments, error=c.result) for c in claim.calls]
-    redacted = cast("Sequence[CallFinished]", TurnRedactor(key=key).redact(texts))
+    redacted = cast("Sequence[CallFinished]", TurnRedactor(key=privacy.key).redact(texts))
     calls = [
         call._replace(arguments=now.output, result=now.error)
         for call, now in zip(claim.calls, redacted, strict=True)
@@ -104,26 +108,38 @@ def _today(claim: _Claim, key: bytes) -> _Claim:
     return claim._replace(calls=calls)
 
 
+def _same_result(one: str | None, other: str | None) -> bool:
+    """As far as is known: one may have been cleared from its history."""
+    return one == other or None in (one, other)
+
+
 def _same_arguments(one: str | None, other: str | None) -> bool:
     return one == other or parsed_or_empty(one) == parsed_or_empty(other)
 
 
-def _claim_of(turn: ObservedTurn, key: bytes, rival: dict[str, Any]) -> _Claim:
+def _claim_of(turn: ObservedTurn, privacy: Privacy, rival: dict[str, Any]) -> _Claim:
     """Without what its rival's attributes say was kept out of that one."""
-    shields = {shield: rival[shield] for shield in SHIELDS if shield in rival}
+    shields = {shield: rival[shield] for shield in (*SHIELDS, MASKED_PATTERNS) if shield in rival}
     calls = [
         _Call(c.name, c.arguments, c.outcome, c.error if c.output is None else c.output)
-        for c in TurnRecord.from_events(turn.redacted(key, shields)).calls
+        for c in TurnRecord.from_events(privacy.log_of(turn, shields)).calls
     ]
     return _Claim(turn.response_id, turn.attributes | shields, calls)
 
 
-def _stored(store: Store, turns: Sequence[ObservedTurn]) -> dict[str, _Claim]:
+def _stored(store: Store, turns: Sequence[ObservedTurn], privacy: Privacy) -> dict[str, _Claim]:
     claims: dict[str, _Claim] = {}
     ids = as_json([turn.id for turn in turns])
     rows: list[Any] = store.sql(_STORED, [ids])[1] if turns else []
     for turn_id, response_id, attributes, *call in rows:
         if turn_id not in claims:
             claims[turn_id] = _Claim(response_id, msgspec.json.decode(attributes), [])
-        claims[turn_id].calls.append(_Call(*call))
+        claim, known = claims[turn_id], _Call(*call)
+        if (
+            claim.attributes.get(MASKED_PATTERNS, privacy.pattern_digests)
+            != privacy.pattern_digests
+        ):
+            # Without the patterns that masked them, its texts cannot be compared.
+            known = known._replace(arguments=None, result=None)
+        claim.calls.append(known)
     return claims

@@ -5,10 +5,11 @@ from typing import Any, Final
 
 from ...model import Mode, Tags, TurnRecord
 from ...replay.app import App
-from ...storage.copies import APP_TOOLS, MASKED_ARGUMENTS, SHIELDS, WITHHELD_TOOLS
+from ...storage.copies import APP_TOOLS, MASKED_ARGUMENTS, MASKED_PATTERNS, SHIELDS, WITHHELD_TOOLS
 from . import claude_code, codex
 from .earlier import Earlier
 from .observed import ObservedTurn
+from .privacy import Privacy
 
 
 def _table(reads: str, writes: str) -> dict[str, Tags]:
@@ -29,9 +30,11 @@ WELL_KNOWN: Final = {
 class Modes:
     """Modes given by name win over the app's, those over stored ones, and those over the table."""
 
-    def __init__(self, named: Mapping[str, Mode] | None = None, app: App | None = None) -> None:
+    def __init__(self, named: Mapping[str, Mode] | None, app: App | None, privacy: Privacy) -> None:
         self._named = {tool: Tags.of(mode) for tool, mode in (named or {}).items()}
-        self._app = app
+        self._app, self._privacy = app, privacy
+        self.unused = set(self._named)
+        """The tools that were given a mode by name, and that no call is to."""
         self.unknown: set[str] = set()
         """The tools whose mode nothing gave."""
 
@@ -46,6 +49,7 @@ class Modes:
         for position, call in enumerate(turn.calls):
             if call.name in self._named:
                 call.tags = self._named[call.name]
+                self.unused.discard(call.name)
             elif call.tags.mode is None and not (earlier and position in earlier.with_modes):
                 if call.name in known:
                     call.tags = known[call.name]
@@ -54,6 +58,8 @@ class Modes:
 
     def _ask(self, app: App, turn: ObservedTurn) -> None:
         """The app's `failed` functions can find a failure, but not undo one that is recorded."""
+        _extend(turn.attributes, MASKED_ARGUMENTS, self._privacy.redaction.keys)
+        _extend(turn.attributes, MASKED_PATTERNS, self._privacy.pattern_digests)
         record = TurnRecord.from_events(turn.events())
         revised = TurnRecord.from_events(app.revise(record)[0])
         tools = (prepared.tool for prepared in app.prepare(record))

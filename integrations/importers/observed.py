@@ -2,7 +2,6 @@
 
 import heapq
 import re
-from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from hashlib import blake2b
 from typing import Any, Final, cast
@@ -27,8 +26,6 @@ from ...model import (
     TurnOpened,
     WireFormat,
 )
-from ...storage import TurnRedactor
-from ...storage.copies import MASKED_ARGUMENTS, WITHHELD_TOOLS
 from ...tracer.outputs import render_output
 from ...tracer.wire import WireCall
 
@@ -98,16 +95,6 @@ class ObservedTurn(Struct, gc=False):
     """Set where `id` may also be that of another conversation's turn, which began alike."""
     went_on: bool = False
     """Whether the history continued past the place for this turn's results."""
-
-    def redacted(self, key: bytes, shields: Mapping[str, Any]) -> Sequence[Event]:
-        """Its log, less secrets and whatever these attributes say must be kept out."""
-        redactor = TurnRedactor(key=key)
-        if keys := shields.get(MASKED_ARGUMENTS):
-            redactor.hide_keys(keys)
-        for position, call in enumerate(self.calls):
-            if call.name in shields.get(WITHHELD_TOOLS, ()):
-                redactor.withhold(position)
-        return redactor.redact(self.events())
 
     def events(self) -> list[Event]:
         calls = self.calls

@@ -28,6 +28,8 @@ class Imported(Struct):
     bad_lines: int = 0
     unknown_modes: list[str] = []
     """The tools whose mode nothing gave."""
+    unused_modes: list[str] = []
+    """The tools that were given a mode by name, and that no observed call is to."""
     problems: list[Problem] = []
     """The first twenty of each file."""
 

@@ -1,6 +1,7 @@
 """What a second import of a turn may change, and what it may not."""
 
 import io
+import re
 
 import pytest
 from pydantic import SecretStr
@@ -20,7 +21,7 @@ from turnscope.integrations.backends.export import write_otlp_json
 from turnscope.integrations.importers import batches
 from turnscope.replay import App
 from turnscope.storage.redaction.rules import Rules
-from turnscope.tracer import tool
+from turnscope.tracer import Executor, Redaction, tool
 
 
 @tool(failed=lambda output: "declined" in output, touches=lambda: ["card"])
@@ -139,3 +140,30 @@ def test_a_secret_that_an_earlier_release_kept_makes_no_second_turn(tmp_path, mo
         earlier.setattr(Rules, "spans", lambda self, text: iter(()))
         assert "hunter22" in run_import(tmp_path, history)[1][0].calls[0].arguments
     assert len(run_import(tmp_path, history)[1]) == 1
+
+
+@any_ids
+def test_an_apps_own_redaction_applies_and_a_plain_import_does_not_undo_it(prefix, tmp_path):
+    redaction = Redaction(keys=["born"], patterns=[r"EMP-\d+", "open sesame"])
+    app = App.of(Executor([], store=None, redaction=redaction))
+    badge = "EMP-" + "7" * 40
+    history = [asks(f"{prefix}0", born="1980-02-03"), user(result(f"{prefix}0", f"is {badge}"))]
+    run_import(tmp_path, history)
+    for given, expected in [(app, (0, 1, 0)), (app, (0, 0, 1)), (None, (0, 0, 1))]:
+        report, [turn] = run_import(tmp_path, history, app=given)
+        assert fates(report) == expected
+        assert not re.search("1980-02|EMP-|sesame", repr(turn.events))
+    other_run = [history[0], user(result(f"{prefix}0", "is EMP-8"))]
+    assert fates(run_import(tmp_path, other_run, app=app)[0]) == (1, 0, 0)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_result_that_was_cleared_from_a_later_request_is_the_same_turn(order, tmp_path):
+    call_id = "toolu_01Fq7Zk2Lw9XbT4nVc8RdE3h"
+    outputs = ["ok", "[Old tool result content cleared]"][::order]
+    requests = [[asks(call_id), user(result(call_id, output))] for output in outputs]
+    for request in requests:
+        run_import(tmp_path / "apart", request)
+    for folder in ("apart", "together"):
+        _, [turn] = run_import(tmp_path / folder, *requests)
+        assert turn.calls[0].output == "ok"

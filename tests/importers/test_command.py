@@ -48,6 +48,13 @@ def test_an_app_gives_modes_and_finds_failures_that_have_no_flag(tmp_path, monke
     assert store.resolve("toolu_c").calls[0].outcome == "error"
 
 
+def test_a_misspelt_mode_is_named_and_an_apps_prints_stay_out_of_the_report(tmp_path, capsys):
+    (tmp_path / "talkative_booking.py").write_text(f"print('starting'){APP}")
+    options = ["--app", "talkative_booking:TOOLS", "--mode", "chrage=write", "--json"]
+    assert main(["import", str(FIXTURES / "chat.json"), *options]) == 0
+    assert json.loads(capsys.readouterr().out)["unused_modes"] == ["chrage"]
+
+
 @pytest.mark.parametrize("dash", [[], ["-"]])
 def test_standard_input_is_read(dash):
     command = [sys.executable, "-m", "turnscope.cli", "import", *dash, "--json"]

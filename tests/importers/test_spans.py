@@ -200,3 +200,16 @@ def test_a_call_whose_spans_are_in_two_traces_leaves_memory_whole(wrapped, monke
     assert len(turns) > 80
     pool.close()
     assert [[bool(call.answer) for call in turn.calls] for turn in turns] == [[True] * 3] * 100
+
+
+@pytest.mark.parametrize("lengths", [(1, 2, 3, 4), (4, 3, 1), (2, 4)])
+def test_a_growing_trace_keeps_its_turn_whichever_span_comes_first(lengths, tmp_path):
+    spans = [
+        span(4, 1, 12, 20, ran("send_email")),
+        span(3, 1, 11, 30, ran("charge_card")),
+        span(2, 1, 1, 10, model(("a", "charge_card", {}), ("b", "send_email", {}))),
+        span(1, None, 0, 40),
+    ]
+    for length in lengths:
+        [turn] = turns_from(tmp_path, spans[:length])
+    assert [(call.id, call.outcome) for call in turn.calls] == [("a", "ok"), ("b", "ok")]
