@@ -7,7 +7,7 @@ from typing import Final
 from .bare_values import bare_secret, block_lines, punctuated_secret
 from .colours import COLOUR_START
 from .keys import STAGE, SecretKeys, is_paired
-from .shapes import QUOTE, SPACE, Span, is_literal, looks_random
+from .shapes import NOT_ASCII, QUOTE, SPACE, Span, is_literal, looks_random
 
 _KEY_END: Final = rf"(?:{QUOTE})?(?:(?:\]|%5[Dd])?(?:\[|%5[Bb])?[0-9]*(?:\]|%5[Dd])(?:{QUOTE})?)?"
 """What may close a key, as in `headers['key']`, `user[key]` and `keys[0]`."""
@@ -100,7 +100,7 @@ def _hint(keys: SecretKeys) -> str:
             *(f"(?i:{name})" for name in keys.own),
         ]
     )
-    labels = rf"(?:{QUOTE})?(?:,|{SPACE}|[0-9→]|\\+u2192)+(?:{QUOTE})?[Vv]alue(?:{QUOTE})? ?[:=]"
+    labels = rf"(?:{QUOTE})?(?:,|{SPACE}|[0-9]|{NOT_ASCII})+(?:{QUOTE})?[Vv]alue(?:{QUOTE})? ?[:=]"
     follows = (
         rf"[_-]*{_KEY_END}(?:{SPACE}*[:=]|>|\\+u003e|{COLOUR_START})"
         rf"|{QUOTE},{SPACE}*b?{QUOTE}|{labels}"

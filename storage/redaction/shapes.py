@@ -14,6 +14,8 @@ QUOTE: Final = r"""\\*["']"""
 """For hints: a quote at any depth of JSON encoding."""
 SPACE: Final = r"(?:[ \t\r\n]|\\+[trn])"
 """For hints: white space at any depth of JSON encoding."""
+NOT_ASCII: Final = r"(?:[^\x00-\x7f]|\\+u[0-9a-fA-F]{4})"
+"""For hints. Naming such a character would double the engine's tables, and slow it by a fifth."""
 
 # The start of a word, which may follow a spelled-out line break or a percent escape.
 _START: Final = r"(?:(?<![A-Za-z0-9_-])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"

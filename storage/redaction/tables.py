@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Final
 
 from .keys import SecretKeys
-from .shapes import QUOTE, Span
+from .shapes import NOT_ASCII, QUOTE, Span
 
 _DELIMITERS: Final = ",;\t|│"
 _RULE: Final = re.compile(r"[ |:+=\u2500-\u257f-]+")
@@ -21,7 +21,7 @@ _CELL: Final = {
 def column_hint(keys: SecretKeys) -> str:
     """Matches wherever a header, at any depth of JSON encoding, names a secret column."""
     name = f"(?i-u:{'|'.join(keys.endings)})" + "".join(f"|(?i:{own})" for own in keys.own)
-    delimiter = rf"(?:{QUOTE})?(?:[,;\t]|\\+t| *(?:[|│]|\\+u2502) *)(?:{QUOTE})?"
+    delimiter = rf"(?:{QUOTE})?(?:[,;\t]|\\+t| *(?:\||{NOT_ASCII}) *)(?:{QUOTE})?"
     last = rf"(?:[A-Za-z0-9_.-]+ ?){{0,3}}(?:{name})(?:{QUOTE})? *(?:[\r\n]|\\+[rn])"
     return rf"(?:{name}){delimiter}(?:[A-Za-z_\r\n]|\\+[rn])|{delimiter}{last}"
 
