@@ -38,12 +38,18 @@ class Assignments:
         self._keys = keys
         names = "|".join([*keys.endings, *keys.doubtful, *keys.own])
         self._pattern = f"(?P<key>(?i:{names}){STAGE}?|_KEY){_ASSIGNED_VALUE}"
+        self._lowered_names = f"{names}|_key".lower()
         self.hint = _hint(keys)
         """Matches wherever a key, in JSON or not, may hold a secret."""
 
     def spans(self, text: str) -> Iterator[Span]:
         resume, assignment = 0, re.compile(self._pattern)
-        while match := assignment.search(text, resume):
+        # `re` finds the names several times faster if it need not ignore their case.
+        names, lowered = re.compile(self._lowered_names), text.replace("İ", "I").lower()
+        while name := names.search(lowered, resume):
+            if not (match := assignment.match(text, name.start())):
+                resume = name.start() + 1
+                continue
             resume = max(match.end("key"), match.end("bare") - 40)
             for start, end in self._secrets_of(match):
                 if is_literal(text[start:end]):

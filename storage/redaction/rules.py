@@ -57,8 +57,8 @@ class Rules:
         self.patterns = patterns
         self.keys = SecretKeys(keys, keep)
         self._assignments = Assignments(self.keys)
-        self._key_hint = f"{self._assignments.hint}|{column_hint(self.keys)}"
-        self.hinted = _matcher("|".join([self._key_hint, *(shape.hint for shape in _SHAPES)]))
+        hints = [self._assignments.hint, column_hint(self.keys), *(s.hint for s in _SHAPES)]
+        self.hinted = _matcher("|".join(hints))
         """False only for text, raw or JSON-encoded, in which no key or shape finds a secret."""
 
     def with_keys(self, keys: Iterable[str]) -> "Rules":
@@ -79,6 +79,7 @@ class Rules:
         if self.hinted(text):
             if self._key_hinted(text):
                 yield from self._assignments.spans(text)
+            if self._column_hinted(text):
                 yield from secret_cells(text, self.keys)
             for hinted, pattern, confirms in _compiled_shapes():
                 if hinted(text):
@@ -89,7 +90,11 @@ class Rules:
 
     @cached_property
     def _key_hinted(self) -> Callable[[str], bool]:
-        return _matcher(self._key_hint)
+        return _matcher(self._assignments.hint)
+
+    @cached_property
+    def _column_hinted(self) -> Callable[[str], bool]:
+        return _matcher(column_hint(self.keys))
 
 
 rules_for: Final = lru_cache(256)(Rules)
