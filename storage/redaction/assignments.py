@@ -11,6 +11,7 @@ from .shapes import NOT_ASCII, QUOTE, SPACE, Span, is_literal, looks_random
 
 _KEY_END: Final = rf"(?:{QUOTE})?(?:(?:\]|%5[Dd])?(?:\[|%5[Bb])?[0-9]*(?:\]|%5[Dd])(?:{QUOTE})?)?"
 """What may close a key, as in `headers['key']`, `user[key]` and `keys[0]`."""
+_GAP: Final = r"(?:[^0-9A-Za-z]|\\[nrt]|b|CDATA)*"
 _NEXT_LINE: Final = r"\r?\n[ \t0-9→]{0,80}"
 _ASSIGNED_VALUE: Final = rf"""(?x:
     {_KEY_END} (?:
@@ -98,12 +99,12 @@ def _hint(keys: SecretKeys) -> str:
     # Paging tokens fill API responses, so `page_token` and `next_token` must not be a hit.
     not_paging = "^.{0,3}|[^et_. -]|[^g]e|[^a]ge|[^p]age|[^x]t|[^e]xt|[^n]ext|[_. -][_. -]|[. ]"
     word_start = r"(?:^|[^A-Za-z_]|\\[nrt]|%5[Bb])"
+    own = "".join(f"|(?i:{name})" for name in keys.own)
     key = "|".join(
         [
             f"(?i-u:{'|'.join(ending for ending in keys.endings if ending != 'token')})",
-            f"(?i:(?:{not_paging})[_-]?token)",
-            f"{word_start}(?i-u:pin|otp|pass)",
-            *(f"(?i:{name})" for name in keys.own),
+            f"(?i:{not_paging})[_-]?(?i-u:token)",
+            f"{word_start}(?i-u:pin|otp|pass){own}",
         ]
     )
     labels = rf"(?:{QUOTE})?(?:,|{SPACE}|[0-9]|{NOT_ASCII})+(?:{QUOTE})?[Vv]alue(?:{QUOTE})? ?[:=]"
@@ -116,7 +117,7 @@ def _hint(keys: SecretKeys) -> str:
         [
             rf"(?:{key}){STAGE}?(?:{follows}| +(?:{QUOTE})?{random})",
             rf"(?:_KEY|{word_start}(?i-u:auth))(?:{follows}|{SPACE})(?:{SPACE}|{QUOTE}|[=>])*{random}",
-            rf"--[A-Za-z0-9_-]*(?i:{'|'.join([*keys.endings, *keys.doubtful, *keys.own])}) [^ ]",
-            rf"{word_start}(?i-u:card|number|pan|cc)(?:{follows})[^0-9]{{0,24}}[2-6][0-9 -]{{12}}",
+            rf"--[A-Za-z0-9_-]*(?:(?i-u:{'|'.join([*keys.endings, *keys.doubtful])}){own}) [^ ]",
+            rf"{word_start}(?i-u:card|number|pan|cc)(?:{follows}){_GAP}[2-6][0-9 -]{{12}}",
         ]
     )

@@ -25,7 +25,7 @@ def _hint(pattern: str) -> str:
 COMMANDS: Final = (
     *(
         Shape(
-            _hint(rf"(?:{command})(?s:.*) {option}[^-]"),
+            _hint(rf"(?:{command})(?: [!#-~]+)? -"),
             rf"(?:{command})(?: [^\s|;&]++){{0,20}}? {option}{_NO_PORTS}{_WORD}",
             is_literal,
         )

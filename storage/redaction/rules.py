@@ -76,14 +76,11 @@ class Rules:
         yield from through_colours(text, self._spans)
 
     def _spans(self, text: str) -> Iterator[Span]:
-        if self.hinted(text):
-            if self._key_hinted(text):
-                yield from self._assignments.spans(text)
-            if self._column_hinted(text):
-                yield from secret_cells(text, self.keys)
-            for hinted, pattern, confirms in _compiled_shapes():
-                if hinted(text):
-                    yield from (m.span(1) for m in pattern.finditer(text) if confirms(m[1]))
+        if self._key_hinted(text):
+            yield from self._assignments.spans(text)
+        if self._column_hinted(text):
+            yield from secret_cells(text, self.keys)
+        yield from _shaped(text)
         for pattern in self.patterns:
             group = "secret" if "secret" in pattern.groupindex else 0
             yield from (match.span(group) for match in pattern.finditer(text) if match[group])
@@ -98,6 +95,18 @@ class Rules:
 
 
 rules_for: Final = lru_cache(256)(Rules)
+
+
+def _shaped(text: str) -> Iterator[Span]:
+    if _shape_hinted()(text):
+        for hinted, pattern, confirms in _compiled_shapes():
+            if hinted(text):
+                yield from (m.span(1) for m in pattern.finditer(text) if confirms(m[1]))
+
+
+@lru_cache(1)
+def _shape_hinted() -> Callable[[str], bool]:
+    return _matcher("|".join(shape.hint for shape in _SHAPES))
 
 
 @lru_cache(1)

@@ -2,6 +2,9 @@
 
 Each shape has an exact pattern for `re`, and a hint for Rust's far faster regex engine. A hint
 matches wherever its pattern does, even in text that was JSON-encoded any number of times.
+
+The engine builds its automaton in a cache of fixed size, and is ten times slower once that is
+full. A counted or open-ended run of any characters, after a common word, multiplies its states.
 """
 
 import re
@@ -102,7 +105,7 @@ SHAPES: Final = (
         rf"://{_URL_USER}:{_URL_PASSWORD}@",
         rf"""(?<!http)(?<!https)(?<!ssh)://{_URL_USER}:([^\s/"<>]+@[^\s"<>,;@]{{1,60}})@""",
     ),
-    Shape(r"://[A-Za-z0-9_-]{20,}@", r"://([A-Za-z0-9_-]{20,})@", looks_random),
+    Shape(r"://[A-Za-z0-9_-]+@", r"://([A-Za-z0-9_-]{20,})@", looks_random),
     Shape(
         r"(?:PASSWORD|[Ww]ith password|IDENTIFIED (?:WITH [a-z0-9_]+ )?BY|' identified by) \\*'",
         r"(?:PASSWORD|[Ww]ith password|IDENTIFIED (?:WITH [a-z0-9_]+ )?BY|' identified by) "
@@ -121,7 +124,7 @@ SHAPES: Final = (
     ),
     Shape(_GROUPED_CARD, rf"(?<![0-9-])({_GROUPED_CARD})(?![0-9])", is_card_number),
     Shape(
-        r"(?i-u:card|visa|amex)[^0-9]{1,24}[2-6][0-9]{12}",
+        r"(?i-u:card|visa|amex)(?:[^0-9\n,\\]|\\+[^n\\])+[2-6][0-9]{12}",
         r"(?i:card|visa|amex)[^0-9\n,]{1,12}([0-9]{13,19})(?![0-9])",
         is_card_number,
     ),

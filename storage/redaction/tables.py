@@ -22,8 +22,8 @@ def column_hint(keys: SecretKeys) -> str:
     """Matches wherever a header, at any depth of JSON encoding, names a secret column."""
     name = f"(?i-u:{'|'.join(keys.endings)})" + "".join(f"|(?i:{own})" for own in keys.own)
     delimiter = rf"(?:{QUOTE})?(?:[,;\t]|\\+t| *(?:\||{NOT_ASCII}) *)(?:{QUOTE})?"
-    last = rf"(?:[A-Za-z0-9_.-]+ ?){{0,3}}(?:{name})(?:{QUOTE})? *(?:[\r\n]|\\+[rn])"
-    return rf"(?:{name}){delimiter}(?:[A-Za-z_\r\n]|\\+[rn])|{delimiter}{last}"
+    row_below = rf"(?:{QUOTE})? *(?:\r?\n|(?:\\+r)?\\+n)(?:[^ \r\n\\]|\\+[\x22tu]| +[0-9])"
+    return rf"(?:{name})(?:{delimiter}(?:[A-Za-z_\r\n]|\\+[rn])|{row_below})"
 
 
 def secret_cells(text: str, keys: SecretKeys) -> Iterator[Span]:
