@@ -18,9 +18,16 @@ CALLS_A_SECOND = 20_000
 CALLS_A_TURN = 8
 
 
-def _rounds(output_size):
+def source_files():
+    """What a coding agent reads. Unlike made-up text, it often looks as if it held a secret."""
+    library = Path(os.__file__).parent
+    paths = sorted([*library.glob("*.py"), *library.glob("[ahlu]*/*.py")])
+    return [path.read_text(encoding="utf-8")[:20_000] for path in paths]
+
+
+def _rounds(outputs):
     """The calls of each response: an ID, arguments and an output."""
-    texts = cycle(realistic_texts(output_size, 997))
+    texts = cycle(outputs)
     for turn in count():
         numbers = range(turn * CALLS_A_TURN, (turn + 1) * CALLS_A_TURN)
         yield turn, [(f"toolu_{n:024}", {"file_path": f"src/{n}.py"}, next(texts)) for n in numbers]
@@ -83,9 +90,9 @@ def otlp(turn, calls):
     yield {"resourceSpans": [{"scopeSpans": [{"spans": [*spans, span(1, {})]}]}]}
 
 
-def write_file(path, kind, megabytes, output_size):
+def write_file(path, kind, megabytes, outputs):
     with path.open("wb") as file:
-        for turn, calls in _rounds(output_size):
+        for turn, calls in _rounds(outputs):
             file.writelines(json.dumps(record).encode() + b"\n" for record in kind(turn, calls))
             if file.tell() >= megabytes * 10**6:
                 return
@@ -100,10 +107,10 @@ class Run(NamedTuple):
     peak_megabytes: float | None
 
 
-def _import(kind, megabytes, output_size):
+def _import(kind, megabytes, outputs):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "input.jsonl")
-        write_file(path, kind, megabytes, output_size)
+        write_file(path, kind, megabytes, outputs)
         command = [sys.executable, "-m", "turnscope.cli", "import", path.name, "--json"]
         start, cpu, peak = time.perf_counter(), all_cpu(), None
         with subprocess.Popen([*command, "--store", "store"], cwd=folder, stdout=PIPE) as process:
@@ -116,16 +123,21 @@ def _import(kind, megabytes, output_size):
 
 def _rates(job, run):
     yield Row(f"Import {job}", run.calls / run.seconds, "calls/s", CALLS_A_SECOND, at_least=True)
-    yield Row("The same, CPU of all threads", run.cpu_seconds / run.calls * 1e6, "µs a call")
+    yield Row("The same, CPU of both processes", run.cpu_seconds / run.calls * 1e6, "µs a call")
     if run.peak_megabytes:
-        yield Row("The same, peak memory", run.peak_megabytes, "MB")
+        yield Row("The same, peak memory of the larger", run.peak_megabytes, "MB")
 
 
 def measure():
-    tenth, whole = _import(claude_code, 20, 200), _import(claude_code, 200, 200)
+    short = realistic_texts(200, 997)
+    tenth, whole = _import(claude_code, 20, short), _import(claude_code, 200, short)
     yield from _rates("a 200 MB transcript, 200 B outputs", whole)
     yield Row("The same, CPU beside a 20 MB one", whole.cpu_seconds / tenth.cpu_seconds, "x", 12)
-    long_outputs = _import(claude_code, 200, 20_000)
-    yield Row("Import a 200 MB transcript, 20 kB outputs", 200 / long_outputs.seconds, "MB/s")
-    yield from _rates("60 MB of request bodies, 200 B outputs", _import(request, 60, 200))
-    yield from _rates("120 MB of OTLP JSON lines, 200 B outputs", _import(otlp, 120, 200))
+    for name, outputs in (
+        ("20 kB", realistic_texts(20_000, 997)),
+        ("source code as", source_files()),
+    ):
+        seconds = _import(claude_code, 200, outputs).seconds
+        yield Row(f"Import a 200 MB transcript, {name} outputs", 200 / seconds, "MB/s")
+    yield from _rates("60 MB of request bodies, 200 B outputs", _import(request, 60, short))
+    yield from _rates("120 MB of OTLP JSON lines, 200 B outputs", _import(otlp, 120, short))
