@@ -3,9 +3,10 @@
 from langchain.agents import create_agent
 from langchain_core.language_models import FakeMessagesListChatModel
 from langchain_core.messages import AIMessage, ToolMessage
-from langchain_core.tools import ToolException, tool
+from langchain_core.tools import tool
 
 from turnscope.integrations.adapters.langchain import TurnscopeMiddleware
+from turnscope.tracer import ToolError
 
 
 @tool
@@ -17,7 +18,7 @@ def find_seats(flight: str) -> str:
 @tool
 def charge_card(cents: int) -> str:
     """Charge the customer's card."""
-    raise ToolException("The card was declined.")
+    raise ToolError("The card was declined.")
 
 
 @tool
@@ -37,7 +38,6 @@ calls = [
     {"id": "call_3", "name": "send_confirmation", "args": {"to": "customer@example.com"}},
 ]
 model = ScriptedModel(responses=[AIMessage("", tool_calls=calls), AIMessage("Try another card.")])
-charge_card.handle_tool_error = True
 
 turnscope = TurnscopeMiddleware(modes={"find_seats": "read", "charge_card": "exclusive"})
 agent = create_agent(model, [find_seats, charge_card, send_confirmation], middleware=[turnscope])

@@ -4,6 +4,7 @@ from agents import Agent, Runner, ToolCallOutputItem, function_tool, set_tracing
 from agents.testing import ScriptedModel, assistant_message, function_call
 
 from turnscope.integrations.adapters.openai_agents import TurnscopeHooks
+from turnscope.tracer import ToolError
 
 set_tracing_disabled(True)
 
@@ -14,10 +15,10 @@ def find_seats(flight: str) -> str:
     return "12A, 14C"
 
 
-@function_tool(failure_error_function=lambda _, error: str(error))
+@function_tool
 def charge_card(cents: int) -> str:
     """Charge the customer's card."""
-    raise ValueError("The card was declined.")
+    raise ToolError("The card was declined.")
 
 
 @function_tool

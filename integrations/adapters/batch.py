@@ -15,39 +15,15 @@ from ...model import CallFinished, Interrupted
 from ...model.text import well_formed
 from ...tracer.endings import Ending, finish_of
 from ...tracer.open_turn import ActiveCall
-from ...tracer.results import result_of
 from ...tracer.tools import AnyTool
-from .calls import Absence, Reply, ToolCall
+from .calls import ANSWERED, SKIPPED, Absence, Reply, ToolCall, failed_before
+from .slot import Slot
 from .turn import HostedTurn
 
 _NEVER_CAME: Final = "The framework never handed this call to Turnscope."
 _OVERTAKEN: Final = Absence("failed", _NEVER_CAME, "unknown")
 _LEFT_BEHIND: Final = Absence("cancelled", _NEVER_CAME)
-
-
-class Slot:
-    """One call's place in the batch. The batch's lock guards it."""
-
-    __slots__ = (
-        "absence",
-        "active",
-        "call",
-        "claimed",
-        "decided",
-        "inside",
-        "ok",
-        "refusal",
-        "waiter",
-    )
-
-    def __init__(self, call: ToolCall, active: ActiveCall) -> None:
-        self.call = call
-        self.active: ActiveCall | None = active
-        """`None` once the call has ended."""
-        self.absence = call.absence
-        self.claimed = self.decided = self.inside = self.ok = False
-        self.refusal: str | None = None
-        self.waiter: Future[None] | None = None
+_REJECTED: Final = failed_before(effect="none")
 
 
 class Batch:
@@ -66,10 +42,15 @@ class Batch:
         for slot in self._slots:
             self._by_id.setdefault(slot.call.id, []).append(slot)
         self._moved_at = time.monotonic()
-        turn.end_response(reply)
+        self._reply: Reply | None = reply
+        """`None` once the scheduler has been told that the response has ended."""
+        gap = next((at for at, slot in enumerate(self._slots) if slot.is_skipped_write), None)
+        self._before_gap = None if gap is None else self._slots[:gap]
 
     def begin(self) -> None:
         with self._lock:
+            if self._reply and not self._reply.doubt:
+                self._end_response()
             self._advance()
 
     def claim(self, call: ToolCall) -> Slot | None:
@@ -83,6 +64,9 @@ class Batch:
             if slot:
                 slot.claimed, slot.absence = True, None
                 self._moved_at = time.monotonic()
+            if self._reply:
+                self._end_response()
+                self._advance()
             return slot
 
     @property
@@ -90,8 +74,9 @@ class Batch:
         """Whether every call that was to come has come."""
         return all(slot.claimed or slot.call.absence for slot in self._slots)
 
-    def succeeded(self, call_id: str) -> bool:
-        return any(slot.ok for slot in self._by_id.get(call_id, ()))
+    def ending(self, call_id: str) -> Absence | None:
+        """How a call ended, if it has."""
+        return next((slot.ended for slot in self._by_id.get(call_id, ()) if slot.ended), None)
 
     def excuse(self, call_id: str, absence: Absence) -> None:
         """Say that a call will not come. It ends that way when its place in the order is due."""
@@ -99,6 +84,7 @@ class Batch:
             for slot in self._by_id.get(call_id, ()):
                 if slot.active and not slot.claimed:
                     self._excuse(slot, absence)
+            self._end_response()
             self._advance()
 
     def end(self) -> None:
@@ -147,7 +133,7 @@ class Batch:
         with self._lock:
             if not (slot.active and self._turn):
                 return
-            if fatal and slot.active.arrival.tags.mode == "read":
+            if fatal and slot.is_read:
                 # No write may start in a dying run. A failed write sees to that by itself.
                 self._interrupt(paused=True)
             if isinstance(ending, Absence):
@@ -159,6 +145,13 @@ class Batch:
                 at, position = self._turn.now(), slot.active.arrival.position
                 self._submit(slot, finish_of(ending, slot.active.tool, at, position))
             self._advance()
+
+    def answer(self, slot: Slot, error: Exception) -> str:
+        """End the call with an error, and give the result that the executor would."""
+        turn, active = self._turn, slot.active
+        self.finish(slot, Ending(error=error))
+        with self._lock:
+            return turn.result_text(active.arrival.position) if turn and active else str(error)
 
     # With the lock held.
 
@@ -175,7 +168,8 @@ class Batch:
                 slot.decided = True
                 if decision.action != "start":
                     slot.active = None
-                    slot.refusal = result_of(turn.record, turn.record.calls[decision.position]).text
+                    slot.refusal = turn.result_text(decision.position)
+                    slot.ended = SKIPPED if decision.action == "skip" else _REJECTED
                 elif slot.absence:
                     self._excuse(slot, slot.absence)
         turn.commit()  # an admission is in the journal before its call hears of it
@@ -193,9 +187,9 @@ class Batch:
         if not (slot.decided and slot.active and self._turn):
             return
         kind, detail, effect = absence
-        if kind == "paused":
+        if pauses := kind == "paused" or slot.is_skipped_write:
             self._interrupt(paused=True)
-        stopped = kind in ("paused", "cancelled")
+        stopped = pauses or kind in ("skipped", "cancelled")
         outcome = "cancelled" if stopped else "timeout" if kind == "timeout" else "error"
         at, position = self._turn.now(), slot.active.arrival.position
         error = detail and well_formed(detail)
@@ -203,16 +197,41 @@ class Batch:
 
     def _submit(self, slot: Slot, finish: CallFinished) -> None:
         assert self._turn
-        slot.active, slot.inside, slot.ok = None, False, finish.outcome == "ok"
+        slot.active, slot.inside = None, False
+        if slot.absence and slot.absence.kind in ("paused", "skipped"):
+            slot.ended = slot.absence
+        elif finish.outcome == "ok":
+            slot.ended = ANSWERED
+        else:
+            slot.ended = failed_before(None if slot.call.absence else finish.error, finish.effect)
+        self._halt_at_gap()
         self._turn.submit(finish)
+
+    def _end_response(self, error: str | None = None) -> None:
+        if self._reply and self._turn:
+            self._halt_at_gap()
+            self._turn.end_response(self._reply, error)
+        self._reply = None
+
+    def _halt_at_gap(self) -> None:
+        """A write that was skipped before a pause is skipped again, with all that is behind it.
+
+        So the turn is interrupted just before the input that would admit that write.
+        """
+        before = self._before_gap
+        if before is not None and all(slot.lets_writes_pass for slot in reversed(before)):
+            self._interrupt(paused=True)
 
     def _interrupt(self, *, paused: bool) -> None:
         if self._turn and not self._turn.record.interrupts:
             self._turn.submit(Interrupted(self._turn.now(), paused=paused))
 
     def _stop(self) -> None:
-        self._interrupt(paused=True)
-        self._leave_behind(self._slots)
+        if self._reply and self._reply.doubt:
+            self._end_response(self._reply.doubt)
+        else:
+            self._interrupt(paused=True)
+            self._leave_behind(self._slots)
 
     def _leave_behind(self, slots: Iterable[Slot]) -> None:
         for slot in slots:

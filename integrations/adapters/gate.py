@@ -12,11 +12,13 @@ from ...model import Policy
 from ...model.wording import listing
 from ...storage import Redaction, Retention
 from ...tracer import Executor, Tracing
+from ...tracer.endings import finish_of
 from ...tracer.tools import AnyTool
+from ...tracer.wire.arguments import parsed_or_empty
 from .batch import Batch
-from .calls import Reply, ToolCall
-from .modes import Modes, stand_in
-from .ticket import Ticket
+from .calls import ANSWERED, Absence, Reply, ToolCall, failed_before
+from .modes import Modes, check_modes, stand_in
+from .ticket import Ticket, ending_with
 from .turn import HostedTurn
 
 DEFAULT_PATIENCE: Final = 30.0
@@ -44,10 +46,11 @@ class Gate(Executor):
         self,
         modes: Modes | None,
         attributes: Mapping[str, Any],
-        patience: float,
+        patience: object,
         **options: Unpack[ExecutorOptions],
     ) -> None:
-        if not patience > 0:
+        check_modes(modes)
+        if not (isinstance(patience, int | float) and patience > 0):
             raise ValueError(f"patience must be a positive number of seconds, not {patience!r}")
         self._tagged = {name: stand_in(name, modes) for name in modes or ()}
         self._modes = modes
@@ -86,6 +89,14 @@ class Gate(Executor):
             batch = self.open(alone()._replace(calls=[call]))
         return Ticket(batch, slot)
 
+    def returned_before(self, name: str, output: object) -> Absence:
+        """What a framework took for a success before a pause, the tool's `failed` may not."""
+        if (tool := self._tagged.get(name)) and tool.failed:
+            finish = finish_of(ending_with(output), tool, 0, 0)
+            if finish.outcome != "ok":
+                return failed_before(finish.error, finish.effect)
+        return ANSWERED
+
     def check_names(self, tools: Collection[str]) -> None:
         """Warn, once, of names in `modes` that may be misspellings of an agent's tools.
 
@@ -109,12 +120,24 @@ class Gate(Executor):
         super().close()
 
     def _outstanding(self, reply: Reply) -> list[tuple[ToolCall, AnyTool]]:
-        """The calls without a result, and the writes whose earlier failure bears on them."""
+        """The calls yet to be recorded, and the earlier writes whose fate bears on them."""
         calls: list[tuple[ToolCall, AnyTool]] = []
+        call_to_come = write_to_come = False
         for call in reversed(reply.calls):
             tool = self._tool(call.name, reply)
-            kind = call.absence and call.absence.kind
-            if kind != "answered" and (kind != "failed" or (calls and tool.mode != "read")):
+            match call.absence and call.absence.kind:
+                case "answered":
+                    belongs = False
+                case "failed":
+                    belongs = call_to_come and tool.mode != "read"
+                case "skipped":
+                    belongs = write_to_come and tool.tags(parsed_or_empty(call.arguments)).writes
+                case "denied":
+                    belongs = True
+                case _:
+                    belongs = call_to_come = True
+                    write_to_come |= tool.mode != "read"
+            if belongs:
                 calls.append((call, tool))
         return calls[::-1]
 

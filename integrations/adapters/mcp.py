@@ -1,19 +1,24 @@
 """An MCP server's tools as tools of an `Executor`."""
 
 import base64
+import re
+from collections import Counter
 from collections.abc import AsyncIterator
 from typing import Any, Final
+
+from xxhash import xxh32_hexdigest
 
 from ...model import TurnscopeError
 from ...tracer import Image, Tool
 from ...tracer.tools import AnyTool, ToolOptions
 from .extras import needs_extra
-from .modes import Modes, options_for
+from .modes import Modes, check_modes, options_for
 
 with needs_extra("mcp"):
     from mcp import Client, types
 
 DEFAULT_TIMEOUT: Final = 60.0
+_LONGEST_NAME: Final = 64
 
 
 class MCPToolError(Exception):
@@ -31,16 +36,19 @@ async def mcp_tools(
     """Every tool of a connected client. A tool is a write unless `modes` says otherwise.
 
     `trusted` believes the server's `read_only_hint`. `prefix` goes before each name that the model
-    sees, to keep servers apart; `modes` takes the server's own names.
+    sees, to keep servers apart; `modes` takes the server's own names. A name that vendors would
+    refuse is changed to one that they accept.
     """
+    check_modes(modes)
     listed = [tool async for tool in _all_pages(client)]
     if unknown := set(modes or ()) - {tool.name for tool in listed}:
         raise TurnscopeError(f"modes names {min(unknown)!r}, but the server has no such tool")
     tools: list[AnyTool] = []
-    for tool in listed:
+    names = _vendor_names([prefix + tool.name for tool in listed])
+    for tool, name in zip(listed, names, strict=True):
         read_only = trusted and tool.annotations and tool.annotations.read_only_hint
         options: ToolOptions = {
-            "name": prefix + tool.name,
+            "name": name,
             "description": tool.description or tool.title or "",
             "schema": tool.input_schema,
             "mode": "read" if read_only else "write",
@@ -48,6 +56,18 @@ async def mcp_tools(
         }
         tools.append(_forwarder(client, tool.name, options | options_for(tool.name, modes)))
     return tools
+
+
+def _vendor_names(names: list[str]) -> list[str]:
+    """A good name is kept. A digest keeps apart those that would be too long or the same."""
+    plain = [re.sub(r"[^A-Za-z0-9_-]", "_", name) for name in names]
+    uses = Counter(plain)
+    return [
+        new
+        if 0 < len(new) <= _LONGEST_NAME and (new == old or uses[new] == 1)
+        else f"{new[: _LONGEST_NAME - 9]}_{xxh32_hexdigest(old.encode())}"
+        for old, new in zip(names, plain, strict=True)
+    ]
 
 
 async def _all_pages(client: Client) -> AsyncIterator[types.Tool]:

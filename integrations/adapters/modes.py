@@ -13,6 +13,15 @@ Modes = Mapping[str, Mode | Callable[[dict[str, Any]], Mode] | ToolOptions]
 _LEFT_TO_THE_FRAMEWORK: Final = ("timeout", "on_interrupt", "name", "description", "schema")
 
 
+def check_modes(modes: object) -> None:
+    example = 'as in modes={"find_seats": "read"}'
+    if not (modes is None or isinstance(modes, Mapping)):
+        raise TypeError(f"modes must be a dict, {example}, not a {type(modes).__name__}")
+    for name in cast("Mapping[object, object]", modes or {}):
+        if not isinstance(name, str):
+            raise TypeError(f"modes takes the names of tools, {example}, not {name!r}")
+
+
 def options_for(name: str, modes: Modes | None) -> ToolOptions:
     if not modes or name not in modes:
         return {}

@@ -5,14 +5,21 @@ from collections.abc import Generator
 from contextlib import contextmanager
 from typing import Final
 
+from ...tracer import ToolError
 from ...tracer.context import snapshot
 from ...tracer.endings import Ending
 from ...tracer.open_turn import current_call
-from .batch import Batch, Slot
+from .batch import Batch
 from .calls import Absence
+from .slot import Slot
 
 _CANCELLED_WAITING: Final = Absence("cancelled")
 _CANCELLED_RUNNING: Final = Absence("cancelled", effect="unknown")
+
+
+def ending_with(output: object) -> Ending:
+    """Only the framework need be able to use the output, so its JSON form is a best effort."""
+    return Ending(snapshot({"output": output})["output"])
 
 
 class Ticket:
@@ -59,8 +66,11 @@ class Ticket:
             self._batch.leave(self._slot)
 
     def returned(self, output: object) -> None:
-        """Only the framework need be able to use the output, so its JSON form is a best effort."""
-        self._batch.finish(self._slot, Ending(snapshot({"output": output})["output"]))
+        self._batch.finish(self._slot, ending_with(output))
+
+    def answer(self, error: ToolError) -> str:
+        """The error result to give the model, as no framework knows what a `ToolError` means."""
+        return self._batch.answer(self._slot, error)
 
     def raised(self, error: Exception) -> None:
         """For an exception that the framework turns into a result for the model."""

@@ -7,6 +7,7 @@ from typing import Any
 from ...model import CallArrived, Decision, Defect, Input, ResponseEnded, ResponseStarted
 from ...model.text import well_formed
 from ...tracer.open_turn import ActiveCall, OpenTurn, Setup
+from ...tracer.results import result_of
 from ...tracer.toolbox import Prepared
 from ...tracer.tools import AnyTool
 from ...tracer.wire.arguments import BadArgumentsError, parse_arguments
@@ -48,8 +49,12 @@ class HostedTurn(OpenTurn):
         self.submit(arrival)
         return ActiveCall(self, arrival, tool)
 
-    def end_response(self, reply: Reply) -> None:
-        self.submit(ResponseEnded(self.now(), None, reply.stop_reason, self._error))
+    def end_response(self, reply: Reply, error: str | None = None) -> None:
+        error = self._error or (error and well_formed(error))
+        self.submit(ResponseEnded(self.now(), None, reply.stop_reason, error))
+
+    def result_text(self, position: int) -> str:
+        return result_of(self.record, self.record.calls[position]).text
 
     def under_call(self, position: int) -> AbstractContextManager[object]:
         return self._spans.under_call(position) if self._spans else nullcontext()

@@ -11,12 +11,12 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from support.frameworks import FRAMEWORKS, Desk, reason, recorded
+from support.frameworks import FRAMEWORKS, Desk, raising, reason, recorded
 from support.stage import MODES, Stage, calls, response, settle
 from support.turns import fates
 from turnscope.integrations.adapters.batch import Batch
 from turnscope.model.findings import check_turn
-from turnscope.tracer import Tracing
+from turnscope.tracer import ToolError, Tracing
 
 ASYNC = ["create_agent", "ToolNode", "pydantic-ai", "openai-agents"]
 every_framework = pytest.mark.parametrize("framework", FRAMEWORKS.values(), ids=FRAMEWORKS)
@@ -181,3 +181,14 @@ async def test_no_call_runs_from_a_response_that_ends_inside_a_call(name, tmp_pa
     assert reason(told["whole"]) == "model_error"
     [turn] = recorded(adapter, tmp_path)
     assert fates(turn) == ["skipped model_error", "skipped truncated"]
+
+
+@every_framework
+async def test_a_tool_error_is_a_clean_failure_that_the_model_is_told(framework, tmp_path):
+    adapter, desk = framework.adapter(MODES, store=tmp_path), Desk()
+    desk.before[0] = raising(ToolError("Declined."))
+    told = await framework.run(adapter, desk, "W W")
+    expected = {"outcome": "error", "message": "Declined.", "effect": "none", "send_again": False}
+    assert json.loads(told["id0"]) == expected
+    assert reason(told["id1"]) == "prior_write_failed"
+    assert check_turn(recorded(adapter, tmp_path)[0]) == []

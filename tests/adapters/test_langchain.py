@@ -7,7 +7,7 @@ from langchain.agents.middleware import (
     ToolRetryMiddleware,
     wrap_tool_call,
 )
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import AIMessageChunk, ToolMessage, message_chunk_to_message
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.runtime import Runtime
@@ -19,6 +19,7 @@ from support.frameworks import (
     langchain_agent,
     langchain_results,
     langgraph_graph,
+    raising,
     reason,
     recorded,
     tool_node,
@@ -26,7 +27,7 @@ from support.frameworks import (
 from support.stage import MODES
 from support.turns import fates
 from turnscope.integrations.adapters.langchain import TurnscopeMiddleware
-from turnscope.tracer import Executor
+from turnscope.tracer import Executor, ToolError
 from turnscope.tracer.scripted import reply
 
 GO = {"messages": "Go."}
@@ -152,6 +153,14 @@ def test_a_call_swallowed_outside_the_gate_hangs_nothing(tmp_path):
         ({"invalid_tool_calls": [{"name": "W", "args": "{", "id": "bad"}]}, "prior_write_failed"),
         ({"response_metadata": {"stop_reason": "max_tokens"}}, "model_error"),
         ({"response_metadata": {"finish_reason": "model_length"}}, "model_error"),
+        ({"response_metadata": {"finish_reason": "incomplete"}}, "model_error"),
+        ({"response_metadata": {"finish_reason": "MAX_TOKENS"}}, "model_error"),
+        ({"response_metadata": {"stopReason": "guardrail_intervened"}}, "model_error"),
+        ({"response_metadata": {"done_reason": "length"}}, "model_error"),
+        (
+            {"response_metadata": {"finish_reason": "new", "normalized_finish_reason": "error"}},
+            "model_error",
+        ),
     ],
 )
 def test_no_write_runs_in_a_damaged_response(adapter, fields, why):
@@ -183,3 +192,48 @@ def test_a_turn_run_by_a_tool_names_its_call(adapter, invoke, tmp_path):
         invoke(langchain_agent(adapter, desk, "R W"), GO)
     outer, inner = recorded(adapter, tmp_path)
     assert (inner.opened.parent.turn_id, inner.opened.parent.position) == (outer.id, 1)
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        {"type": "function_call", "call_id": "id", "arguments": '{"n": 12'},
+        {"type": "tool_use", "id": "id", "input": {}, "partial_json": '{"n": 12'},
+    ],
+)
+def test_a_streamed_call_that_langchain_completed_does_not_run(adapter, block):
+    chunk = AIMessageChunk(
+        [block], tool_call_chunks=[{"name": "W", "args": '{"n": 12', "id": "id"}]
+    )
+    assert chunk.tool_calls[0]["args"] == {"n": 12}
+    state = langchain_agent(adapter, Desk(), message_chunk_to_message(chunk)).invoke(GO)
+    assert reason(langchain_results(state)["id"]) == "truncated"
+
+
+@pytest.mark.parametrize("per_call", [False, True])
+def test_an_edited_call_is_judged_and_recorded_as_it_ran(per_call, tmp_path):
+    adapter, desk = (
+        TurnscopeMiddleware({"W": {"touches": lambda a: [a["n"]]}}, store=tmp_path),
+        Desk(),
+    )
+    review = HumanInTheLoopMiddleware(
+        {"W": True}, **({"interrupt_mode": "per_call"} if per_call else {})
+    )
+    agent = langchain_agent(review, desk, "W", outer=[adapter], checkpointer=InMemorySaver())
+    agent.invoke(GO, THREAD)
+    edit = {"type": "edit", "edited_action": {"name": "W", "args": {"n": 7}}}
+    agent.invoke(Command(resume=edit if per_call else {"decisions": [edit]}), THREAD)
+    (call,) = recorded(adapter, tmp_path)[-1].calls
+    assert (desk.started, call.arguments, call.tags.touches) == ([7], '{"n":7}', ("7",))
+
+
+@pytest.mark.parametrize(("clean", "effect"), [(False, "unknown"), (True, "none")])
+def test_a_failure_keeps_its_effect_on_resumption(adapter, clean, effect, tmp_path):
+    desk = Desk()
+    desk.before = {1: lambda: interrupt("Go on?")} | (
+        {0: raising(ToolError("No."))} if clean else {}
+    )
+    agent = langchain_agent(adapter, desk, "W! R", checkpointer=InMemorySaver())
+    for given in (GO, Command(resume="yes")):
+        agent.invoke(given, THREAD)
+    assert [turn.calls[0].effect for turn in recorded(adapter, tmp_path)] == [effect] * 2

@@ -62,3 +62,21 @@ async def test_a_list_that_never_ends_is_refused():
     async with Client(Server("loop", on_list_tools=list_tools)) as looping:
         with pytest.raises(TurnscopeError, match="comes back"):
             await mcp_tools(looping)
+
+
+async def test_every_tool_gets_a_name_that_vendors_accept():
+    names = ["admin.list/users", "a.b", "a/b", "a_b", "x" * 70, "x" * 71]
+
+    async def list_tools(*_):
+        tools = [types.Tool(name=name, input_schema={"type": "object"}) for name in names]
+        return types.ListToolsResult(tools=tools)
+
+    async def call_tool(_, asked):
+        return types.CallToolResult(content=[types.TextContent(text=asked.name)])
+
+    async with Client(Server("odd", on_list_tools=list_tools, on_call_tool=call_tool)) as odd:
+        executor = Executor(await mcp_tools(odd), store=None)
+        offered = [tool["name"] for tool in executor.request("anthropic")["tools"]]
+        turn = await executor.run(reply([(name, {}) for name in offered]))
+    assert (offered[0], offered[3]) == ("admin_list_users", "a_b")
+    assert [call.output for call in turn.calls] == names

@@ -21,10 +21,19 @@ from agents.testing import ScriptedModel, assistant_message
 from pydantic import BaseModel
 
 from support import booking_server
-from support.frameworks import Desk, openai_agent, openai_model, openai_results, reason, recorded
+from support.frameworks import (
+    Desk,
+    openai_agent,
+    openai_model,
+    openai_results,
+    raising,
+    reason,
+    recorded,
+)
 from support.stage import calls
 from support.turns import fates
 from turnscope.integrations.adapters.openai_agents import TurnscopeHooks
+from turnscope.tracer import ToolError
 
 
 @pytest.fixture
@@ -205,3 +214,74 @@ async def test_an_mcp_error_result_is_a_failure(hooks, tmp_path):
     (turn,) = recorded(hooks, tmp_path)
     assert fates(turn) == ["error", "skipped prior_write_failed"]
     assert turn.calls[0].error == "The card was declined."
+
+
+async def test_an_unknown_tool_that_ends_the_run_is_why_earlier_calls_are_skipped(hooks, tmp_path):
+    with pytest.raises(ModelBehaviorError):
+        await Runner.run(
+            openai_agent(Desk(), [*calls("W"), ("nope", {}, "bad")]), "Go.", hooks=hooks
+        )
+    (turn,) = recorded(hooks, tmp_path)
+    assert fates(turn) == ["skipped model_error"] * 2
+    assert turn.error == "There is no tool named nope."
+
+
+async def resumed_turn(hooks, store, desk, plan, approvals):
+    agent = openai_agent(desk, plan, {"X": {"needs_approval": True}})
+    agent.model.model = "scripted"
+    await resume(agent, await Runner.run(agent, "Go.", hooks=hooks), approvals, store=store)
+    _, turn = recorded(hooks, store)
+    assert turn.response.model == "scripted"
+    return turn
+
+
+@pytest.mark.parametrize(
+    ("plan", "approvals", "expected", "effect"),
+    [
+        ("X W X", {"id0": True, "id2": True}, ["ok", *["skipped interrupted"] * 2], "done"),
+        ("W! X", {"id1": True}, ["error", "skipped prior_write_failed"], "unknown"),
+        ("W! X", {"id1": False}, ["error"], "none"),
+        ("X X", {"id0": True, "id1": False}, ["ok", "error"], "done"),
+    ],
+)
+async def test_the_resumed_turn_tells_each_fate(hooks, plan, approvals, expected, effect, tmp_path):
+    turn = await resumed_turn(hooks, tmp_path, Desk(), plan, approvals)
+    assert (fates(turn), turn.calls[0].effect) == (expected, effect)
+
+
+async def test_a_clean_failure_stays_clean_on_resumption(hooks, tmp_path):
+    desk = Desk()
+    desk.before[0] = raising(ToolError("Declined."))
+    turn = await resumed_turn(hooks, tmp_path, desk, "W X", {"id1": True})
+    assert (turn.calls[0].outcome, turn.calls[0].effect) == ("error", "none")
+
+
+@pytest.mark.parametrize(
+    ("approvals", "expected"),
+    [
+        ({"id0": True, "id1": True}, ["ok", "ok"]),
+        ({"id1": True}, ["cancelled", "skipped interrupted"]),
+    ],
+)
+async def test_a_paused_agent_tool_goes_on_under_its_turn(approvals, expected, tmp_path):
+    def build(hooks):
+        held = {"X": {"needs_approval": True}}
+        agent = openai_agent(Desk(), [("pay", {"input": "Pay."}, "pay"), *calls("R X")[1:]], held)
+        payer = openai_agent(Desk(), "X", held).clone(name="payer")
+        agent.tools.append(payer.as_tool("pay", "Pay.", hooks=hooks))
+        return agent, payer
+
+    first = TurnscopeHooks(store=None)
+    paused = await Runner.run(build(first)[0], "Go.", hooks=first)
+    # New agents, whose tools no hook has seen, as in another process.
+    hooks = TurnscopeHooks(store=tmp_path)
+    agent, payer = build(hooks)
+    agent.model, payer.model = (ScriptedModel([[assistant_message("Done.")]]) for _ in range(2))
+    state = await RunState.from_string(agent, paused.to_state().to_string())
+    for asked in state.get_interruptions():
+        if asked.call_id in approvals:
+            state.approve(asked)
+    await Runner.run(agent, state, hooks=hooks)
+    outer, *inner = recorded(hooks, tmp_path)
+    assert fates(outer) == expected
+    assert [turn.opened.parent.turn_id for turn in inner] == [outer.id] * ("id0" in approvals)

@@ -52,6 +52,9 @@ def test_an_adapter_without_its_framework_names_the_extra(adapter, package, monk
         ({"modes": {"find": True}}, "mode must be"),
         ({"policy": "careful"}, "unknown policy"),
         ({"patience": 0}, "patience must be"),
+        ({"patience": None}, "patience must be"),
+        ({"modes": ["find"]}, "modes must be a dict"),
+        ({"modes": {len: "read"}}, "modes takes the names of tools"),
     ],
 )
 def test_bad_options_are_refused_at_once(options, message):

@@ -7,16 +7,23 @@ from pydantic_ai import (
     ApprovalRequired,
     CallDeferred,
     DeferredToolRequests,
+    IncompleteToolCall,
     ModelRetry,
     RunContext,
     ToolApproved,
 )
 from pydantic_ai.capabilities import HandleDeferredToolCalls
-from pydantic_ai.messages import BinaryContent, ModelMessagesTypeAdapter
+from pydantic_ai.messages import (
+    BinaryContent,
+    ModelMessagesTypeAdapter,
+    ModelResponse,
+    TextPart,
+    ToolCallPart,
+)
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 from pydantic_ai.tools import DeferredToolResults
 
-from support.frameworks import Desk, pydantic_agent, pydantic_results, reason, recorded
+from support.frameworks import Desk, pydantic_agent, pydantic_results, raising, reason, recorded
 from support.stage import MODES, calls
 from support.turns import fates
 from turnscope.integrations.adapters.pydantic_ai import TurnscopeCapability
@@ -29,17 +36,19 @@ def adapter(tmp_path):
     return TurnscopeCapability({"R": "read"}, store=tmp_path)
 
 
-def raising(error):
-    def raise_it():
-        raise error
-
-    return raise_it
-
-
 async def resume(agent, paused, approvals):
     history = ModelMessagesTypeAdapter.validate_json(paused.all_messages_json())
     results = DeferredToolResults(approvals=approvals)
     return await agent.run(message_history=history, deferred_tool_results=results)
+
+
+async def approve(adapter, desk, plan, approvals, *, inline=False):
+    """X needs approval, which comes in a later run or from a handler within this one."""
+    handler = HandleDeferredToolCalls(lambda *_: DeferredToolResults(approvals=approvals))
+    others = [handler] if inline else []
+    agent = pydantic_agent(adapter, desk, plan, approve="X", others=others, output_type=DEFERRABLE)
+    result = await agent.run("Go.")
+    return pydantic_results(result if inline else await resume(agent, result, approvals))
 
 
 async def test_a_write_does_not_overtake_one_that_awaits_approval(adapter, tmp_path):
@@ -72,13 +81,9 @@ async def test_a_write_does_not_overtake_one_that_awaits_approval(adapter, tmp_p
 )
 async def test_an_approved_write_still_heeds_earlier_failures(plan, approvals, ran, inline):
     desk, adapter = Desk(), TurnscopeCapability({"R": "read"}, store=None)
-    handler = HandleDeferredToolCalls(lambda *_: DeferredToolResults(approvals=approvals))
-    others = [handler] if inline else []
-    agent = pydantic_agent(adapter, desk, plan, approve="X", others=others, output_type=DEFERRABLE)
-    result = await agent.run("Go.")
-    result = result if inline else await resume(agent, result, approvals)
+    told = await approve(adapter, desk, plan, approvals, inline=inline)
     assert desk.started == ran
-    assert len(pydantic_results(result)) == len(plan.split())
+    assert len(told) == len(plan.split())
 
 
 @pytest.mark.parametrize("when", ["validated", "run"])
@@ -169,3 +174,67 @@ async def test_a_streamed_run_is_governed():
     async with agent.run_stream("Go.") as result:
         assert await result.get_output() == "Done."
     assert desk.started == [0]
+
+
+@pytest.mark.parametrize("inline", [False, True])
+@pytest.mark.parametrize(
+    ("plan", "expected"),
+    [
+        ("X W X", ["ok", "skipped interrupted", "skipped interrupted"]),
+        ("X! W X", ["error", "skipped prior_write_failed", "skipped prior_write_failed"]),
+        ("X R X", ["ok", "ok"]),
+    ],
+)
+async def test_a_call_skipped_for_a_pause_has_not_failed(adapter, plan, expected, inline, tmp_path):
+    await approve(adapter, Desk(), plan, {"id0": True, "id2": True}, inline=inline)
+    assert fates(recorded(adapter, tmp_path)[-1]) == expected
+
+
+@pytest.mark.parametrize("inline", [False, True])
+async def test_an_edited_call_is_recorded_as_it_ran(adapter, inline, tmp_path):
+    approvals = {"id0": True, "id1": ToolApproved(override_args={"n": 7})}
+    await approve(adapter, Desk(), "X X", approvals, inline=inline)
+    call = recorded(adapter, tmp_path)[-1].calls[1]
+    assert (call.arguments, call.output) == ('{"n":7}', "output 7")
+
+
+@pytest.mark.parametrize("inline", [False, True])
+async def test_a_timeout_keeps_its_effect_on_resumption(adapter, inline, tmp_path):
+    desk = Desk()
+    desk.before[0] = raising(ModelRetry("Timed out after 1 seconds."))
+    await approve(adapter, desk, "W X", {"id1": True}, inline=inline)
+    assert [turn.calls[0].effect for turn in recorded(adapter, tmp_path)] == ["unknown"] * 2
+
+
+async def test_a_returned_failure_still_counts_on_resumption():
+    adapter = TurnscopeCapability({"W": {"failed": lambda out: out == "output 0"}}, store=None)
+    told = await approve(adapter, Desk(), "W X", {"id1": True})
+    assert reason(told["id1"]) == "prior_write_failed"
+
+
+async def test_a_denial_is_recorded_without_its_secret(adapter, tmp_path):
+    await approve(adapter, Desk(), [("X", {"n": 1, "door": "open sesame"}, "id")], {"id": False})
+    _, turn = recorded(adapter, tmp_path)
+    assert (fates(turn), turn.calls[0].effect) == (["error"], "none")
+    assert "denied" in turn.calls[0].error
+    assert "sesame" not in repr(turn.events)
+
+
+def agent_given(adapter, desk, *arguments, **fields):
+    def respond(messages, _):
+        asked = ModelResponse([ToolCallPart("W", each) for each in arguments], **fields)
+        return asked if len(messages) == 1 else ModelResponse([TextPart("Done.")])
+
+    tools = [desk.function("W", ModelRetry)]
+    return Agent(FunctionModel(respond), tools=tools, capabilities=[adapter])
+
+
+async def test_a_response_that_ends_the_run_by_being_cut_is_recorded(adapter, tmp_path):
+    with pytest.raises(IncompleteToolCall):
+        await agent_given(adapter, Desk(), '{"n": 0}', '{"n": ', finish_reason="length").run("Go.")
+    assert fates(recorded(adapter, tmp_path)[0]) == ["skipped model_error", "skipped truncated"]
+
+
+async def test_no_call_runs_from_a_stream_with_no_terminal_event(adapter, tmp_path):
+    await agent_given(adapter, Desk(), '{"n": 0}', state="incomplete").run("Go.")
+    assert fates(recorded(adapter, tmp_path)[0]) == ["skipped model_error"]

@@ -63,6 +63,13 @@ class Desk:
         return run
 
 
+def raising(error):
+    def raise_it():
+        raise error
+
+    return raise_it
+
+
 def script(plan):
     return calls(plan) if isinstance(plan, str) else plan
 

@@ -5,18 +5,30 @@ travels in the `RunState` as the message of a rejected call to a tool named `tur
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Final
 
 from agents import Agent, FunctionTool, RunContextWrapper, ToolApprovalItem
+from agents.tool_context import ToolContext
 from agents.util._approvals import evaluate_function_tool_approval
 from openai.types.responses import ResponseFunctionToolCall
 
-from ..calls import ANSWERED, PAUSED, Absence, failed_before
+from ..calls import ANSWERED, PAUSED, SKIPPED, Absence, denied, failed_before
 
 Context = RunContextWrapper[Any]
+Noted = tuple[ResponseFunctionToolCall, Absence | None]
+
+PAUSED_WITHIN: Final = PAUSED._replace(effect="unknown")
+"""An agent that is used as a tool waits for an approval, and may have done some of its work."""
 
 _NOTE: Final = "turnscope"
+_ENDINGS: Final = {
+    "skipped": SKIPPED,
+    "paused": PAUSED_WITHIN,
+    "none": failed_before(effect="none"),
+    "unknown": failed_before(),
+}
+"""By the note's word for each: the kind, or a failure's effect. It holds no error's text."""
 
 
 async def hold_on(
@@ -26,7 +38,7 @@ async def hold_on(
     if tool.needs_approval is False:
         return None
     if (approved := _decision(context, agent, item)) is not None:
-        return None if approved else failed_before()
+        return None if approved else denied()
     need = await evaluate_function_tool_approval(tool, context, item.arguments, item.call_id)
     return None if need.outcome == "invoke" else PAUSED
 
@@ -37,32 +49,62 @@ def note_batch(
     items: Sequence[ResponseFunctionToolCall],
     absences: Sequence[Absence | None],
 ) -> None:
-    """Until `note_success` says otherwise, each call that is not held counts as failed."""
-    if PAUSED in absences:
+    """Until `note_ending` says otherwise, each call that is to run counts as failed."""
+    if PAUSED in absences or _read(context, items[0]):
         entries = [
-            {"call": item.model_dump(exclude_none=True), "held": absence == PAUSED}
+            {
+                "call": item.model_dump(exclude_none=True),
+                "held": absence == PAUSED,
+                "ended": _word_for(absence) if absence else "unknown",
+            }
             for item, absence in zip(items, absences, strict=True)
             if absence != ANSWERED
         ]
         _write(context, agent, entries)
 
 
-def note_success(context: Context, agent: Agent[Any], item: ResponseFunctionToolCall) -> None:
-    if entries := _read(context, item):
-        _write(context, agent, [e for e in entries if e["call"]["call_id"] != item.call_id])
+def note_ending(context: ToolContext[Any], ending: Absence | None) -> None:
+    if not (ending and context.tool_call and (entries := _read(context, context.tool_call))):
+        return
+    for entry in entries:
+        if entry["call"]["call_id"] == context.tool_call_id:
+            entry.update(held=False, ended=_word_for(ending))
+    _write(context, context.agent, [e for e in entries if e.get("ended") != ANSWERED.kind])
 
 
 def recall(
-    context: Context, agent: Agent[Any], approved: ResponseFunctionToolCall
-) -> list[tuple[ResponseFunctionToolCall, Absence | None]]:
-    """The calls of an approved call's batch that have not succeeded, and why they will not run."""
-    calls: list[tuple[ResponseFunctionToolCall, Absence | None]] = []
-    for entry in _read(context, approved):
+    context: Context, agent: Agent[Any], running: Collection[str], item: ResponseFunctionToolCall
+) -> list[Noted]:
+    """The calls of this one's batch that have not succeeded, and why they will not run."""
+    return _recall(context, agent, running, _read(context, item)) or [(item, None)]
+
+
+def take_denials(context: Context, agent: Agent[Any]) -> list[Noted]:
+    """Once the run is past the noted batch: the denials that no resumed call has brought up."""
+    if not (entries := _read(context)):
+        return []
+    _write(context, agent, [])
+    return [noted for noted in _recall(context, agent, (), entries) if noted[1] == denied()]
+
+
+def _recall(
+    context: Context, agent: Agent[Any], running: Collection[str], entries: list[Any]
+) -> list[Noted]:
+    calls: list[Noted] = []
+    for entry in entries:
         item = ResponseFunctionToolCall(**entry["call"])
-        decision = entry["held"] and _decision(context, agent, item)
-        runs = decision or item.call_id == approved.call_id
-        calls.append((item, None if runs else PAUSED if decision is None else failed_before()))
-    return calls or [(approved, None)]
+        if item.call_id in running:
+            absence = None
+        elif entry["held"]:
+            absence = {True: None, False: denied(), None: PAUSED}[_decision(context, agent, item)]
+        else:
+            absence = _ENDINGS[entry.get("ended", "unknown")]
+        calls.append((item, absence))
+    return calls
+
+
+def _word_for(ending: Absence) -> str:
+    return ending.kind if ending.kind in ("answered", "skipped", "paused") else ending.effect
 
 
 def _decision(context: Context, agent: Agent[Any], item: ResponseFunctionToolCall) -> bool | None:
@@ -72,12 +114,13 @@ def _decision(context: Context, agent: Agent[Any], item: ResponseFunctionToolCal
     )
 
 
-def _write(context: Context, agent: Agent[Any], entries: list[Any]) -> None:
+def _write(context: Context, agent: Any, entries: list[Any]) -> None:
     call = ResponseFunctionToolCall(type="function_call", name=_NOTE, call_id=_NOTE, arguments="{}")
     context.reject_tool(ToolApprovalItem(agent, call), rejection_message=json.dumps(entries))
 
 
-def _read(context: Context, item: ResponseFunctionToolCall) -> list[Any]:
-    """The note's entries, if it is about this call's batch."""
+def _read(context: Context, about: ResponseFunctionToolCall | None = None) -> list[Any]:
+    """The note's entries, unless it is on another batch than that call's."""
     entries: list[Any] = json.loads(context.get_rejection_message(_NOTE, _NOTE) or "[]")
-    return entries if any(e["call"]["call_id"] == item.call_id for e in entries) else []
+    fits = about is None or any(entry["call"]["call_id"] == about.call_id for entry in entries)
+    return entries if fits else []

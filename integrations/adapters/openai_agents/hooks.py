@@ -1,6 +1,7 @@
 """Opens a turn when the model has answered, and holds each call until it is admitted."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any, Final, Unpack
 
 from agents import (
@@ -14,9 +15,11 @@ from agents import (
     ToolGuardrailFunctionOutput,
     ToolInputGuardrailData,
 )
+from agents.run_internal import tool_execution
 from agents.tool_context import ToolContext
 from openai.types.responses import ResponseFunctionToolCall
 
+from ....tracer.open_turn import current_call
 from ..batch import Batch
 from ..calls import ANSWERED, Absence, Reply, ToolCall, unknown_tool
 from ..gate import Adapter, AdapterOptions, BatchesByRun
@@ -42,6 +45,20 @@ class TurnscopeHooks(Adapter, RunHooks[Any]):
     ) -> None:
         super().__init__(modes, **options)
         self._conversation = conversation
+        invocation.patch(vars(tool_execution)["_FunctionToolBatchExecutor"], "execute", _execute)
+
+    async def on_llm_start(
+        self, context: Context, agent: Agent[Any], system_prompt: str | None, input_items: list[Any]
+    ) -> None:
+        await self._record_denials(context, agent)
+
+    async def on_handoff(
+        self, context: Context, from_agent: Agent[Any], to_agent: Agent[Any]
+    ) -> None:
+        await self._record_denials(context, from_agent)
+
+    async def on_agent_end(self, context: Context, agent: Agent[Any], output: Any) -> None:
+        await self._record_denials(context, agent)
 
     async def on_llm_end(
         self, context: Context, agent: Agent[Any], response: ModelResponse
@@ -61,9 +78,8 @@ class TurnscopeHooks(Adapter, RunHooks[Any]):
             else:
                 absence = _stranger(agent, item.name)
             calls.append(_call(item, absence))
-        model = agent.model if isinstance(agent.model, str) else getattr(agent.model, "model", None)
-        reply = self._reply(context, tools, calls)
-        reply = reply._replace(response_id=response.response_id, model=model)
+        reply = self._reply(context, agent, tools, calls)
+        reply = reply._replace(response_id=response.response_id, doubt=_doubt(calls))
         batch = self._open(context, agent, items, reply)
         # Runs of agents as tools share a `usage`, and may share call IDs too.
         _batches.of(context.usage).update((id(item), batch) for item in items)
@@ -78,33 +94,47 @@ class TurnscopeHooks(Adapter, RunHooks[Any]):
                 invocation.watch_server(server)
             batch = _batch_of(context) or await self._resume(context, agent, item)
             tools = {_name(item): tool}
-            ticket = self._gate.ticket(batch, _call(item), lambda: self._reply(context, tools, []))
+            alone = partial(self._reply, context, agent, tools, [])
+            ticket = self._gate.ticket(batch, _call(item), alone)
             invocation.expect(context, tool, ticket, await ticket.refusal())
 
     async def on_tool_end(
         self, context: Context, agent: Agent[Any], tool: Tool, result: object
     ) -> None:
-        if isinstance(context, ToolContext) and context.tool_call:
-            batch = _batch_of(context)
-            if batch and batch.succeeded(context.tool_call_id):
-                approvals.note_success(context, agent, context.tool_call)
+        if isinstance(context, ToolContext) and (batch := _batch_of(context)):
+            approvals.note_ending(context, batch.ending(context.tool_call_id))
+
+    async def _record_denials(self, context: Context, agent: Agent[Any]) -> None:
+        """No hook is called for a denied call, so this waits for the run's next step."""
+        if noted := approvals.take_denials(context, agent):
+            tools = await _function_tools(context, agent, [item for item, _ in noted])
+            # Without its tool, nothing says which of a call's arguments are secret.
+            calls = [_call(item, why) for item, why in noted if _name(item) in tools]
+            self._gate.open(self._reply(context, agent, tools, calls))
 
     async def _resume(
         self, context: ToolContext[Any], agent: Agent[Any], approved: ResponseFunctionToolCall
     ) -> Batch | None:
         """A resumed run, perhaps in another process, runs approved calls with no model call."""
-        noted = approvals.recall(context, agent, approved)
+        noted = approvals.recall(
+            context, agent, {approved.call_id, *invocation.continuing.get()}, approved
+        )
         items = [item for item, _ in noted]
         tools = await _function_tools(context, agent, items)
-        reply = self._reply(context, tools, [_call(*each) for each in noted])
+        reply = self._reply(context, agent, tools, [_call(*each) for each in noted])
         # Another approved call may have opened the batch during that wait.
         return _batch_of(context) or self._open(context, agent, items, reply)
 
     def _reply(
-        self, context: Context, tools: Mapping[str, FunctionTool], calls: Sequence[ToolCall]
+        self,
+        context: Context,
+        agent: Agent[Any],
+        tools: Mapping[str, FunctionTool],
+        calls: Sequence[ToolCall],
     ) -> Reply:
         schemas = {name: tool.params_json_schema for name, tool in tools.items()}
-        return Reply(calls, self._conversation(context), schema_of=schemas.get)
+        model = agent.model if isinstance(agent.model, str) else getattr(agent.model, "model", None)
+        return Reply(calls, self._conversation(context), model=model, schema_of=schemas.get)
 
     def _open(
         self,
@@ -115,13 +145,44 @@ class TurnscopeHooks(Adapter, RunHooks[Any]):
     ) -> Batch | None:
         approvals.note_batch(context, agent, items, [call.absence for call in reply.calls])
         batch = self._gate.open(reply)
-        _batches.of(context.usage).update((item.call_id, batch) for item in items)
+        _batches.of(context.usage).update((_key(item.call_id), batch) for item in items)
         return batch
 
 
 def _batch_of(context: ToolContext[Any]) -> Batch | None:
     batches = _batches.of(context.usage)
-    return batches.get(id(context.tool_call)) or batches.get(context.tool_call_id)
+    return batches.get(id(context.tool_call)) or batches.get(_key(context.tool_call_id))
+
+
+def _key(call_id: str) -> Hashable:
+    """Apart from the same ID in the run of an agent tool, or in the run above it."""
+    above = current_call.get()
+    return above and (above.turn.record.id, above.arrival.position), call_id
+
+
+async def _execute(execute: Any, executor: Any) -> Any:
+    """Around each batch of the SDK's, as nothing else shows that a paused agent tool goes on."""
+    hooks, agent = executor.hooks, executor.public_agent
+    starts: dict[str, invocation.Start] = {}
+    for run in executor.tool_runs if isinstance(hooks, TurnscopeHooks) else ():
+        if invocation.awaits_approval_within(executor.context_wrapper, run.tool_call):
+            _watch(tool := run.function_tool)
+            starts[run.tool_call.call_id] = partial(
+                TurnscopeHooks.on_tool_start, hooks, agent=agent, tool=tool
+            )
+    outer = invocation.continuing.set(starts)
+    try:
+        return await execute(executor)
+    finally:
+        invocation.continuing.reset(outer)
+
+
+def _doubt(calls: Sequence[ToolCall]) -> str | None:
+    """By default, an unknown tool ends the run before any call starts. No hook can tell if so."""
+    absences = [call.absence for call in calls if call.absence != ANSWERED]
+    unknown = next((why for why in absences if why and why.kind == "unknown_tool"), None)
+    # The first call's coming settles it, and a turn that starts with the unknown one need not wait.
+    return unknown.detail if unknown and absences[0] is None else None
 
 
 def _watch(tool: FunctionTool) -> None:
@@ -134,7 +195,9 @@ async def _check_input(run: Any, data: ToolInputGuardrailData) -> ToolGuardrailF
     """A call that a guardrail turns away never starts."""
     verdict: ToolGuardrailFunctionOutput = await run(data)
     if verdict.behavior["type"] != "allow" and (batch := _batch_of(data.context)):
-        batch.excuse(data.context.tool_call_id, Absence("failed", invocation.objection(verdict)))
+        rejection = Absence("failed", invocation.objection(verdict))
+        batch.excuse(data.context.tool_call_id, rejection)
+        approvals.note_ending(data.context, rejection)
     return verdict
 
 

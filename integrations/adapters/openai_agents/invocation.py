@@ -2,25 +2,32 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
+from types import MappingProxyType
 from typing import Any, Final, NamedTuple
 from weakref import WeakKeyDictionary
 
 from agents import (
     FunctionTool,
     ModelBehaviorError,
+    RunContextWrapper,
     ToolGuardrailFunctionOutput,
     ToolOutputGuardrailData,
 )
 from agents.agent_tool_state import get_agent_tool_state_scope, peek_agent_tool_run_result
 from agents.mcp import MCPServer
-from agents.tool import resolve_function_tool_failure_error_function
+from agents.tool import default_tool_error_function, resolve_function_tool_failure_error_function
 from agents.tool_context import ToolContext
+from openai.types.responses import ResponseFunctionToolCall
 
+from ....tracer import ToolError
 from ....tracer.endings import timeout_message
-from ..calls import PAUSED, Absence
+from ..calls import Absence
 from ..ticket import Ticket
+from . import approvals
+
+Start = Callable[[ToolContext[Any]], Awaitable[None]]
 
 
 class _Expected(NamedTuple):
@@ -34,6 +41,10 @@ _expected: Final = WeakKeyDictionary[ToolContext[Any], _Expected]()
 _unchecked: Final = WeakKeyDictionary[ToolContext[Any], tuple[Ticket, int]]()
 """Calls that have returned, and how many output guardrails have yet to allow each."""
 _running: Final = ContextVar[Ticket | None]("turnscope_ticket", default=None)
+continuing: Final = ContextVar[Mapping[str, Start]](
+    "turnscope_continuing", default=MappingProxyType({})
+)
+"""By call ID, what admits each paused agent tool that goes on. The SDK calls no hook for it."""
 
 
 def expect(
@@ -80,19 +91,24 @@ def _own_invoker(tool: FunctionTool) -> object:
 
 
 async def _invoke(invoke: Any, context: ToolContext[Any], arguments: str) -> Any:
+    if (
+        start := continuing.get().get(getattr(context, "tool_call_id", ""))
+    ) and context not in _expected:
+        await start(context)
     if (expected := _expected.pop(context, None)) is None:
         return await invoke(context, arguments)
     tool, ticket, refusal, since = expected
     if refusal:
-        # Marks the text as an error, which need not fit the tool's output schema.
-        vars(context)["_function_tool_default_failure_handled"] = True
-        return refusal
+        return _as_error(context, refusal)
     _running.set(ticket if getattr(tool, "_mcp_server_ref", None) else None)
     with ticket.running():
         try:
             output = await invoke(context, arguments)
         except Exception as error:
-            if _own_invoker(tool) and resolve_function_tool_failure_error_function(tool, context):
+            wording = resolve_function_tool_failure_error_function(tool, context)
+            if isinstance(error, ToolError) and wording is default_tool_error_function:
+                return _as_error(context, ticket.answer(error))
+            if wording and _own_invoker(tool):
                 _note_handled(ticket, error)
             raise
         except asyncio.CancelledError:
@@ -100,13 +116,20 @@ async def _invoke(invoke: Any, context: ToolContext[Any], arguments: str) -> Any
                 timeout = Absence("timeout", timeout_message(limit), "unknown")
                 ticket.stopped(timeout, fatal=tool.timeout_behavior == "raise_exception")
             raise
-        if _awaits_approval_within(context):
-            ticket.stopped(PAUSED._replace(effect="unknown"))
+        if context.tool_call and awaits_approval_within(context, context.tool_call):
+            ticket.stopped(approvals.PAUSED_WITHIN)
+            approvals.note_ending(context, approvals.PAUSED_WITHIN)
         elif tool.tool_output_guardrails:
             _unchecked[context] = ticket, len(tool.tool_output_guardrails)
         else:
             ticket.returned(output)
         return output
+
+
+def _as_error(context: ToolContext[Any], text: str) -> str:
+    """An error need not fit the tool's output schema."""
+    vars(context)["_function_tool_default_failure_handled"] = True
+    return text
 
 
 async def _check_output(run: Any, data: ToolOutputGuardrailData) -> ToolGuardrailFunctionOutput:
@@ -141,8 +164,7 @@ async def _call_server(call_tool: Any, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
-def _awaits_approval_within(context: ToolContext[Any]) -> bool:
+def awaits_approval_within(context: RunContextWrapper[Any], call: ResponseFunctionToolCall) -> bool:
     """An agent that is used as a tool returns early when one of its own calls needs approval."""
-    scope = get_agent_tool_state_scope(context)
-    nested = context.tool_call and peek_agent_tool_run_result(context.tool_call, scope_id=scope)
+    nested = peek_agent_tool_run_result(call, scope_id=get_agent_tool_state_scope(context))
     return bool(getattr(nested, "interruptions", None))

@@ -1,0 +1,106 @@
+"""What LangChain's messages say of a response and its calls."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Final, cast
+
+from langchain.agents.middleware import ToolCallRequest
+from langchain_core.messages import AIMessage, ToolMessage
+from langgraph.types import Command
+
+from ....model import Effect
+from ....tracer.wire import Json
+from ..calls import Absence, Reply, ToolCall, denied, ends_early, error_result, stop_reason_among
+from ..gate import Gate
+from .graph import setting_of
+
+_NOT_JSON: Final = Absence("invalid_arguments", "The arguments are not valid JSON.")
+_DENIAL: Final = "User rejected the tool call"
+_STOP_REASON_KEYS: Final = (
+    "finish_reason",
+    "stop_reason",
+    "stopReason",
+    "done_reason",
+    "normalized_finish_reason",
+)
+
+
+def effect_of(name: str, said: str) -> Effect:
+    """Only its wording tells which of LangChain's error results are of calls that did nothing."""
+    clean = (
+        f"Error invoking tool '{name}' with kwargs",
+        f"Error: {name} is not a valid tool",
+        "Error: ToolError(",
+        "Tool call limit exceeded",
+        _DENIAL,
+    )
+    return "none" if said.startswith(clean) else "unknown"
+
+
+def tool_messages(value: object) -> Iterator[ToolMessage]:
+    """Those in a tool's result or a node's writes, under whichever key."""
+    if isinstance(value, ToolMessage):
+        yield value
+    elif isinstance(value, Command):
+        yield from tool_messages(value.update)
+    elif isinstance(value, dict):
+        yield from tool_messages(list(cast("dict[str, object]", value).values()))
+    elif isinstance(value, list):
+        for item in cast("list[object]", value):
+            yield from tool_messages(item)
+
+
+def call_of(asked: Mapping[str, Any], edits: Mapping[str | None, Json]) -> ToolCall:
+    runs = edits.get(asked["id"], asked)
+    return ToolCall.of(asked["id"], runs["name"], runs["args"])
+
+
+def _absence(gate: Gate, name: str, answer: ToolMessage) -> Absence:
+    if answer.status != "error":
+        return gate.returned_before(name, answer.content)
+    said = str(answer.text)
+    return denied(said) if said.startswith(_DENIAL) else error_result(said, effect_of(name, said))
+
+
+def _cut_arguments(message: AIMessage, call_id: str) -> str | None:
+    """LangChain completes a stream's cut JSON, but most models keep its text in the content."""
+    for block in message.content if isinstance(message.content, list) else ():
+        if isinstance(block, dict) and call_id in (block.get("call_id"), block.get("id")):
+            raw = block.get("arguments") or block.get("partial_json") or block.get("input")
+            if (
+                isinstance(raw, str)
+                and block.get("type") in ("function_call", "tool_use")
+                and ends_early(raw)
+            ):
+                return raw
+    return None
+
+
+def reply_of(
+    gate: Gate,
+    request: ToolCallRequest,
+    message: AIMessage,
+    answers: Iterable[ToolMessage],
+    edits: Mapping[str | None, Json],
+) -> Reply:
+    answered = {answer.tool_call_id: answer for answer in answers}
+    if request.tool_call["id"] in answered:  # the whole step is being run again
+        answered = {}
+    # LangChain keeps unparsable calls apart, so their place is unknown, and doubt is unsafe.
+    calls = [
+        ToolCall.of(call["id"], call["name"] or "unnamed", call["args"], _NOT_JSON)
+        for call in message.invalid_tool_calls
+    ]
+    for asked in message.tool_calls:
+        call = call_of(asked, edits)
+        answer = answered.get(call.id)
+        calls.append(call._replace(absence=answer and _absence(gate, call.name, answer)))
+    if calls[-1].id not in edits and (cut := _cut_arguments(message, calls[-1].id)):
+        calls[-1] = calls[-1]._replace(arguments=cut)
+    said: dict[str, Any] = message.response_metadata
+    details: Json = said.get("incomplete_details") or {}
+    return setting_of(request)._replace(
+        calls=calls,
+        response_id=said.get("id") or message.id,
+        model=said.get("model_name") or said.get("model"),
+        stop_reason=stop_reason_among(details.get("reason"), *map(said.get, _STOP_REASON_KEYS)),
+    )

@@ -1,0 +1,144 @@
+"""One response of a run, and what is known of its calls."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from pydantic_ai import RunContext
+from pydantic_ai.capabilities.abstract import RawToolArgs
+from pydantic_ai.messages import ModelResponse, ToolCallPart
+from pydantic_ai.tools import ToolDefinition
+from pydantic_ai.toolsets import ToolsetTool
+
+from ....tracer.wire import Json
+from ..batch import Batch
+from ..calls import (
+    ANSWERED,
+    PAUSED,
+    Absence,
+    Reply,
+    ToolCall,
+    failed_before,
+    stop_reason_among,
+    unknown_tool,
+)
+from ..gate import Gate
+
+
+class Step:
+    """One response's calls. pydantic-ai validates a call before it runs that one or any later."""
+
+    def __init__(self, gate: Gate, number: int) -> None:
+        self.number = number
+        self.batch: Batch | None = None
+        self.absences: dict[str, Absence | None] = {}
+        """`None` for a call that has passed validation."""
+        self.edits: dict[str, RawToolArgs] = {}
+        """The arguments of approved calls, which an approver may have changed."""
+        self.asked_for_approval: set[str] = set()
+        self.resumed = False
+        self.validated_in: RunContext[Any] | None = None
+        self._gate = gate
+        self._unseen: dict[str, str] = {}
+
+    def note(self, call_id: str, absence: Absence | None) -> None:
+        self.absences[call_id] = absence
+        if self.batch and absence:
+            self.batch.excuse(call_id, absence)
+
+    def reach(self, ctx: RunContext[Any], call_id: str | None) -> None:
+        """This call is about to run or, if there is none, the step is over."""
+        if self.batch is None and (reply := self._reply(ctx)):
+            if call_id is None:  # the rest were skipped for a final result
+                reply = reply._replace(calls=[call for call in reply.calls if call.absence])
+            self._unseen = {call.id: call.name for call in reply.calls if not call.absence}
+            self.batch = self._gate.open(reply)
+        while call_id in self._unseen:
+            earlier = next(iter(self._unseen))
+            name = self._unseen.pop(earlier)
+            if earlier not in self.absences:
+                self.note(earlier, unknown_tool(name))
+
+    def resume_inline(self, ctx: RunContext[Any]) -> None:
+        """A handler has resolved the deferred calls. Those that it approved are validated next."""
+        self.reach(ctx, None)
+        self.end()
+        response, batch = _last_response(ctx), self.batch
+        for part in response.tool_calls if response else ():
+            call_id, absence = part.tool_call_id, self._foresee(ctx, part)
+            if absence == PAUSED:  # it was not approved, or has an outside result that no hook sees
+                effect = "none" if call_id in self.asked_for_approval else "unknown"
+                self.absences[call_id] = failed_before(effect=effect)
+            else:
+                ending = batch and batch.ending(call_id)
+                self.absences[call_id] = ending or absence or failed_before()
+        self.batch, self.resumed = None, True
+
+    def fail(self) -> None:
+        """The run ends in an error, as it does at a cut call before any has run."""
+        reply = self.batch is None and self.validated_in and self._reply(self.validated_in)
+        if reply and reply.calls and reply.error:
+            self.batch = self._gate.open(reply)
+        self.end()
+
+    def end(self) -> None:
+        if self.batch:
+            self.batch.end()
+
+    def _reply(self, ctx: RunContext[Any]) -> Reply | None:
+        if (response := _last_response(ctx)) is None:
+            return None
+        if response.tool_calls:
+            tools = _tools(ctx).items()
+            self._gate.check_names([name for name, t in tools if t.tool_def.kind != "output"])
+        edited = (
+            replace(p, args=self.edits.get(p.tool_call_id, p.args)) for p in response.tool_calls
+        )
+        raw_reason = (response.provider_details or {}).get("finish_reason")
+        unended = response.state == "incomplete" and response.finish_reason is None
+        return setting_of(ctx)._replace(
+            calls=[call_of(part, self._foresee(ctx, part)) for part in edited],
+            response_id=response.provider_response_id,
+            model=response.model_name,
+            stop_reason=stop_reason_among(
+                response.finish_reason, raw_reason, unended and "incomplete"
+            ),
+        )
+
+    def _foresee(self, ctx: RunContext[Any], call: ToolCallPart) -> Absence | None:
+        definition = _definition(ctx, call.tool_name)
+        if definition and definition.kind == "output":
+            return ANSWERED
+        if definition and definition.defer and not self.resumed:
+            return self.absences.get(call.tool_call_id) or PAUSED
+        return self.absences.get(
+            call.tool_call_id, None if definition else unknown_tool(call.tool_name)
+        )
+
+
+def call_of(part: ToolCallPart, absence: Absence | None = None) -> ToolCall:
+    return ToolCall.of(part.tool_call_id, part.tool_name, part.args, absence)
+
+
+def _tools(ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+    return (ctx.tool_manager and ctx.tool_manager.tools) or {}
+
+
+def _definition(ctx: RunContext[Any], name: str) -> ToolDefinition | None:
+    tool = _tools(ctx).get(name)
+    return tool and tool.tool_def
+
+
+def setting_of(ctx: RunContext[Any]) -> Reply:
+    """What the run knows of any reply."""
+
+    def schema_of(name: str) -> Json | None:
+        definition = _definition(ctx, name)
+        return definition.parameters_json_schema if definition else None
+
+    return Reply([], ctx.conversation_id, schema_of=schema_of)
+
+
+def _last_response(ctx: RunContext[Any]) -> ModelResponse | None:
+    return next((m for m in reversed(ctx.messages) if isinstance(m, ModelResponse)), None)
