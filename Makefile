@@ -10,7 +10,7 @@ demo: .venv/.product
 	$(BIN)/turnscope demo
 
 test: .venv/.test
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 lint: .venv/.test .venv/.lint
 	$(BIN)/ruff check .
