@@ -14,6 +14,7 @@ SHIELDS: Final = (WITHHELD_TOOLS, MASKED_ARGUMENTS)
 """An imported turn's attributes that list what was kept out of it, and must stay out."""
 MASKED_PATTERNS: Final = "masked_patterns"
 """Lists digests, as a pattern may spell a secret out. So only its app can apply it again."""
+ALL_SHIELDS: Final = (*SHIELDS, MASKED_PATTERNS)
 APP_TOOLS: Final = "app_tools"
 """Its attribute that lists the tools whose results an app has judged in this import."""
 
@@ -44,9 +45,7 @@ def hides_more(old: TurnRecord, new: TurnRecord) -> bool:
 
 def _shields(turn: TurnRecord) -> set[tuple[str, str]]:
     attributes = turn.opened.attributes if turn.opened.origin == "imported" else {}
-    return {
-        (kind, name) for kind in (*SHIELDS, MASKED_PATTERNS) for name in attributes.get(kind, ())
-    }
+    return {(kind, name) for kind in ALL_SHIELDS for name in attributes.get(kind, ())}
 
 
 def _texts(turn: TurnRecord, withheld: set[str]) -> int:

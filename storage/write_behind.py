@@ -8,10 +8,14 @@ import pickle
 import sys
 from contextlib import suppress
 from subprocess import DEVNULL, PIPE, Popen
+from typing import Final
 
 from . import helper_process
 from .errors import StoreError
 from .intake import Added, Write
+
+OBJECTS_A_COLLECTION: Final = 5_000_000
+"""For `gc.set_threshold`: an import makes millions of objects and next to no cycles."""
 
 
 class WriteBehind:
@@ -75,7 +79,7 @@ class WriteBehind:
 
 def _serve() -> None:
     """The helper. It ends when its input does, so it outlives a killed import by one write."""
-    gc.set_threshold(5_000_000)  # a write makes a million objects and next to no cycles
+    gc.set_threshold(OBJECTS_A_COLLECTION)
     with suppress(EOFError):
         while True:
             write: Write = pickle.load(sys.stdin.buffer)

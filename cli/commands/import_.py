@@ -13,6 +13,7 @@ from ...integrations.importers import Imported, Importer, files_in
 from ...model.text import printable
 from ...model.wording import count, listing, shorten
 from ...storage import Store
+from ...storage.write_behind import OBJECTS_A_COLLECTION
 from ..change_options import ChangeOptions
 from ..options import JsonOption, StoreOption, UsageError
 from ..output import console, print_json
@@ -102,9 +103,8 @@ def _progress(paths: list[Path | None]) -> Generator[Callable[[int], None]]:
 
 @contextmanager
 def _fewer_collections() -> Generator[None]:
-    """An import makes millions of objects and next to no cycles."""
     thresholds = gc.get_threshold()
-    gc.set_threshold(5_000_000)
+    gc.set_threshold(OBJECTS_A_COLLECTION)
     try:
         yield
     finally:

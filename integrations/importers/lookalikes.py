@@ -11,7 +11,7 @@ import msgspec
 
 from ...model import CallFinished, TurnRecord
 from ...storage import Store, TurnRedactor
-from ...storage.copies import MASKED_PATTERNS, SHIELDS
+from ...storage.copies import ALL_SHIELDS, MASKED_PATTERNS
 from ...storage.schema import as_json, listed
 from ...tracer.wire.arguments import parsed_or_empty
 from .observed import ObservedTurn, digest
@@ -119,7 +119,7 @@ def _same_arguments(one: str | None, other: str | None) -> bool:
 
 def _claim_of(turn: ObservedTurn, privacy: Privacy, rival: dict[str, Any]) -> _Claim:
     """Without what its rival's attributes say was kept out of that one."""
-    shields = {shield: rival[shield] for shield in (*SHIELDS, MASKED_PATTERNS) if shield in rival}
+    shields = {shield: rival[shield] for shield in ALL_SHIELDS if shield in rival}
     calls = [
         _Call(c.name, c.arguments, c.outcome, c.error if c.output is None else c.output)
         for c in TurnRecord.from_events(privacy.log_of(turn, shields)).calls

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Final
 
-from .bare_values import bare_secret, block_lines, punctuated_secret
+from .bare_values import bare_secret, block_lines, is_next_word, punctuated_secret
 from .colours import COLOUR_START
 from .keys import STAGE, SecretKeys, is_paired
 from .shapes import NOT_ASCII, QUOTE, SPACE, Span, is_literal, looks_random
@@ -83,7 +83,7 @@ class Assignments:
 
 def _quoted_secret(match: re.Match[str], key: str, before: str) -> Span | None:
     text, value, line = match.string, match["quoted"], before.rpartition("\n")[2]
-    if (match["sign"] or "=").isspace() and not key.lstrip("[").startswith("--"):
+    if is_next_word(match, key):
         return match.span("quoted") if looks_random(value) and " " not in value else None
     up_to_value = line + text[match.end("key") - len(key) : match.start("quote")]
     if up_to_value.count(match["quote"]) % 2 and value.startswith((")", ", ", " + ")):
@@ -99,7 +99,7 @@ def _hint(keys: SecretKeys) -> str:
     # Paging tokens fill API responses, so `page_token` and `next_token` must not be a hit.
     not_paging = "^.{0,3}|[^et_. -]|[^g]e|[^a]ge|[^p]age|[^x]t|[^e]xt|[^n]ext|[_. -][_. -]|[. ]"
     word_start = r"(?:^|[^A-Za-z_]|\\[nrt]|%5[Bb])"
-    own = "".join(f"|(?i:{name})" for name in keys.own)
+    own = keys.or_own
     key = "|".join(
         [
             f"(?i-u:{'|'.join(ending for ending in keys.endings if ending != 'token')})",

@@ -27,7 +27,14 @@ _PUNCTUATED: Final = re.compile(
     r"""(?x) (?! [A-Za-z_][\w.]*[(\[] \S{0,200}[)\]][,;]? (?!\S) | \S{0,200}[&;,][\w%\[\].-]+= )
     [^\s"'`\\]{6,200} (?<![,;(\[{]) (?= [ ]+\# | [ ]*(?:[\r\n]|\\[rn]|\Z) )"""
 )
-_INDENTED: Final = re.compile(r"(?: *[0-9]+[→\t])?( *)([^\r\n]*)\r?\n?")
+_LINE_NUMBER: Final = r" *[0-9]+[→\t]"
+"""A coding agent puts one before each line that it reads."""
+_INDENTED: Final = re.compile(rf"(?:{_LINE_NUMBER})?( *)([^\r\n]*)\r?\n?")
+
+
+def is_next_word(match: re.Match[str], key: str) -> bool:
+    """Whether only spaces tie the value to its key, as in prose, and the key is no `--option`."""
+    return (match["sign"] or "=").isspace() and not key.lstrip("[").startswith("--")
 
 
 def punctuated_secret(text: str, start: int, line: str) -> Span | None:
@@ -40,7 +47,7 @@ def punctuated_secret(text: str, start: int, line: str) -> Span | None:
 
 def block_lines(text: str, start: int, line: str) -> Iterator[Span]:
     """Of the YAML block that begins at `start`. `line` is what stands before its key."""
-    indent = len(re.sub(r"\A *[0-9]+[→\t]", "", line))
+    indent = len(re.sub(rf"\A{_LINE_NUMBER}", "", line))
     for inner in _INDENTED.finditer(text, start):
         if inner[2] and len(inner[1]) <= indent:
             return
@@ -60,7 +67,7 @@ def bare_secret(match: re.Match[str], key: str, line: str) -> Span | None:
     is_statement = sign == " = " and line.startswith("    ")
     if (is_statement or following in (",", ")")) and _VARIABLE.fullmatch(value):
         return None
-    if sign.isspace() and not key.lstrip("[").startswith("--"):
+    if is_next_word(match, key):
         is_secret = looks_random(value) or (is_password(key) and _CHOSEN.fullmatch(value))
         return (start, end) if is_secret and not _LOCATION.search(value) else None
     if sign in ("=", " "):

@@ -81,6 +81,8 @@ class SecretKeys:
         self._kept = {normalised(key) for key in kept} - self._own
         self._endings = tuple(map(normalised, _ENDINGS))
         self.own = [r"(?:[_. \[\]-]|%5[BD])*".join(name) for name in sorted(self._own)]
+        self.or_own = "".join(f"|(?i:{name})" for name in self.own)
+        """For hints: the user's names as further alternatives."""
 
     def hides(self, key: str, value: str, owner: str = "") -> bool:
         """Whether this key's value is secret. `owner` is what `owner_within` gave its object."""

@@ -80,6 +80,13 @@ _CREDENTIAL: Final = r"[A-Za-z0-9._~+/=-]"
 _URL_USER: Final = r"""[^ \t\r\n/:"'<>]*"""
 # A generated password may hold a slash, but what follows a port is a path.
 _URL_PASSWORD: Final = r"""(?:[^ \t\r\n/"<>]+|[0-9]*[A-Za-z+][A-Za-z0-9+=_-]*/[A-Za-z0-9+/=_-]*)"""
+_URL_WITH_PASSWORD: Final = rf"://{_URL_USER}:{_URL_PASSWORD}@"
+_BEFORE_SQL_PASSWORD: Final = (
+    r"(?:PASSWORD|[Ww]ith password|IDENTIFIED (?:WITH [a-z0-9_]+ )?BY|' identified by) \\*'"
+)
+_BEFORE_SIGNATURE: Final = (
+    r"hooks\.slack\.com/services/|[?&](?:sig|X-Amz-Signature|X-Goog-Signature)="
+)
 _GROUPED_CARD: Final = r"[2-6][0-9]{3}[ -](?:[0-9]{4}[ -][0-9]{4}[ -][0-9]{4}|[0-9]{6}[ -][0-9]{5})"
 
 SHAPES: Final = (
@@ -99,24 +106,15 @@ SHAPES: Final = (
         rf"""[Aa]uthorization\\*["']?: *\\*["']?(?i:basic|bearer|token|apikey) ({_CREDENTIAL}+)""",
         is_literal,
     ),
-    Shape(rf"://{_URL_USER}:{_URL_PASSWORD}@", rf"://{_URL_USER}:({_URL_PASSWORD})@", is_literal),
+    Shape(_URL_WITH_PASSWORD, rf"://{_URL_USER}:({_URL_PASSWORD})@", is_literal),
     # Outside the web, a second `@` is no part of a path, so the first is part of the password.
     Shape(
-        rf"://{_URL_USER}:{_URL_PASSWORD}@",
+        _URL_WITH_PASSWORD,
         rf"""(?<!http)(?<!https)(?<!ssh)://{_URL_USER}:([^\s/"<>]+@[^\s"<>,;@]{{1,60}})@""",
     ),
     Shape(r"://[A-Za-z0-9_-]+@", r"://([A-Za-z0-9_-]{20,})@", looks_random),
-    Shape(
-        r"(?:PASSWORD|[Ww]ith password|IDENTIFIED (?:WITH [a-z0-9_]+ )?BY|' identified by) \\*'",
-        r"(?:PASSWORD|[Ww]ith password|IDENTIFIED (?:WITH [a-z0-9_]+ )?BY|' identified by) "
-        r"\\*'([^'\\\n]+)",
-        is_literal,
-    ),
-    Shape(
-        r"hooks\.slack\.com/services/|[?&](?:sig|X-Amz-Signature|X-Goog-Signature)=",
-        r"(?:hooks\.slack\.com/services/|[?&](?:sig|X-Amz-Signature|X-Goog-Signature)=)"
-        r"([A-Za-z0-9%+/=_-]{16,})",
-    ),
+    Shape(_BEFORE_SQL_PASSWORD, rf"{_BEFORE_SQL_PASSWORD}([^'\\\n]+)", is_literal),
+    Shape(_BEFORE_SIGNATURE, rf"(?:{_BEFORE_SIGNATURE})([A-Za-z0-9%+/=_-]{{16,}})"),
     Shape(
         r"PRIVATE KEY(?: BLOCK)?-----",
         r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----"

@@ -20,7 +20,7 @@ _CELL: Final = {
 
 def column_hint(keys: SecretKeys) -> str:
     """Matches wherever a header, at any depth of JSON encoding, names a secret column."""
-    name = f"(?i-u:{'|'.join(keys.endings)})" + "".join(f"|(?i:{own})" for own in keys.own)
+    name = f"(?i-u:{'|'.join(keys.endings)}){keys.or_own}"
     delimiter = rf"(?:{QUOTE})?(?:[,;\t]|\\+t| *(?:\||{NOT_ASCII}) *)(?:{QUOTE})?"
     row_below = rf"(?:{QUOTE})? *(?:\r?\n|(?:\\+r)?\\+n)(?:[^ \r\n\\]|\\+[\x22tu]| +[0-9])"
     return rf"(?:{name})(?:{delimiter}(?:[A-Za-z_\r\n]|\\+[rn])|{row_below})"

@@ -98,7 +98,7 @@ def _recall(
         elif entry["held"]:
             absence = {True: None, False: denied(), None: PAUSED}[_decision(context, agent, item)]
         else:
-            absence = _ENDINGS[entry.get("ended", "unknown")]
+            absence = _ENDINGS[entry.get("ended", "unknown")]  # a `RunState` of 0.1.0 has none
         calls.append((item, absence))
     return calls
 

@@ -67,9 +67,9 @@ class TurnscopeHooks(Adapter, RunHooks[Any]):
         if not items:
             return
         tools = await _function_tools(context, agent, items)
-        known = _own_tools(agent) | tools
-        if not agent.mcp_servers or known.keys() != _own_tools(agent).keys():  # they were listed
-            self._gate.check_names(known)
+        own = _own_tools(agent)
+        if not agent.mcp_servers or tools.keys() - own.keys():  # the servers' tools were listed
+            self._gate.check_names(own | tools)
         calls: list[ToolCall] = []
         for item in items:
             if tool := tools.get(_name(item)):
