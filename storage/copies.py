@@ -1,12 +1,12 @@
 """Which of two copies of a turn the store keeps."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from typing import Final
 
 import msgspec
 from msgspec.structs import replace
 
-from ..model import CallArrived, CallFinished, Event, TurnRecord
+from ..model import CallArrived, CallFinished, CallRecord, Event, TurnRecord
 
 WITHHELD_TOOLS: Final = "withheld_tools"
 MASKED_ARGUMENTS: Final = "masked_arguments"
@@ -31,10 +31,13 @@ def improvement(old: TurnRecord, new: TurnRecord) -> TurnRecord | None:
         return None
     if new.policy is None:
         anew = new.opened.attributes.get(APP_TOOLS, ()) if new.opened.origin == "imported" else ()
-        new = TurnRecord.from_events(_as_judged(event, old, anew) for event in new.events)
+        pairs = zip(old.calls, new.calls, strict=False)
+        same = {was.position: was for was, call in pairs if was.name == call.name}
+        new = TurnRecord.from_events(_as_judged(event, same, anew) for event in new.events)
         new.mark_recorder_gone()
     fuller = len(new.events) > len(old.events) or has > had or _size(new) > _size(old)
-    revised = new.policy is None and _judgements(new) != _judgements(old)
+    relinked = new.opened.parent not in (None, old.opened.parent)
+    revised = new.policy is None and (relinked or _judgements(new) != _judgements(old))
     return new if fuller or revised else None
 
 
@@ -67,14 +70,13 @@ def _judgements(turn: TurnRecord) -> object:
     return _shields(turn), [(call.tags, call.failed) for call in turn.calls]
 
 
-def _as_judged(event: Event, old: TurnRecord, anew: Container[str]) -> Event:
+def _as_judged(event: Event, old: Mapping[int, CallRecord], anew: Container[str]) -> Event:
     """No source has the modes that an earlier import was told, or the failures that it found."""
-    if not (isinstance(event, CallArrived | CallFinished) and event.position < len(old.calls)):
+    if not (isinstance(event, CallArrived | CallFinished) and event.position in old):
         return event
-    was = old.calls[event.position]
+    was = old[event.position]
     if isinstance(event, CallArrived):
-        unknown = event.tags.mode is None and event.name == was.name
-        return replace(event, tags=was.tags) if unknown else event
+        return replace(event, tags=was.tags) if event.tags.mode is None else event
     found_failed = (was.outcome, was.effect) == ("error", "none") and was.name not in anew
     if found_failed and event.outcome == "ok":
         return CallFinished(event.at, event.position, "error", effect="none", error=event.output)

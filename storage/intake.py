@@ -16,7 +16,7 @@ from .journal import SegmentReader, is_journal
 from .layout import JOURNAL_SUFFIX, Layout
 from .redaction import Redaction, TurnRedactor
 from .rows import decode_events
-from .writer import Change, Writer
+from .writer import Change, Superseded, Writer
 
 _DUCKDB_MAGIC: Final = b"DUCK"
 
@@ -77,7 +77,10 @@ def add_journal(layout: Layout, path: Path) -> Added:
 
 
 def stage(
-    layout: Layout, logs: Iterable[Sequence[Event]], redaction: Redaction | None
+    layout: Layout,
+    logs: Iterable[Sequence[Event]],
+    redaction: Redaction | None,
+    superseded: Superseded,
 ) -> Iterator[Write]:
     with database.explained(layout):
         layout.create()
@@ -89,18 +92,18 @@ def stage(
         batch.append((encoded, stored is not log))
         size += len(encoded)
         if size >= fold.BATCH_BYTES:
-            yield partial(_put, layout, batch)
+            yield partial(_put, layout, batch, superseded)
             batch, size = [], 0
     if batch:
-        yield partial(_put, layout, batch)
+        yield partial(_put, layout, batch, superseded)
 
 
-def _put(layout: Layout, batch: list[tuple[bytes, bool]]) -> Added:
+def _put(layout: Layout, batch: list[tuple[bytes, bool]], superseded: Superseded) -> Added:
     turns = [_checked(encoded, altered=altered) for encoded, altered in batch]
     with database.writing(layout) as db:
         fold.fold(layout, db)
         db.begin()
-        changes = Writer(db).put(turns)
+        changes = Writer(db).put(turns, superseded)
         db.commit()
     return Added.of(changes)
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 from . import database
 from .layout import Layout
 from .retention import Retention
-from .schema import LONG_TABLES, REVISED_TABLES, TURN_TABLES, Connection, pad
+from .schema import LONG_TABLES, REVISED_TABLES, TURN_TABLES, Connection, delete_turns, pad
 
 # A recorder prunes after every fold, so it leaves room to grow, and rewrites the file only when
 # that is worth it. Until then DuckDB reuses the space of deleted rows.
@@ -70,8 +70,7 @@ def _drop(db: Connection, turns: str) -> int:
     """)
     (count,) = db.execute("SELECT count(*) FROM doomed").fetchall()[0]
     if count:
-        for table in (*TURN_TABLES, *REVISED_TABLES):
-            db.execute(f"DELETE FROM data.{table} WHERE seq IN (SELECT seq FROM doomed)")
+        delete_turns(db, "seq IN (SELECT seq FROM doomed)")
         db.execute("""
             INSERT INTO data.prunings
             SELECT count(*), make_timestamptz(max(listed_at)), false FROM doomed

@@ -75,6 +75,12 @@ def insert(db: Connection, table: str, rows: Sequence[Row]) -> None:
     db.execute(f"INSERT INTO {table} SELECT {', '.join(selected)}", parameters)
 
 
+def delete_turns(db: Connection, condition: str) -> None:
+    """`condition` picks them by `seq`."""
+    for table in (*TURN_TABLES, *REVISED_TABLES):
+        db.execute(f"DELETE FROM data.{table} WHERE {condition}")
+
+
 def pad(db: Connection, table: str, text_bytes: int) -> None:
     """Follow long texts with empty rows, which take no space.
 

@@ -28,6 +28,7 @@ from .retention import Retention
 from .rows import StoredTurns
 from .schema import Connection, Row, quoted
 from .status import Status, read_status
+from .writer import Superseded
 
 _MATCHES_LISTED: Final = 10
 
@@ -198,10 +199,14 @@ class Store:
         return sum((write() for write in self.stage(logs, redaction=redaction)), Added())
 
     def stage(
-        self, logs: Iterable[Sequence[Event]], *, redaction: Redaction | None = None
+        self,
+        logs: Iterable[Sequence[Event]],
+        *,
+        redaction: Redaction | None = None,
+        superseded: Superseded | None = None,
     ) -> Iterator[intake.Write]:
         """`add` in steps: redacts a batch and gives its write, which alone holds the database."""
-        return intake.stage(self._layout, logs, redaction)
+        return intake.stage(self._layout, logs, redaction, superseded or {})
 
     def merge(self, path: str | Path) -> Added:
         """Take in a copied store or raw journals, and leave them as they are."""

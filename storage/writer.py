@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Final, Literal, NamedTuple
 
@@ -20,6 +20,7 @@ from .schema import (
     Row,
     among,
     as_json,
+    delete_turns,
     insert,
     listed,
     pad,
@@ -27,6 +28,8 @@ from .schema import (
 
 Change = Literal["added", "replaced", "stripped", "unchanged"]
 """`stripped` is replaced by a copy that keeps out more of its content."""
+Superseded = Mapping[str, Sequence[str]]
+"""By a turn's ID, the other stored turns that are parts of it, and go when it is stored."""
 
 _LONGEST_TURN: Final = 2**61
 
@@ -44,7 +47,7 @@ class Writer:
         self.db = db
         self._schema = schema
 
-    def put(self, turns: Sequence[TurnRecord]) -> list[Change]:
+    def put(self, turns: Sequence[TurnRecord], superseded: Superseded) -> list[Change]:
         """Store whole turns, or what they add to stored ones. Gives one change for each ID."""
         known = self._look_up(turn.id for turn in turns)
         stored = StoredTurns(self.db, [old.seq for old in known.values()]) if known else None
@@ -62,6 +65,8 @@ class Writer:
                 elif changes[turn.id] != "stripped":
                     stripped = rival and hides_more(rival, better)
                     changes[turn.id] = "stripped" if stripped else "replaced"
+        if parts := self._look_up(id_ for whole in chosen for id_ in superseded.get(whole, ())):
+            delete_turns(self.db, among("seq", (part.seq for part in parts.values())))
         self._store(chosen.values(), known, {})
         return list(changes.values())
 

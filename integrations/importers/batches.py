@@ -11,11 +11,13 @@ from ...storage import Added, Store
 from ...storage.copies import SHIELDS
 from ...storage.fold import BATCH_BYTES
 from ...storage.write_behind import WriteBehind
-from .earlier import earlier_copies, keep_stored_ids
+from ...storage.writer import Superseded
+from .earlier import earlier_copies
 from .lookalikes import tell_apart
 from .modes import Modes
 from .observed import ObservedTurn
 from .privacy import Privacy
+from .regrouping import Regrouping
 
 # A little under what the store writes in one transaction, so that a batch needs only one.
 _BATCH_BYTES: Final = BATCH_BYTES * 9 // 10
@@ -64,18 +66,27 @@ class Batches:
         turns, logs = self._turns, self._logs
         self._turns, self._logs, self._size = [], [], 0
         self._writer.wait()  # the last batch may hold earlier copies of these turns
-        self._settle(turns, logs)
+        turns, superseded = self._settle(turns)
+        self._count_logs(logs)
         all_logs = chain(logs, map(self._log_of, turns))
-        for write in self._store.stage(all_logs, redaction=self._privacy.redaction):
+        redaction = self._privacy.redaction
+        for write in self._store.stage(all_logs, redaction=redaction, superseded=superseded):
             self._writer.submit(write)
 
-    def _settle(self, turns: list[ObservedTurn], logs: list[Sequence[Event]]) -> None:
+    def _settle(self, turns: list[ObservedTurn]) -> tuple[list[ObservedTurn], Superseded]:
+        """The turns to write, with what the store knows of them, and the fragments they replace."""
         tell_apart([turn for turn in turns if turn.lineage], self._store, self._privacy)
         earlier = earlier_copies(self._store, turns)
-        keep_stored_ids(turns, earlier)
-        for turn in turns:
+        regrouping = Regrouping(turns, earlier)
+        regrouping.keep_stored_ids()
+        wanted, superseded = regrouping.join_fragments(self._store, self._privacy)
+        for turn in wanted:
             self._modes.apply_to(turn, earlier.get(turn.id))
+        for turn in turns:
             self._count(turn.id, len(turn.calls))
+        return wanted, superseded
+
+    def _count_logs(self, logs: list[Sequence[Event]]) -> None:
         for opened, *events in logs:
             if isinstance(opened, TurnOpened):
                 self._count(opened.turn_id, sum(type(event) is CallArrived for event in events))

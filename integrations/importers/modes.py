@@ -42,7 +42,7 @@ class Modes:
         """A call that is left without a mode takes that of the stored copy, as it is stored."""
         if earlier:
             for shield in SHIELDS:
-                _extend(turn.attributes, shield, earlier.attributes.get(shield, ()))
+                extend(turn.attributes, shield, earlier.attributes.get(shield, ()))
         if self._app:
             self._ask(self._app, turn)
         known = WELL_KNOWN.get(turn.source, {})
@@ -58,22 +58,22 @@ class Modes:
 
     def _ask(self, app: App, turn: ObservedTurn) -> None:
         """The app's `failed` functions can find a failure, but not undo one that is recorded."""
-        _extend(turn.attributes, MASKED_ARGUMENTS, self._privacy.redaction.keys)
-        _extend(turn.attributes, MASKED_PATTERNS, self._privacy.pattern_digests)
+        extend(turn.attributes, MASKED_ARGUMENTS, self._privacy.redaction.keys)
+        extend(turn.attributes, MASKED_PATTERNS, self._privacy.pattern_digests)
         record = TurnRecord.from_events(turn.events())
         revised = TurnRecord.from_events(app.revise(record)[0])
         tools = (prepared.tool for prepared in app.prepare(record))
         for call, today, tool in zip(turn.calls, revised.calls, tools, strict=True):
             if tool:
-                _extend(turn.attributes, APP_TOOLS, [call.name])
-                _extend(turn.attributes, MASKED_ARGUMENTS, tool.secret_keys)
-                _extend(turn.attributes, WITHHELD_TOOLS, () if tool.record_content else [call.name])
+                extend(turn.attributes, APP_TOOLS, [call.name])
+                extend(turn.attributes, MASKED_ARGUMENTS, tool.secret_keys)
+                extend(turn.attributes, WITHHELD_TOOLS, () if tool.record_content else [call.name])
             if today.arrival.defect != "unknown_tool":
                 call.tags = today.tags
             if call.answer and not call.answer.failed and today.failed:
                 call.answer.failed, call.answer.effect = True, "none"
 
 
-def _extend(attributes: dict[str, Any], key: str, names: Iterable[str]) -> None:
+def extend(attributes: dict[str, Any], key: str, names: Iterable[str]) -> None:
     if names:
         attributes[key] = sorted({*attributes.get(key, ()), *names})

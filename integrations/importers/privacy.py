@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...model import Event
+from ...model import Event, TurnRecord
 from ...storage import Redaction, TurnRedactor
 from ...storage.copies import MASKED_ARGUMENTS, MASKED_PATTERNS, WITHHELD_TOOLS
 from .observed import ObservedTurn, digest
@@ -15,6 +15,10 @@ class Privacy:
         self.key = key
         self.redaction = redaction or Redaction()
         self.pattern_digests = sorted({digest(p.pattern, key=key) for p in self.redaction.patterns})
+
+    def has_patterns_of(self, stored: TurnRecord) -> bool:
+        """Whether this import can mask all that was masked in that turn."""
+        return {*stored.opened.attributes.get(MASKED_PATTERNS, ())} <= {*self.pattern_digests}
 
     def log_of(self, turn: ObservedTurn, shields: Mapping[str, Any]) -> Sequence[Event]:
         """The turn's log, less secrets and whatever these attributes say must be kept out."""

@@ -9,9 +9,9 @@ from support.importing import FIXTURES, findings_of, outcomes_of, records_in, ru
 from turnscope.integrations.importers import Importer, span_pool
 from turnscope.integrations.importers.otlp import BadSpansError, spans_from_otlp
 from turnscope.model import CallRef
-from turnscope.replay import replay, what_if
+from turnscope.replay import App, replay, what_if
 from turnscope.storage import Store
-from turnscope.tracer import Executor, tool
+from turnscope.tracer import Executor, Redaction, tool
 from turnscope.tracer.spans import Span, spans_of
 
 WRITES = {"charge_card": "write", "send_email": "write"}
@@ -41,9 +41,9 @@ def ran(name, arguments=None, output=None):
     return attributes | {"input.value": arguments and json.dumps(arguments)}
 
 
-def turns_from(folder, *batches):
+def turns_from(folder, *batches, **options):
     store = Store.create(folder)
-    importer = Importer(store)
+    importer = Importer(store, **options)
     for spans in batches:
         importer.add_spans(spans)
     assert importer.finish().problems == []
@@ -213,3 +213,57 @@ def test_a_growing_trace_keeps_its_turn_whichever_span_comes_first(lengths, tmp_
     for length in lengths:
         [turn] = turns_from(tmp_path, spans[:length])
     assert [(call.id, call.outcome) for call in turn.calls] == [("a", "ok"), ("b", "ok")]
+
+
+ONE_BY_ONE = [
+    span(3, 1, 11, 20, ran("charge_card", output="declined for EMP-7")),
+    span(4, 1, 21, 30, ran("send_email", {"to": "ann"}, "sent to ann")),
+    span(2, 1, 1, 10, model(("a", "send_email", {"to": "ann"}), ("b", "charge_card", {}))),
+    span(1, None, 0, 40, {"session.id": "booking"}),
+]
+
+
+def test_tools_that_came_before_their_response_become_one_turn_for_good(tmp_path):
+    fragments = turns_from(tmp_path, ONE_BY_ONE[:2], modes=WRITES)
+    assert names_of(fragments) == [["charge_card"], ["send_email"]]
+    for length in (4, 2, 4):
+        [turn] = turns_from(tmp_path, ONE_BY_ONE[:length])
+        assert turn.id in {fragment.id for fragment in fragments}
+        assert [(call.name, call.tags.mode) for call in turn.calls] == [*WRITES.items()][::-1]
+    assert Store(tmp_path).sql("SELECT count(*) FROM data.all_calls")[1] == [(2,)]
+
+
+def test_a_joined_turn_keeps_what_an_app_said_of_each_fragment(tmp_path):
+    @tool(failed=lambda output: "declined" in output)
+    def charge_card(): ...
+
+    @tool(record_content=False)
+    def send_email(to: str): ...
+
+    turns_from(tmp_path, ONE_BY_ONE[:2], app=App.of([charge_card, send_email]))
+    [turn] = turns_from(tmp_path, ONE_BY_ONE)
+    assert outcomes_of([turn]) == [["ok", "error"]]
+    assert "ann" not in repr(turn.events)
+
+
+def test_fragments_that_patterns_masked_are_joined_only_with_those_patterns(tmp_path):
+    app = App.of(Executor([], store=None, redaction=Redaction(patterns=r"EMP-\d")))
+    for length, given, expected in [(2, app, 2), (4, None, 2), (4, app, 1)]:
+        turns = turns_from(tmp_path, ONE_BY_ONE[:length], app=given)
+        assert len(turns) == expected
+        assert "EMP-7" not in repr([turn.events for turn in turns])
+
+
+def test_a_tool_that_only_looks_like_another_turns_is_kept(tmp_path):
+    twin = span(6, 5, 11, 20, ran("charge_card", {"other": "card"}))
+    turns_from(tmp_path, ONE_BY_ONE)
+    assert len(turns_from(tmp_path, [*ONE_BY_ONE, twin])) == 2
+
+
+def test_a_sub_agents_turn_follows_its_call_into_the_joined_turn(tmp_path):
+    spans = [span(6, 3, 12, 13, model(("c", "check_fraud", {}))), *ONE_BY_ONE]
+    for length in (1, 3, 5, 3):
+        turns = turns_from(tmp_path, spans[:length])
+    [outer] = (turn for turn in turns if turn.opened.parent is None)
+    [inner] = (turn for turn in turns if turn is not outer)
+    assert inner.opened.parent == CallRef(outer.id, 1)

@@ -1,0 +1,121 @@
+"""Keeps a response one stored turn, however few of its spans an earlier import had.
+
+Until its model's span comes, a response is several fragments: one for each burst of tools.
+"""
+
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping, Sequence
+
+from ...model import CallRef, TurnRecord
+from ...storage import Store
+from ...storage.copies import SHIELDS
+from ...storage.writer import Superseded
+from .earlier import Earlier, Run
+from .modes import extend
+from .observed import ObservedCall, ObservedTurn
+from .privacy import Privacy
+
+
+class Regrouping:
+    """Relates turns from spans to the stored ones that hold the same tool spans."""
+
+    def __init__(self, turns: Sequence[ObservedTurn], earlier: Mapping[str, Earlier]) -> None:
+        self._turns, self._earlier = turns, earlier
+        self._holders: dict[Run, list[str]] = {}
+        for turn_id, stored in earlier.items():
+            for run in stored.runs:
+                self._holders.setdefault(run, []).append(turn_id)
+        if self._holders:
+            # Under a coarse clock two spans can look alike, and then neither proves anything.
+            for run, count in Counter(run for turn in turns for run in _runs(turn)).items():
+                if count > 1:
+                    self._holders.pop(run, None)
+        self._claimed = {turn.id for turn in turns}
+
+    def keep_stored_ids(self) -> None:
+        """A turn is named after its first span, and a grown file may bring an earlier one."""
+        renamed: dict[str, str] = {}
+        for turn in self._turns:
+            unclaimed = (id_ for id_ in self._related(turn) if id_ not in self._claimed)
+            if turn.id not in self._earlier and (old := next(unclaimed, None)):
+                self._claimed.add(old)
+                renamed[turn.id], turn.id = old, old
+        for turn in self._turns:
+            if turn.parent and turn.parent.turn_id in renamed:
+                turn.parent = CallRef(renamed[turn.parent.turn_id], turn.parent.position)
+
+    def join_fragments(
+        self, store: Store, privacy: Privacy
+    ) -> tuple[list[ObservedTurn], Superseded]:
+        """The turns to write, and the fragments that go. One left out gets its whole's ID."""
+        wanted: list[ObservedTurn] = []
+        superseded: dict[str, list[str]] = {}
+        left_out: set[str] = set()
+        for turn in self._turns:
+            whole = self._stored_whole(turn)
+            fragments = [store.load(turn_id) for turn_id in self._stored_fragments(turn)]
+            if whole or not all(map(privacy.has_patterns_of, fragments)):
+                left_out.add(turn.id)
+                turn.id = whole or turn.id
+                continue
+            if turn.parent and turn.parent.turn_id in left_out:
+                turn.parent = None
+            for fragment in fragments:
+                _inherit(turn, fragment)
+                if fragment.id != turn.id:
+                    superseded.setdefault(turn.id, []).append(fragment.id)
+            wanted.append(turn)
+        return wanted, superseded
+
+    def _stored_whole(self, turn: ObservedTurn) -> str | None:
+        """The stored turn of which this is a fragment."""
+        for turn_id in self._related(turn):
+            stored = self._earlier[turn_id]
+            if _is_part(_runs(turn), len(turn.calls), stored.runs, stored.call_count):
+                return turn_id
+        return None
+
+    def _stored_fragments(self, turn: ObservedTurn) -> list[str]:
+        """The stored turns that are fragments of this one. One of them may have its ID."""
+        return [
+            turn_id
+            for turn_id in self._related(turn)
+            if (stored := self._earlier[turn_id]).only_tools
+            and (turn_id == turn.id or turn_id not in self._claimed)
+            and _is_part(stored.runs, stored.call_count, _runs(turn), len(turn.calls))
+        ]
+
+    def _related(self, turn: ObservedTurn) -> Iterable[str]:
+        runs = _runs(turn) if self._holders else ()
+        return dict.fromkeys(turn_id for run in runs for turn_id in self._holders.get(run, ()))
+
+
+def _inherit(turn: ObservedTurn, fragment: TurnRecord) -> None:
+    """Takes over what an earlier import was told: modes, failures and what to keep out."""
+    for shield in SHIELDS:
+        extend(turn.attributes, shield, fragment.opened.attributes.get(shield, ()))
+    calls = {(call.name, call.started_at): call for call in turn.calls}
+    for was in fragment.calls:
+        call = calls[was.name, (fragment.opened.started_at or 0) + (was.started_at or 0)]
+        call.tags = was.tags
+        if was.failed and call.answer:
+            call.answer.failed, call.answer.effect = True, was.effect
+
+
+def _is_part(runs: Sequence[Run], calls: int, whole: Container[Run], whole_calls: int) -> bool:
+    return len(runs) == calls < whole_calls and all(run in whole for run in runs)
+
+
+def _runs(turn: ObservedTurn) -> list[Run]:
+    if turn.trace is None:
+        return []
+    return [
+        (turn.trace.trace_id, call.name, call.started_at, _duration(call, call.started_at))
+        for call in turn.calls
+        if call.started_at is not None
+    ]
+
+
+def _duration(call: ObservedCall, started_at: int) -> int | None:
+    ended_at = call.answer and call.answer.at
+    return None if ended_at is None else ended_at - started_at
