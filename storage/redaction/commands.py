@@ -1,4 +1,4 @@
-"""Passwords that a command takes after a short option, which by itself says nothing."""
+"""Passwords that a command takes from a pipe or a short option, which by itself says nothing."""
 
 import re
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ _BEFORE_THE_PASSWORD: Final = {
     r"sqlcmd": "-P ",
 }
 _WORD: Final = r"""["']?((?<=")[^"\n]+|(?<=')[^'\n]+|[^\s"'\\;|&`-][^\s"'\\;|&`]*)"""
+_READS_A_SECRET: Final = r"(?:gh secret set|[^\n|;&]{1,300}--password-stdin)"
 _NO_PORTS: Final = r"(?![0-9]+:[0-9])"
 _ARGUMENT_LIST: Final = re.compile(r'\[\s*+"([\w./-]++(?:",\s*+"[^"\\]*+)++)"')
 
@@ -32,6 +33,21 @@ COMMANDS: Final = (
         for command, option in _BEFORE_THE_PASSWORD.items()
     ),
     Shape(_hint("sshpass -p"), rf"sshpass -p ?{_WORD}", is_literal),
+    Shape(
+        _hint("gh secret set"),
+        rf"gh secret set(?: [^\s|;&]++){{0,20}}? (?:-b ?|--body[ =]){_WORD}",
+        is_literal,
+    ),
+    Shape(
+        _hint("gh secret set|--password-stdin"),
+        rf"""(?:echo(?: -n)?|printf(?: ["']?%s["']?)?) {_WORD}["']? ?\| ?{_READS_A_SECRET}""",
+        is_literal,
+    ),
+    Shape(
+        _hint(rf" -b (?:{QUOTE})?[A-Za-z0-9_.-]+="),
+        rf"""curl [^\n]{{0,500}}?(?<= )-b (?=["']?[\w.-]+=){_WORD}""",
+        lambda cookies: is_literal(cookies.partition("=")[2]),
+    ),
     Shape(
         _hint(rf" (?:-u|--user) (?:{QUOTE})?[A-Za-z0-9_.@-]+:"),
         r"""curl [^\n]{0,500}?(?<= )(?:-u|--user) ["']?[\w.@-]+:([^\s"'\\]+)""",

@@ -87,6 +87,8 @@ _BEFORE_SQL_PASSWORD: Final = (
 _BEFORE_SIGNATURE: Final = (
     r"hooks\.slack\.com/services/|[?&](?:sig|X-Amz-Signature|X-Goog-Signature)="
 )
+_PORT_TO_PASSWORD: Final = r":(?:[56]43[0-9]|\*):[A-Za-z0-9_*-]+:[A-Za-z0-9_.@*-]+:"
+"""Of a line in `.pgpass`: `host:port:database:user:password`."""
 _GROUPED_CARD: Final = r"[2-6][0-9]{3}[ -](?:[0-9]{4}[ -][0-9]{4}[ -][0-9]{4}|[0-9]{6}[ -][0-9]{5})"
 
 SHAPES: Final = (
@@ -114,6 +116,11 @@ SHAPES: Final = (
     ),
     Shape(r"://[A-Za-z0-9_-]+@", r"://([A-Za-z0-9_-]{20,})@", looks_random),
     Shape(_BEFORE_SQL_PASSWORD, rf"{_BEFORE_SQL_PASSWORD}([^'\\\n]+)", is_literal),
+    Shape(
+        _PORT_TO_PASSWORD,
+        rf"""(?<![\w:.*/-])(?!arn:)[\w.*/-]++{_PORT_TO_PASSWORD}((?:\\:|[^\s"'\\])+)""",
+        is_literal,
+    ),
     Shape(_BEFORE_SIGNATURE, rf"(?:{_BEFORE_SIGNATURE})([A-Za-z0-9%+/=_-]{{16,}})"),
     Shape(
         r"PRIVATE KEY(?: BLOCK)?-----",

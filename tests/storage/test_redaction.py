@@ -106,6 +106,13 @@ PLANTED = [
     ("mysql -uroot -p'@@' -e 'select 1'", "correct horse"),
     ("sshpass -p @@ ssh -p 2222 deploy@web", "hunter22"),
     ('docker login -u ci -p "@@" registry.example.com', "hunter22"),
+    ("gh secret set DEPLOY --repo a/b --body '@@'", "correct horse"),
+    ("gh secret set DEPLOY -b@@", "hunter22"),
+    ("printf '%s' @@ | gh secret set DEPLOY", "hunter22"),
+    ('echo "@@" | docker login -u ci --password-stdin', "correct horse"),
+    ("curl -s -b '@@' https://example.com", "sid=ab12; lang=en"),
+    ("# prod\ndb.example.com:5432:shop:app:@@\n", "hunter22"),
+    ("     1→*:*:*:postgres:@@", "hunter22"),
     ("redis-cli -h cache -a @@ ping", "hunter22"),
     ("2 rows, newest first:\nid,password,plan\n1,@@,free\n2,,free", "hunter22"),
     ('"name","api_key"\r\n"Lee, Ann","@@"\r\n', "with,comma"),
@@ -152,6 +159,10 @@ COMMON = [
     "550e8400-e29b-41d4-a716-446655440000 9f86d081884c7d659a2feaa0c55ad015a3bf4f1b",
 ]
 RARE = [
+    'echo "$TOKEN" | docker login -u ci --password-stdin',
+    "gh secret set DEPLOY < key.txt",
+    "curl -b cookies.txt -b sid=$SID https://example.com",
+    "arn:aws:logs:*:123456789012:log-group:shop arn:*:logs:eu-west-1:123456789012",
     '{"password": null, "token": "", "has_secret": true, "api_key": "${API_KEY}"}',
     '{"password": {"type": "string", "description": "At least 8 characters"}}',
     "connect(password=password, token=self.token, secret=load(path))",
@@ -379,6 +390,9 @@ def test_json_stays_json_and_no_cut_exposes_a_keyed_secret(value, cut):
         '["a","-',
         "token=(1",
         "mysql -p",
+        "echo a | ",
+        "gh secret set ",
+        "a:*:",
         "://a:b/",
         "id,token\n",
         ',"(',
@@ -387,7 +401,7 @@ def test_json_stays_json_and_no_cut_exposes_a_keyed_secret(value, cut):
 def test_long_repetitive_text_is_scanned_whole(unit):
     """Any pattern that took quadratic time would run into the suite's timeout."""
     run = unit * (100_000 // len(unit))
-    text = f"x -u a:b ://a:b@ password={run} <b>{run}</c> {SHAPED[3]}"
+    text = f"x -u a:b -b a=b --password-stdin ://a:b@ password={run} <b>{run}</c> {SHAPED[3]}"
     assert TAIL not in stored(text)
 
 
