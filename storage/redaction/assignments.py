@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Final
 
-from .bare_values import bare_secret, block_lines, is_next_word, punctuated_secret
+from .bare_values import bare_secret, begins_its_line, block_lines, is_next_word, punctuated_secret
 from .colours import COLOUR_START
 from .keys import STAGE, SecretKeys, is_paired
+from .nested import Nested, in_brackets, in_yaml
 from .shapes import NOT_ASCII, QUOTE, SPACE, Span, is_literal, looks_random
 
 _KEY_END: Final = rf"(?:{QUOTE})?(?:(?:\]|%5[Dd])?(?:\[|%5[Bb])?[0-9]*(?:\]|%5[Dd])(?:{QUOTE})?)?"
@@ -22,6 +23,7 @@ _ASSIGNED_VALUE: Final = rf"""(?x:
     ) (?:
         b?(?P<quote> \\*+["'] ) (?P<quoted> (?: (?!(?P=quote)) (?:\\.|[^\n\\]) )*+ )
         | (?P<block> [|>][+-]? \r?\n )
+        | (?P<below> \r?\n )
         | (?P<mark> (?= [&,;()\[\]{{}}<>] ) )
         | (?P<bare> (?: [^\s"'\\&,;()\[\]{{}}<>`=] [^\s"'\\&,;()\[\]{{}}<>`]*+ ) ) (?P<next> .? )
     ) )"""
@@ -44,7 +46,7 @@ class Assignments:
         """Matches wherever a key, in JSON or not, may hold a secret."""
 
     def spans(self, text: str) -> Iterator[Span]:
-        resume, assignment = 0, re.compile(self._pattern)
+        resume, nested_until, assignment = 0, 0, re.compile(self._pattern)
         # `re` finds the names several times faster if it need not ignore their case.
         names, lowered = re.compile(self._lowered_names), text.replace("İ", "I").lower()
         while name := names.search(lowered, resume):
@@ -52,7 +54,11 @@ class Assignments:
                 resume = name.start() + 1
                 continue
             resume = max(match.end("key"), match.end("bare") - 40)
-            for start, end in self._secrets_of(match):
+            key, before = _key_of(match)
+            if match.start() >= nested_until and (nested := self._nested(match, key, before)):
+                yield from nested.secrets
+                nested_until = nested.end
+            for start, end in self._secrets_of(match, key, before):
                 if is_literal(text[start:end]):
                     resume = end
                     yield start, end
@@ -61,12 +67,20 @@ class Assignments:
                 if self._keys.hides(element["tag"].rpartition(":")[2], element["text"]):
                     yield element.span("text")
 
-    def _secrets_of(self, match: re.Match[str]) -> Iterable[Span]:
-        text, start = match.string, match.start()
-        name = _NAME_BEFORE.search(text, max(0, start - 40), start)
-        start = name.start() if name else start
-        key, before = text[start : match.end("key")], text[max(0, start - 80) : start]
-        if not self._keys.hides(key, match["quoted"] or match["bare"] or "a value"):
+    def _nested(self, match: re.Match[str], key: str, before: str) -> Nested | None:
+        text, end, sign = match.string, match.end(), (match["sign"] or "").strip()
+        if not (sign and self._keys.guards(key)):
+            return None
+        if match["mark"] is not None and text[end] in "{[":
+            return in_brackets(text, end, key, self._keys)
+        line = before.rpartition("\n")[2]
+        is_yaml = match["below"] and sign == ":" and begins_its_line(line)
+        return in_yaml(text, end, key, line, self._keys) if is_yaml else None
+
+    def _secrets_of(self, match: re.Match[str], key: str, before: str) -> Iterable[Span]:
+        text = match.string
+        value = match["quoted"] or match["bare"] or "a value"
+        if match["below"] or not self._keys.hides(key, value):
             return ()
         line = before.rpartition("\n")[2]
         if match["block"]:
@@ -79,6 +93,14 @@ class Assignments:
             span = punctuated_secret(text, value_start, line) if is_assigned else None
             span = span or (bare_secret(match, key, line) if match["bare"] else None)
         return [span] if span else ()
+
+
+def _key_of(match: re.Match[str]) -> tuple[str, str]:
+    """The whole key, of which the match has only the ending, and the text before it."""
+    text, start = match.string, match.start()
+    name = _NAME_BEFORE.search(text, max(0, start - 40), start)
+    start = name.start() if name else start
+    return text[start : match.end("key")], text[max(0, start - 80) : start]
 
 
 def _quoted_secret(match: re.Match[str], key: str, before: str) -> Span | None:

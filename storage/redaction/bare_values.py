@@ -12,7 +12,7 @@ _MORE_WORDS: Final = re.compile(r"""(?: [^\s"'\\,;()\[\]{}<>`#=:|]++(?![=:]))*+"
 _ADVICE: Final = re.compile(
     r"(?i:must|should|cannot|please|click|too) .*|(?:The|An?|Optional) .*(?:\.|\bpassword\b.*)"
 )
-_NOT_VALUES: Final = {
+NOT_VALUES: Final = {
     *("none", "null", "nil", "true", "false", "undefined", "required", "optional", "value"),
     *("str", "string", "bytes", "int", "bool", "secretstr", "bearer", "basic", "token"),
 }
@@ -21,15 +21,15 @@ _VARIABLE: Final = re.compile(
     r"|[a-z_]+\.[a-z_.]*(?:password|secret)"
 )
 _CHOSEN: Final = re.compile(r"(?!(?i:sha|argon|pbkdf))[A-Za-z]{4,}[0-9]+[!?]?")
-_LOCATION: Final = re.compile(r"\A[./~$]|://|\.[A-Za-z]{1,5}\.?\Z")
+LOCATION: Final = re.compile(r"\A[./~$]|://|\.[A-Za-z]{1,5}\.?\Z")
 # The last word of a line, with none of the marks of code, a query or a connection string.
 _PUNCTUATED: Final = re.compile(
     r"""(?x) (?! [A-Za-z_][\w.]*[(\[] \S{0,200}[)\]][,;]? (?!\S) | \S{0,200}[&;,][\w%\[\].-]+= )
     [^\s"'`\\]{6,200} (?<![,;(\[{]) (?= [ ]+\# | [ ]*(?:[\r\n]|\\[rn]|\Z) )"""
 )
-_LINE_NUMBER: Final = r" *[0-9]+[→\t]"
+LINE_NUMBER: Final = r" *[0-9]+[→\t]"
 """A coding agent puts one before each line that it reads."""
-_INDENTED: Final = re.compile(rf"(?:{_LINE_NUMBER})?( *)([^\r\n]*)\r?\n?")
+INDENTED: Final = re.compile(rf"(?:{LINE_NUMBER})?( *)([^\r\n]*)\r?\n?")
 
 
 def is_next_word(match: re.Match[str], key: str) -> bool:
@@ -45,10 +45,19 @@ def punctuated_secret(text: str, start: int, line: str) -> Span | None:
     return word.span() if re.search("[0-9]", word[0]) and re.search("[A-Za-z]", word[0]) else None
 
 
+def indent_of(line: str) -> int:
+    """Of the key before which `line` stands."""
+    return len(re.sub(rf"\A{LINE_NUMBER}", "", line))
+
+
+def begins_its_line(line: str) -> bool:
+    return bool(re.fullmatch(rf"(?:{LINE_NUMBER})?[ -]*", line))
+
+
 def block_lines(text: str, start: int, line: str) -> Iterator[Span]:
     """Of the YAML block that begins at `start`. `line` is what stands before its key."""
-    indent = len(re.sub(rf"\A{_LINE_NUMBER}", "", line))
-    for inner in _INDENTED.finditer(text, start):
+    indent = indent_of(line)
+    for inner in INDENTED.finditer(text, start):
         if inner[2] and len(inner[1]) <= indent:
             return
         if inner[2]:
@@ -62,14 +71,14 @@ def bare_secret(match: re.Match[str], key: str, line: str) -> Span | None:
     if normalised(key).endswith("cookie") and "=" in value:
         return start, _end_of(_REST_OF_LINE, text, start)
     is_code = following in ("(", "[") or normalised(value.rpartition(".")[2]) == normalised(key)
-    if is_code or value.lower() in _NOT_VALUES:
+    if is_code or value.lower() in NOT_VALUES:
         return None
     is_statement = sign == " = " and line.startswith("    ")
     if (is_statement or following in (",", ")")) and _VARIABLE.fullmatch(value):
         return None
     if is_next_word(match, key):
         is_secret = looks_random(value) or (is_password(key) and _CHOSEN.fullmatch(value))
-        return (start, end) if is_secret and not _LOCATION.search(value) else None
+        return (start, end) if is_secret and not LOCATION.search(value) else None
     if sign in ("=", " "):
         return None if value.startswith("-") else (start, end)
     has_digit = re.search(r"[0-9]", value)

@@ -23,6 +23,10 @@ def _hint(pattern: str) -> str:
     return pattern.replace(" ", rf"(?: |{QUOTE},{SPACE}*{QUOTE})")
 
 
+def _is_literal_cookie(cookies: str) -> bool:
+    return is_literal(cookies.partition("=")[2])
+
+
 COMMANDS: Final = (
     *(
         Shape(
@@ -46,7 +50,7 @@ COMMANDS: Final = (
     Shape(
         _hint(rf" -b (?:{QUOTE})?[A-Za-z0-9_.-]+="),
         rf"""curl [^\n]{{0,500}}?(?<= )-b (?=["']?[\w.-]+=){_WORD}""",
-        lambda cookies: is_literal(cookies.partition("=")[2]),
+        _is_literal_cookie,
     ),
     Shape(
         _hint(rf" (?:-u|--user) (?:{QUOTE})?[A-Za-z0-9_.@-]+:"),

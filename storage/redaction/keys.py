@@ -47,6 +47,7 @@ _SECRET_FIELDS: Final = frozenset(
 _DESCRIPTIVE_FIELD: Final = re.compile(
     r"type|role|description|title|name|user|username|status|reason|error|message|amount|currency"
     r"|scopes?|tokentype|brand|last4|(?:created|updated|issued|expires)(?:at|in)?"
+    r"|format|secretname|defaultmode"
 )
 
 _FIELD_NAME: Final = re.compile(
