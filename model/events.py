@@ -153,7 +153,8 @@ class Decision(_Event, frozen=True, tag="decide", gc=False):
     """`skip` and `reject` end a call without its handler; `emit` hands its result out."""
 
     position: int
-    group: int
+    group: int | None
+    """`None` for a skip that an imported history tells of."""
     action: Action
     rule: StartRule | WaitRule | Reason | None = None
     blockers: tuple[int, ...] = ()

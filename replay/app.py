@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterable
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, Final, NamedTuple, Self, cast
 
 import msgspec
 from msgspec import Struct, structs
@@ -27,6 +27,8 @@ from ..tracer.toolbox import Prepared, Toolbox
 from ..tracer.tools import AnyTool
 from ..tracer.wire import WireCall, assistant_messages
 from .timeouts import Retimed, retime
+
+FAILED_RAISED: Final = "`failed`, which cannot read the stored output"
 
 
 class AppError(TurnscopeError):
@@ -183,9 +185,9 @@ class _Revision:
         failed = False
         if tool.failed:
             try:
-                failed = bool(tool.failed(recorded_output(recorded)))
+                failed = tool.is_failure(recorded_output(recorded))
             except Exception:
-                self._doubt(recorded.position, "`failed`, which cannot read the stored output")
+                self._doubt(recorded.position, FAILED_RAISED)
                 return recorded
             if recorded.clip or is_redacted(recorded.output):
                 self._doubt(recorded.position, "`failed`, as the stored output is not whole")

@@ -29,7 +29,7 @@ def finish_of(ending: Ending, tool: AnyTool, at: int, position: int) -> CallFini
     try:
         output = ending.output
         text, output_type = render_output(output)
-        if tool.failed and tool.failed(output):
+        if tool.is_failure(output):
             return CallFinished(at, position, "error", text, output_type, "none", text)
         if output is ending.value:
             return CallFinished(at, position, "ok", text, output_type)

@@ -18,6 +18,8 @@ from typing import (
     overload,
 )
 
+import msgspec
+
 from ..model import Mode, Tags
 from ..model.tags import OnInterrupt
 from ..model.text import well_formed
@@ -102,6 +104,17 @@ class Tool(Generic[P, R]):
     def doubtful_tags(self) -> Tags:
         """For a call with unusable arguments: unsafe, and a write unless declared otherwise."""
         return Tags("write" if callable(self.mode) else self.mode)
+
+    def is_failure(self, output: object) -> bool:
+        """Servers and histories give data as JSON text, so `failed` may be written for either."""
+        if self.failed is None:
+            return False
+        try:
+            return bool(self.failed(output))
+        except Exception:
+            if not (isinstance(output, str) and output.lstrip().startswith(("{", "["))):
+                raise
+            return bool(self.failed(msgspec.json.decode(output)))
 
     def tags(self, arguments: Json) -> Tags:
         return self._constant_tags or self.tags_for(arguments)

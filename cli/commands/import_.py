@@ -136,5 +136,8 @@ def _summary(result: Imported, store: Path | None) -> Iterator[str]:
         yield f"Mode unknown for {tools}: findings about writes need --mode TOOL=write or --app."
     if result.unused_modes:
         yield f"--mode names {listing(result.unused_modes)}, which no observed turn calls."
+    if result.unjudged:
+        tools = listing(result.unjudged)
+        yield f"`failed` raised on some outputs of {tools}, so those calls may have failed unseen."
     if turns:
         yield f"Next: {pasteable('ls', store=store)}"

@@ -7,7 +7,7 @@ import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from typing import Any, Final
 
 import msgspec
@@ -23,7 +23,7 @@ _CHUNK: Final = 2**20
 _TOO_LARGE: Final = "larger than the limit of 512 MiB for one JSON document or line"
 _SPACE: Final = re.compile(r"[\s\ufeff]*")
 # Valid JSON has these nowhere else, so one broken document does not take the others with it.
-_BETWEEN_DOCUMENTS: Final = re.compile(r"\n(?<=\}\n)(?=\{)")
+_BETWEEN_DOCUMENTS: Final = re.compile(r"\n(?<=\}\n)(?:(?=\{)|(?<=\n\}\n)(?=\s*+[^,\]}]))")
 _UNDECODED: Final = re.compile("[\udc80-\udcff]")
 _SURROGATE_ESCAPE: Final = re.compile(r"\\u[dD][89a-fA-F]")
 _decode_strictly: Final = msgspec.json.Decoder().decode
@@ -92,25 +92,32 @@ def _first_line_fits(file: io.BufferedIOBase) -> bool:
 def _documents_in(text: io.TextIOBase, oversized: bool) -> Iterator[Document]:
     lines = enumerate(iter(partial(text.readline, MAX_DOCUMENT + 1), ""), 1)
     filled = ((number, line) for number, line in lines if not line.isspace())
-    head = list(islice(filled, 1))
-    if head and _is_unfinished(head[0][1]):
-        head += islice(filled, 1)
+    for count, (number, line) in enumerate(filled):
+        # The lines of a log may come before the documents that a program printed.
+        if line != "{\n" and (count or not _is_unfinished(line)):
+            yield from _read_line(number, line, text)
+            continue
+        head = [(number, line), *islice(filled, 1)]
         if _spans_lines(*(line for _, line in head)):
             if oversized:
                 raise UnreadableError(_TOO_LARGE)
             yield from _read_spread(head, text)
             return
-    for number, line in chain(head, filled):
-        if len(line) > MAX_DOCUMENT:
-            while line and not line.endswith("\n"):
-                line = text.readline(_CHUNK)
-            yield Document(number, None, _TOO_LARGE)
-        else:
-            yield from _parse(line, number)
+        for number_and_line in head:
+            yield from _read_line(*number_and_line, text)
+
+
+def _read_line(number: int, line: str, rest: io.TextIOBase) -> Iterable[Document]:
+    if len(line) <= MAX_DOCUMENT:
+        return _parse(line, number)
+    while line and not line.endswith("\n"):
+        line = rest.readline(_CHUNK)
+    return (Document(number, None, _TOO_LARGE),)
 
 
 def _is_unfinished(line: str) -> bool:
-    if len(line) > MAX_DOCUMENT or not line.lstrip().startswith(("{", "[")):
+    line = line[_skip_space(line, 0) :]
+    if len(line) > MAX_DOCUMENT or not line.startswith(("{", "[")):
         return False
     try:
         msgspec.json.decode(line, type=msgspec.Raw)
@@ -133,8 +140,17 @@ def _read_spread(head: list[tuple[int, str]], rest: io.TextIOBase) -> Iterator[D
     if len(whole) > MAX_DOCUMENT:
         raise UnreadableError(_TOO_LARGE)
     for piece in _BETWEEN_DOCUMENTS.split(whole):
-        yield from _parse(piece, first)
+        yield from _read_piece(piece, first)
         first += piece.count("\n") + 1
+
+
+def _read_piece(piece: str, number: int) -> Iterator[Document]:
+    """Lines that stand by themselves, such as a log's, and then the document that spans lines."""
+    start = 0
+    while (end := piece.find("\n", start) + 1) and not _is_unfinished(piece[start:end]):
+        yield from _parse(piece[start:end], number)
+        start, number = end, number + 1
+    yield from _parse(piece[start:], number)
 
 
 def _parse(text: str, line: int) -> Iterable[Document]:
@@ -152,6 +168,8 @@ def _parse_leniently(text: str, line: int) -> Iterator[Document]:
         counted = start
         try:
             value, end = _decode_leniently(text, start)
+            if text[start] not in "{[":  # such as the year with which a log's line begins
+                raise json.JSONDecodeError("Expecting an object or a list", text, start)
             if undecoded := _UNDECODED.search(text, start, end):
                 raise json.JSONDecodeError("Bytes that are not UTF-8", text, undecoded.start())
             if _SURROGATE_ESCAPE.search(text, start, end):

@@ -11,7 +11,7 @@ from ...model.wording import shorten
 from ...tracer.wire import Json
 from ...tracer.wire.reader import text_of, without
 from ...tracer.wire.responses import client_call_of, is_client_reply, reply_id_of
-from .documents import objects
+from .documents import UnreadableError, objects
 from .observed import Answer, Lineage, ObservedTurn, answer_of, digest, is_unique
 from .rounds import Result, Round, Rounds, Sink, orphan
 
@@ -19,6 +19,7 @@ SOURCE: Final = "history"
 
 _ENVELOPE: Final = ("id", "model", "stop_reason", "status", "error", "incomplete_details")
 _CALL_TYPES: Final = ("function_call", "custom_tool_call", "mcp_approval_request")
+_FOREIGN_CALLS: Final = ("tool-call", "tool_call")
 _NOT_THE_RESULT: Final = ("type", "id", "call_id", "approval_request_id")
 # What agents put in place of an old result to save context, such as LangChain's `[cleared]`.
 _CLEARED: Final = re.compile(r"\[[\w ]{0,40}\bcleared\b[\w ]{0,40}\]")
@@ -56,6 +57,11 @@ class History:
         self._run: Round | None = None
         """The Responses items since the last that was not the model's."""
         self._last_role: object = None
+        self._follows_request = False
+
+    def follow(self, request: "History") -> None:
+        """A response logged next is then the turn that it will be in the following request."""
+        self._past, self._follows_request = request._past.copy(), True
 
     def read_request(self, body: Json) -> None:
         """The fields around its messages."""
@@ -77,7 +83,7 @@ class History:
         else:
             self._run = None
             self._read_from_client(message)
-        self._last_role = role
+        self._last_role, self._follows_request = role, False
 
     def close(self) -> None:
         self._rounds.close()
@@ -97,18 +103,27 @@ class History:
             self._open_chat({"message": message}, {})
         elif any(block.get("type") == "output_text" for block in blocks):
             self._add_item(message)
+        elif any("toolUse" in block or block.get("type") in _FOREIGN_CALLS for block in blocks):
+            raise UnreadableError("holds tool calls in a form that is not Anthropic's or OpenAI's")
 
     def _read_response(self, body: Json) -> None:
         self._interpose("a later response")
         self._run = None
-        self._note(body.get("id"))
+        if not self._follows_request:
+            self._note(body.get("id"))
         if "output" in body:
             for item in objects(body["output"]):
+                self._note_as_if_sent_back(item)
                 self._add_item(item, body)
             self._run = None
         for choice in objects(body.get("choices"))[:1]:
+            self._note_as_if_sent_back(choice["message"])
             if _chat_calls(choice["message"]):
                 self._open_chat(choice, body)
+
+    def _note_as_if_sent_back(self, message: Json) -> None:
+        if self._follows_request and message.get("role") == "assistant":
+            self._note(_text_in(message))
 
     def _read_item(self, item: Json) -> None:
         if self._run is None:

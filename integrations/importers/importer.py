@@ -98,6 +98,7 @@ class Importer:
             self._store.prune(Retention())
         self._result.unknown_modes = sorted(self._modes.unknown)
         self._result.unused_modes = sorted(self._modes.unused)
+        self._result.unjudged = sorted(self._modes.unjudged)
         return self._result
 
     def _add_file(self, path: Path, *, in_folder: bool) -> None:

@@ -15,6 +15,7 @@ from ...storage.copies import ALL_SHIELDS, MASKED_PATTERNS
 from ...storage.schema import as_json, listed
 from ...tracer.wire.arguments import parsed_or_empty
 from .observed import ObservedTurn, digest
+from .own_results import own_result
 from .privacy import Privacy
 
 _LEFT_UNANSWERED: Final = "left_unanswered"
@@ -91,7 +92,9 @@ def _differ(old: _Claim, new: _Claim, came_late: bool) -> bool:
         elif now.outcome == "lost":
             differs = new.final
         else:
-            differs = before.outcome != now.outcome or not _same_result(before.result, now.result)
+            # Such a result spells its outcome out, however that was stored.
+            same_outcome = before.outcome == now.outcome or own_result(before.result)
+            differs = not same_outcome or not _same_result(before.result, now.result)
         if differs:
             return True
     return False

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Final
 
 from ...model import Mode, Tags, TurnRecord
-from ...replay.app import App
+from ...replay.app import FAILED_RAISED, App
 from ...storage.copies import APP_TOOLS, MASKED_ARGUMENTS, MASKED_PATTERNS, SHIELDS, WITHHELD_TOOLS
 from . import claude_code, codex
 from .earlier import Earlier
@@ -37,6 +37,8 @@ class Modes:
         """The tools that were given a mode by name, and that no call is to."""
         self.unknown: set[str] = set()
         """The tools whose mode nothing gave."""
+        self.unjudged: set[str] = set()
+        """The tools whose `failed` function raised on an output."""
 
     def apply_to(self, turn: ObservedTurn, earlier: Earlier | None) -> None:
         """A call that is left without a mode takes that of the stored copy, as it is stored."""
@@ -61,7 +63,9 @@ class Modes:
         extend(turn.attributes, MASKED_ARGUMENTS, self._privacy.redaction.keys)
         extend(turn.attributes, MASKED_PATTERNS, self._privacy.pattern_digests)
         record = TurnRecord.from_events(turn.events())
-        revised = TurnRecord.from_events(app.revise(record)[0])
+        log, doubts, _ = app.revise(record)
+        revised = TurnRecord.from_events(log)
+        self.unjudged.update(turn.calls[d.position].name for d in doubts if d.what == FAILED_RAISED)
         tools = (prepared.tool for prepared in app.prepare(record))
         for call, today, tool in zip(turn.calls, revised.calls, tools, strict=True):
             if tool:

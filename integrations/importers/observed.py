@@ -2,6 +2,8 @@
 
 import heapq
 import re
+from collections import deque
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from hashlib import blake2b
 from typing import Any, Final, cast
@@ -14,6 +16,7 @@ from ...model import (
     CallFinished,
     CallRef,
     CallStarted,
+    Decision,
     Effect,
     Event,
     HistoryFault,
@@ -28,6 +31,7 @@ from ...model import (
 )
 from ...tracer.outputs import render_output
 from ...tracer.wire import WireCall
+from .own_results import own_result
 
 # Providers draw their IDs at random; `call_0`, `search:1` and `toolu_REDACTED_1` recur.
 _RANDOM_RUN: Final = re.compile(r"[0-9A-Za-z]{20}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}")
@@ -116,14 +120,16 @@ class ObservedTurn(Struct, gc=False):
         ended_at = body[-1].at if body else None
         body.append(ResponseEnded(ended_at, self.assistant, self.stop_reason, self.error))
         progress: list[Event] = [
-            _finish(answer, position, since(answer.at))
+            event
             for position in self.answered
             if (answer := calls[position].answer)
+            for event in _ending(answer, position, since(answer.at), calls)
         ]
+        skipped = {event.position for event in progress if type(event) is Decision}
         if starts := [
             CallStarted(since(call.started_at), position)
             for position, call in enumerate(calls)
-            if call.started_at is not None
+            if call.started_at is not None and position not in skipped
         ]:
             # The results keep their order, even where that is not the order in which calls ended.
             progress = [*heapq.merge(sorted(starts, key=_when), progress, key=_when)]
@@ -142,8 +148,7 @@ class ObservedTurn(Struct, gc=False):
                 trace=self.trace,
             ),
             ResponseStarted(None, self.format, self.response_id, self.model),
-            *body,
-            *progress,
+            *_in_order(body, progress),
             *self.faults,
             TurnClosed(since(max(moments)) if timed else None),
         ]
@@ -202,11 +207,33 @@ def _arrival(call: ObservedCall, position: int, at: int | None) -> CallArrived:
     return CallArrived(*known, wire.kind, wire.defect, wire.error, wire.original_id, wire.echo)
 
 
-def _finish(answer: Answer, position: int, at: int | None) -> CallFinished:
-    if answer.failed:
-        effect = answer.effect or "unknown"
-        return CallFinished(at, position, "error", effect=effect, error=answer.output)
-    return CallFinished(at, position, "ok", answer.output, answer.output_type)
+def _ending(
+    answer: Answer, position: int, at: int | None, calls: list[ObservedCall]
+) -> tuple[Event, ...]:
+    own = own_result(answer.output)
+    if own and own.outcome == "skipped" and own.reason:
+        causes = tuple(n for n, call in enumerate(calls) if call.id == own.caused_by)[:1]
+        stray = None if causes else own.caused_by
+        skip = Decision(at, position, None, "skip", own.reason, causes, stray)
+        return skip, Decision(at, position, None, "emit")
+    if own or answer.failed:
+        effect = own.effect if own else answer.effect or "unknown"
+        return (CallFinished(at, position, "error", effect=effect, error=answer.output),)
+    return (CallFinished(at, position, "ok", answer.output, answer.output_type),)
+
+
+def _in_order(response: list[Event], progress: list[Event]) -> Iterator[Event]:
+    """An agent may start a call, or even end it, while the response still streams."""
+    waiting = deque(progress)
+    for arrived, event in enumerate(response):
+        while waiting and _when(waiting[0]) < (event.at or 0) and _position(waiting[0]) < arrived:
+            yield waiting.popleft()
+        yield event
+    yield from waiting
+
+
+def _position(event: Event) -> int:
+    return cast("CallStarted | CallFinished | Decision", event).position
 
 
 def _when(event: Event) -> int:

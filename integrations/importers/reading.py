@@ -113,6 +113,7 @@ class FileReader:
                 self._complain(line, f"message {number} has an unexpected shape ({error!r:.120})")
         if not continues:
             history.close()
+            self._history.follow(history)
 
     def _found(self, kind: str) -> None:
         if self.kind is None:

@@ -32,6 +32,8 @@ class Imported(Struct):
     """The tools that were given a mode by name, and that no observed call is to."""
     problems: list[Problem] = []
     """The first twenty of each file."""
+    unjudged: list[str] = []
+    """The tools whose `failed` function raised on an output, which then counts as a success."""
 
     @property
     def failed(self) -> bool:

@@ -80,3 +80,21 @@ async def test_every_tool_gets_a_name_that_vendors_accept():
         turn = await executor.run(reply([(name, {}) for name in offered]))
     assert (offered[0], offered[3]) == ("admin_list_users", "a_b")
     assert [call.output for call in turn.calls] == names
+
+
+@pytest.mark.parametrize("failed", [lambda sent: sent["emails"] > 0, lambda text: "9" in text])
+async def test_failed_may_take_a_result_as_data_or_as_text(failed):
+    async def list_tools(*_):
+        return types.ListToolsResult(tools=[types.Tool(name="n", input_schema={"type": "object"})])
+
+    async def call_tool(_, asked):
+        text = types.TextContent(text=f'{{"emails": {asked.arguments["count"]}}}')
+        return types.CallToolResult(content=[text])
+
+    async with Client(Server("mail", on_list_tools=list_tools, on_call_tool=call_tool)) as mail:
+        executor = Executor(await mcp_tools(mail, {"n": {"failed": failed}}), store=None)
+        turn = await executor.run(reply([("n", {"count": 0}), ("n", {"count": 9})]))
+    assert [(call.outcome, call.effect) for call in turn.record.calls] == [
+        ("ok", "done"),
+        ("error", "none"),
+    ]

@@ -167,3 +167,15 @@ def test_a_result_that_was_cleared_from_a_later_request_is_the_same_turn(order, 
     for folder in ("apart", "together"):
         _, [turn] = run_import(tmp_path / folder, *requests)
         assert turn.calls[0].output == "ok"
+
+
+def test_failed_gets_a_result_as_data_if_it_cannot_read_the_text(tmp_path):
+    @tool(failed=lambda output: output["status"] == "declined")
+    def charge_card(): ...
+
+    outputs = {"a": '{"status": "declined"}', "b": '{"status": "paid"}', "c": "Gateway timeout"}
+    for ids, unjudged in [("ab", []), ("cb", ["charge_card"])]:
+        history = [asks(*ids), user(*(result(id_, outputs[id_]) for id_ in ids))]
+        report, turns = run_import(tmp_path, history, app=App.of([charge_card]))
+        assert report.unjudged == unjudged
+    assert outcomes_of(turns) == [["error", "ok"], ["ok", "ok"]]

@@ -27,6 +27,7 @@ def copies_of(path):
         gzip.compress(plain),
         gzip.compress(b"\xef\xbb\xbf" + pretty.replace(b"\n", b"\r\n")),
         pretty,
+        b"".join(b"\xef\xbb\xbf%s\n" % json.dumps(value, indent=2).encode() for value in values),
         as_lines(values).replace(b"\n", b""),
         json.dumps(values if len(values) > 1 else values[0], indent=0).encode(),
     ]
@@ -123,3 +124,15 @@ def test_a_turn_that_makes_no_sense_costs_only_the_rest_of_its_bundle(tmp_path):
     assert report.failed
     assert problem.message.startswith("line 3 of the bundle is damaged")
     assert (len(kept), kept[0].events) == (2, first.events)
+
+
+@pytest.mark.parametrize("first", [0, 1])
+@pytest.mark.parametrize("logged", ["INFO: 200 OK", "2027-01-04 12:00:00 up", "[main] ready:"])
+def test_a_log_line_among_pretty_documents_costs_only_itself(logged, first, tmp_path):
+    pretty = [json.dumps(record, indent=4) for record in records_in("claude-code.jsonl")]
+    lines = "".join(f"{logged}\n{document}\n" for document in pretty).splitlines()[first:]
+    report, turns = run_import(tmp_path / "mixed", "\n".join(lines).encode())
+    _, clean = run_import(tmp_path / "clean", TRANSCRIPT)
+    assert [turn.events for turn in turns] == [turn.events for turn in clean]
+    numbers = [number for number, line in enumerate(lines, 1) if line == logged]
+    assert [problem.line for problem in report.problems] == numbers[:20]

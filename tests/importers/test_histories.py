@@ -199,3 +199,43 @@ def test_secrets_are_redacted_and_cannot_be_guessed_from_a_turn_id(tmp_path):
     assert "hunter22" not in repr(turn.events)
     assert turn.id != elsewhere.id
     assert run_import(tmp_path / "one", history)[0].unchanged == 1
+
+
+CHAT_CALL = {"id": "call_0", "type": "function", "function": {"name": "pay", "arguments": "{}"}}
+CHAT_SAID = {"role": "assistant", "content": "Paying.", "tool_calls": [CHAT_CALL]}
+ITEMS_SAID = [
+    {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "On it"}]},
+    {"type": "function_call", "call_id": "call_0", "name": "pay", "arguments": "{}"},
+]
+
+
+@pytest.mark.parametrize(
+    ("response", "added"),
+    [
+        (asks("call_0"), [asks("call_0"), user(result("call_0"))]),
+        (
+            {"choices": [{"message": CHAT_SAID}]},
+            [CHAT_SAID, {"role": "tool", "tool_call_id": "call_0", "content": "done"}],
+        ),
+        (
+            {"output": ITEMS_SAID},
+            [*ITEMS_SAID, {"type": "function_call_output", "call_id": "call_0", "output": "done"}],
+        ),
+    ],
+)
+def test_a_log_of_requests_and_responses_pairs_ids_that_recur(response, added, tmp_path):
+    log = []
+    for number in range(3):
+        log.append({"model": "m", "messages": [user("book"), *added * number]})
+        log.append(response | {"id": f"response_{number}", "model": "m"})
+    for length in (2, 5):
+        _, turns = run_import(tmp_path, as_lines(log[:length]))
+    assert outcomes_of(turns) == [["ok"], ["ok"]]
+    assert [turn.response_id for turn in turns] == ["response_0", "response_1"]
+
+
+@pytest.mark.parametrize("block", [{"toolUse": {"name": "pay"}}, {"type": "tool-call"}])
+def test_calls_in_another_form_are_refused_and_not_overlooked(block, tmp_path):
+    report, _ = run_import(tmp_path, [user("book"), {"role": "assistant", "content": [block]}])
+    assert report.failed
+    assert "not Anthropic's or OpenAI's" in report.problems[0].message

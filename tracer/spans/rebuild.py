@@ -48,7 +48,7 @@ class _Labels(Struct, frozen=True):
     tool: str = msgspec.field(default=MISSING_CALL, name=names.TOOL)
     call_id: str | None = msgspec.field(default=None, name=names.CALL_ID)
     mode: Mode | None = msgspec.field(default=None, name=names.MODE)
-    group: int = msgspec.field(default=0, name=names.GROUP)
+    group: int | None = msgspec.field(default=None, name=names.GROUP)
     outcome: Outcome = msgspec.field(default="lost", name=names.OUTCOME)
     reason: Reason | None = msgspec.field(default=None, name=names.REASON)
     effect: Effect = msgspec.field(default="unknown", name=names.EFFECT)
