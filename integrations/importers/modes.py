@@ -1,15 +1,15 @@
 """What no source records of its tools: whether they write, and what of theirs is private."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, Final
+from collections.abc import Mapping
+from typing import Final
 
 from ...model import Mode, Tags, TurnRecord
 from ...replay.app import FAILED_RAISED, App
-from ...storage.copies import APP_TOOLS, MASKED_ARGUMENTS, MASKED_PATTERNS, SHIELDS, WITHHELD_TOOLS
+from ...storage.copies import APP_TOOLS, MASKED_ARGUMENTS, MASKED_PATTERNS, WITHHELD_TOOLS
 from . import claude_code, codex
 from .earlier import Earlier
 from .observed import ObservedTurn
-from .privacy import Privacy
+from .privacy import Privacy, extend, keep_shields
 
 
 def _table(reads: str, writes: str) -> dict[str, Tags]:
@@ -43,8 +43,7 @@ class Modes:
     def apply_to(self, turn: ObservedTurn, earlier: Earlier | None) -> None:
         """A call that is left without a mode takes that of the stored copy, as it is stored."""
         if earlier:
-            for shield in SHIELDS:
-                extend(turn.attributes, shield, earlier.attributes.get(shield, ()))
+            keep_shields(turn, earlier.attributes)
         if self._app:
             self._ask(self._app, turn)
         known = WELL_KNOWN.get(turn.source, {})
@@ -76,8 +75,3 @@ class Modes:
                 call.tags = today.tags
             if call.answer and not call.answer.failed and today.failed:
                 call.answer.failed, call.answer.effect = True, "none"
-
-
-def extend(attributes: dict[str, Any], key: str, names: Iterable[str]) -> None:
-    if names:
-        attributes[key] = sorted({*attributes.get(key, ()), *names})

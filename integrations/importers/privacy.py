@@ -1,11 +1,11 @@
 """What an import keeps out of the store, and how a turn's attributes say so to the next."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ...model import Event, TurnRecord
 from ...storage import Redaction, TurnRedactor
-from ...storage.copies import MASKED_ARGUMENTS, MASKED_PATTERNS, WITHHELD_TOOLS
+from ...storage.copies import MASKED_ARGUMENTS, MASKED_PATTERNS, SHIELDS, WITHHELD_TOOLS
 from .observed import ObservedTurn, digest
 
 
@@ -30,3 +30,14 @@ class Privacy:
             if call.name in shields.get(WITHHELD_TOOLS, ()):
                 redactor.withhold(position)
         return redactor.redact(turn.events())
+
+
+def keep_shields(turn: ObservedTurn, stored: Mapping[str, Any]) -> None:
+    """What a stored turn's attributes say was kept out of it stays out of this one."""
+    for shield in SHIELDS:
+        extend(turn.attributes, shield, stored.get(shield, ()))
+
+
+def extend(attributes: dict[str, Any], key: str, names: Iterable[str]) -> None:
+    if names:
+        attributes[key] = sorted({*attributes.get(key, ()), *names})

@@ -8,12 +8,10 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 
 from ...model import CallRef, TurnRecord
 from ...storage import Store
-from ...storage.copies import SHIELDS
 from ...storage.writer import Superseded
 from .earlier import Earlier, Run
-from .modes import extend
 from .observed import ObservedCall, ObservedTurn
-from .privacy import Privacy
+from .privacy import Privacy, keep_shields
 
 
 class Regrouping:
@@ -92,8 +90,7 @@ class Regrouping:
 
 def _inherit(turn: ObservedTurn, fragment: TurnRecord) -> None:
     """Takes over what an earlier import was told: modes, failures and what to keep out."""
-    for shield in SHIELDS:
-        extend(turn.attributes, shield, fragment.opened.attributes.get(shield, ()))
+    keep_shields(turn, fragment.opened.attributes)
     calls = {(call.name, call.started_at): call for call in turn.calls}
     for was in fragment.calls:
         call = calls[was.name, (fragment.opened.started_at or 0) + (was.started_at or 0)]
