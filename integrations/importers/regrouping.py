@@ -18,27 +18,27 @@ class Regrouping:
     """Relates turns from spans to the stored ones that hold the same tool spans."""
 
     def __init__(self, turns: Sequence[ObservedTurn], earlier: Mapping[str, Earlier]) -> None:
-        self._turns, self._earlier = turns, earlier
+        self._earlier = earlier
         self._holders: dict[Run, list[str]] = {}
         for turn_id, stored in earlier.items():
             for run in stored.runs:
                 self._holders.setdefault(run, []).append(turn_id)
-        if self._holders:
-            # Under a coarse clock two spans can look alike, and then neither proves anything.
-            for run, count in Counter(run for turn in turns for run in _runs(turn)).items():
-                if count > 1:
-                    self._holders.pop(run, None)
+        self._turns = [(turn, _runs(turn) if self._holders else []) for turn in turns]
+        # Under a coarse clock two spans can look alike, and then neither proves anything.
+        for run, count in Counter(run for _, runs in self._turns for run in runs).items():
+            if count > 1:
+                self._holders.pop(run, None)
         self._claimed = {turn.id for turn in turns}
 
     def keep_stored_ids(self) -> None:
         """A turn is named after its first span, and a grown file may bring an earlier one."""
         renamed: dict[str, str] = {}
-        for turn in self._turns:
-            unclaimed = (id_ for id_ in self._related(turn) if id_ not in self._claimed)
+        for turn, runs in self._turns:
+            unclaimed = (id_ for id_ in self._related(runs) if id_ not in self._claimed)
             if turn.id not in self._earlier and (old := next(unclaimed, None)):
                 self._claimed.add(old)
                 renamed[turn.id], turn.id = old, old
-        for turn in self._turns:
+        for turn, _ in self._turns:
             if turn.parent and turn.parent.turn_id in renamed:
                 turn.parent = CallRef(renamed[turn.parent.turn_id], turn.parent.position)
 
@@ -49,9 +49,9 @@ class Regrouping:
         wanted: list[ObservedTurn] = []
         superseded: dict[str, list[str]] = {}
         left_out: set[str] = set()
-        for turn in self._turns:
-            whole = self._stored_whole(turn)
-            fragments = [store.load(turn_id) for turn_id in self._stored_fragments(turn)]
+        for turn, runs in self._turns:
+            whole = self._stored_whole(turn, runs)
+            fragments = [] if whole else [*map(store.load, self._stored_fragments(turn, runs))]
             if whole or not all(map(privacy.has_patterns_of, fragments)):
                 left_out.add(turn.id)
                 turn.id = whole or turn.id
@@ -65,26 +65,25 @@ class Regrouping:
             wanted.append(turn)
         return wanted, superseded
 
-    def _stored_whole(self, turn: ObservedTurn) -> str | None:
+    def _stored_whole(self, turn: ObservedTurn, runs: list[Run]) -> str | None:
         """The stored turn of which this is a fragment."""
-        for turn_id in self._related(turn):
+        for turn_id in self._related(runs):
             stored = self._earlier[turn_id]
-            if _is_part(_runs(turn), len(turn.calls), stored.runs, stored.call_count):
+            if _is_part(runs, len(turn.calls), stored.runs, stored.call_count):
                 return turn_id
         return None
 
-    def _stored_fragments(self, turn: ObservedTurn) -> list[str]:
+    def _stored_fragments(self, turn: ObservedTurn, runs: list[Run]) -> list[str]:
         """The stored turns that are fragments of this one. One of them may have its ID."""
         return [
             turn_id
-            for turn_id in self._related(turn)
+            for turn_id in self._related(runs)
             if (stored := self._earlier[turn_id]).only_tools
             and (turn_id == turn.id or turn_id not in self._claimed)
-            and _is_part(stored.runs, stored.call_count, _runs(turn), len(turn.calls))
+            and _is_part(stored.runs, stored.call_count, runs, len(turn.calls))
         ]
 
-    def _related(self, turn: ObservedTurn) -> Iterable[str]:
-        runs = _runs(turn) if self._holders else ()
+    def _related(self, runs: list[Run]) -> Iterable[str]:
         return dict.fromkeys(turn_id for run in runs for turn_id in self._holders.get(run, ()))
 
 
