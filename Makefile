@@ -4,13 +4,16 @@ BIN := .venv/bin
 # Without cached bytecode, every process that a test or benchmark starts takes three times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench docs
+.PHONY: demo test test-slow lint bench docs
 
 demo: .venv/.product
 	$(BIN)/turnscope demo
 
 test: .venv/.test
-	$(BIN)/pytest -q -n auto --dist worksteal
+	$(BIN)/pytest -q -n auto --dist worksteal -m "not slow"
+
+test-slow: .venv/.test
+	$(BIN)/pytest -q -n auto --dist worksteal -m slow
 
 lint: .venv/.test .venv/.lint
 	$(BIN)/ruff check .

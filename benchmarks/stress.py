@@ -22,14 +22,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from turnscope.replay import replay
-from turnscope.storage import Store, background, fold, recorder
+from turnscope.storage import Store
+from turnscope.storage.db import fold
+from turnscope.storage.journal import background_fold, recorder
 from turnscope.tracer import Executor, ToolError, tool
 from turnscope.tracer.scripted import reply
 
 
 def work(folder, notes, ready):
     recorder.SEGMENT_BYTES = 100_000
-    background.FOLD_SECONDS = 2
+    background_fold.FOLD_SECONDS = 2
     chance = random.Random(notes.name)
     log = os.open(notes, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 

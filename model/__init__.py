@@ -28,9 +28,10 @@ from .events import (
     TurnOpened,
     WireFormat,
 )
+from .messages import Message, Usage
 from .policy import PRESETS, Policy
-from .record import CallRecord, TurnRecord
 from .tags import Mode, Tags
+from .turn import CallRecord, TurnRecord
 
 __all__ = [
     "PRESETS",
@@ -49,6 +50,7 @@ __all__ = [
     "Input",
     "Interrupted",
     "LateOutcome",
+    "Message",
     "Mode",
     "Outcome",
     "OutputType",
@@ -64,5 +66,6 @@ __all__ = [
     "TurnOpened",
     "TurnRecord",
     "TurnscopeError",
+    "Usage",
     "WireFormat",
 ]

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from .messages import Message, Usage
 from .policy import Policy
 from .tags import Tags
 
@@ -16,6 +17,7 @@ Origin = Literal["executed", "imported"]
 Outcome = Literal["ok", "error", "timeout", "cancelled", "skipped", "lost"]
 Effect = Literal["done", "none", "unknown"]
 OutputType = Literal["text", "json", "blocks"]
+BreakCause = Literal["token_limit", "cut_call", "other"]
 
 Defect = Literal["truncated", "invalid_arguments", "unknown_tool", "too_many_calls"]
 StopReason = Literal["interrupted", "model_error", "sibling_failed"]
@@ -123,6 +125,13 @@ class ResponseEnded(_Event, frozen=True, tag="end"):
     stop_reason: str | None = None
     error: str | None = None
     """Why the response broke."""
+    cause: BreakCause | None = None
+    """The kind of that error, for code to decide by. Format 1 did not record it."""
+    message: Message | None = None
+    """The assistant's text."""
+    usage: Usage | None = None
+    latency: int | None = None
+    """How many microseconds the model took, where that is known."""
 
 
 class CallFinished(_Event, frozen=True, tag="done"):
@@ -136,6 +145,8 @@ class CallFinished(_Event, frozen=True, tag="done"):
     traceback: str | None = None
     change: ContextChange | None = None
     clip: Clip | None = None
+    time_limit: float | None = None
+    """The seconds after which the call timed out. Format 1 did not record it."""
 
 
 class Interrupted(_Event, frozen=True, tag="interrupt"):
@@ -165,7 +176,7 @@ class Decision(_Event, frozen=True, tag="decide", gc=False):
 
 class TurnClosed(_Event, frozen=True, tag="close"):
     digest: str | None = None
-    """Of the result messages, as built from the stored events."""
+    """Of the results, as built from the stored events."""
     incomplete: bool = False
     """Whether the recorder failed to write some of the turn's events."""
     span_ids: tuple[str, ...] = ()

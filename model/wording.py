@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Final
 
 from .events import CallRef, StraysChanged
-from .record import CallRecord, TurnRecord
+from .turn import CallRecord, TurnRecord
 
 _LISTED: Final = 4
 

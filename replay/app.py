@@ -22,10 +22,10 @@ from ..model import (
 )
 from ..storage import Redaction, holds_token
 from ..tracer import Executor, Tool
-from ..tracer.endings import describe_exception
-from ..tracer.toolbox import Prepared, Toolbox
-from ..tracer.tools import AnyTool
-from ..tracer.wire import WireCall, assistant_messages
+from ..tracer.runtime.outcomes import describe_exception
+from ..tracer.tools.tool import AnyTool
+from ..tracer.tools.toolbox import Prepared, Toolbox
+from ..wire import WireCall, assistant_messages
 from .timeouts import Retimed, retime
 
 FAILED_RAISED: Final = "`failed`, which cannot read the stored output"

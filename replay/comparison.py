@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from ..model import CallRecord, Mode, Outcome, Reason, TurnRecord
 from ..model.findings import Finding, check_turn
-from ..tracer.wire.arguments import parsed_or_empty
+from ..wire.arguments import parsed_or_empty
 
 _COMPARED: Final = ("position", "mode", "group", "outcome", "reason", "output")
 

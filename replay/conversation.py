@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, Self, Unpack
 
 from ..model import CallRecord, Outcome, Reason, TurnRecord, TurnscopeError
 from ..model.wording import short_id
+from ..tracer.core.results import result_messages
 from ..tracer.executor import TurnOptions
-from ..tracer.results import result_messages
-from ..tracer.wire import Json, as_sent, assistant_messages, read_whole
-from ..tracer.wire.arguments import parsed_or_empty
+from ..wire import Json, as_sent, assistant_messages, read_whole
+from ..wire.arguments import parsed_or_empty
 from .app import App, AppLike, recorded_output
 from .replayer import replay
 

@@ -11,9 +11,9 @@ from ..model.wording import Names
 from ..storage import TurnRedactor, holds_token
 from ..tracer import Executor
 from ..tracer.scripted import reply
-from ..tracer.toolbox import Prepared
-from ..tracer.tools import AnyTool
-from ..tracer.wire.arguments import parsed_or_empty
+from ..tracer.tools.tool import AnyTool
+from ..tracer.tools.toolbox import Prepared
+from ..wire.arguments import parsed_or_empty
 from .app import App, AppLike, is_redacted
 
 

@@ -11,8 +11,8 @@ from msgspec import structs
 
 from ..model import CallFinished, Event, TurnClosed, TurnOpened, TurnRecord, TurnscopeError
 from ..model.findings import check_turn
+from ..model.report.verdict import verdict_of
 from ..model.text import printable
-from ..model.verdict import verdict_of
 from ..model.wording import short_id, shorten
 from ..storage import TurnRedactor
 from .app import App, AppLike

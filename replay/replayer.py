@@ -8,11 +8,11 @@ import msgspec
 from msgspec import Struct, structs
 
 from ..model import CallArrived, CallFinished, CallRecord, Decision, Event, Input, Tags, TurnRecord
-from ..model.narration import narrate
+from ..model.report.narration import narrate
 from ..model.text import format_duration
 from ..model.wording import Names, shorten
-from ..tracer.engine import Engine
-from ..tracer.results import results_digest
+from ..tracer.core.engine import Engine
+from ..tracer.core.results import results_digest
 from .app import App, AppLike, Revised, Unverifiable
 
 Status = Literal["identical", "diverged", "observed"]

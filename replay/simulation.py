@@ -19,7 +19,7 @@ from ..model import (
     TurnClosed,
     TurnRecord,
 )
-from ..tracer.engine import Engine
+from ..tracer.core.engine import Engine
 from .changes import Changes
 from .script import Cue, Part, Script, StrayChange
 

@@ -12,7 +12,7 @@ from msgspec import structs
 
 from ..model import Decision, TurnRecord
 from ..storage import DamagedTurnError, Store, TurnFilter
-from ..storage.filters import Conditions
+from ..storage.query.filters import Conditions
 from .app import App
 from .replayer import Divergence, Replay, ReplayReport, replay
 

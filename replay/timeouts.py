@@ -4,7 +4,7 @@ from math import inf
 from typing import Literal, NamedTuple
 
 from ..model import CallFinished, CallRecord
-from ..tracer.endings import timeout_message
+from ..tracer.runtime.outcomes import timeout_message
 
 
 class Retimed(NamedTuple):

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Final
 
+from ..redaction import Redaction, TurnRedactor, holds_token
 from .errors import (
     AmbiguousIdError,
     DamagedTurnError,
@@ -13,17 +14,16 @@ from .errors import (
     StoreNotFoundError,
     TurnNotFoundError,
 )
+from .journal.recorder import Recorder, TurnLog
 from .layout import store_folder
-from .recorder import Recorder, TurnLog
-from .redaction import Redaction, TurnRedactor, holds_token
 from .retention import Retention
 
 if TYPE_CHECKING:
-    from .filters import TurnFilter
-    from .intake import Added, is_mergeable
-    from .pruning import Pruned
-    from .queries import Sort, TurnSummary
-    from .status import Status
+    from .db.adding import Added, is_mergeable
+    from .db.pruning import Pruned
+    from .query.filters import TurnFilter
+    from .query.queries import Sort, TurnSummary
+    from .query.status import Status
     from .store import Store
 
 __all__ = [
@@ -54,14 +54,14 @@ __all__ = [
 
 # A process that only records never pays for importing the read side, or DuckDB.
 _READ_SIDE: Final = {
-    "Added": "intake",
-    "Pruned": "pruning",
-    "Sort": "queries",
-    "Status": "status",
+    "Added": "db.adding",
+    "Pruned": "db.pruning",
+    "Sort": "query.queries",
+    "Status": "query.status",
     "Store": "store",
-    "TurnFilter": "filters",
-    "TurnSummary": "queries",
-    "is_mergeable": "intake",
+    "TurnFilter": "query.filters",
+    "TurnSummary": "query.queries",
+    "is_mergeable": "db.adding",
 }
 
 if not TYPE_CHECKING:

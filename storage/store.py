@@ -9,7 +9,14 @@ from ..model import Event, TurnRecord
 from ..model.findings import Finding
 from ..model.text import printable, well_formed
 from ..model.wording import format_time
-from . import database, fold, intake, pruning, queries, sql
+from ..redaction import Redaction
+from .db import adding, database, fold, pruning
+from .db.adding import Added
+from .db.pruning import Pruned
+from .db.reader import Reader, fingerprint
+from .db.rows import StoredTurns
+from .db.schema import Connection, Row, quoted
+from .db.writer import Superseded
 from .errors import (
     AmbiguousIdError,
     DamagedTurnError,
@@ -17,18 +24,12 @@ from .errors import (
     StoreNotFoundError,
     TurnNotFoundError,
 )
-from .filters import Conditions, TurnFilter
-from .intake import Added
 from .layout import DEMO_STORE, Layout, store_folder
-from .pruning import Pruned
-from .queries import Sort, TurnSummary
-from .reader import Reader, fingerprint
-from .redaction import Redaction
+from .query import queries, sql
+from .query.filters import Conditions, TurnFilter
+from .query.queries import Sort, TurnSummary
+from .query.status import Status, read_status
 from .retention import Retention
-from .rows import StoredTurns
-from .schema import Connection, Row, quoted
-from .status import Status, read_status
-from .writer import Superseded
 
 _MATCHES_LISTED: Final = 10
 
@@ -42,7 +43,7 @@ class Store:
     def __init__(self, folder: str | Path | None = None, *, read_only: bool = False) -> None:
         path = store_folder(folder)
         try:
-            layout = intake.store_at(path)
+            layout = adding.store_at(path)
         except OSError as error:
             raise StoreError(f"cannot open the store in {path}: {error.strerror}") from error
         if layout is None:
@@ -204,20 +205,20 @@ class Store:
         *,
         redaction: Redaction | None = None,
         superseded: Superseded | None = None,
-    ) -> Iterator[intake.Write]:
+    ) -> Iterator[adding.Write]:
         """`add` in steps: redacts a batch and gives its write, which alone holds the database."""
-        return intake.stage(self._layout, logs, redaction, superseded or {})
+        return adding.stage(self._layout, logs, redaction, superseded or {})
 
     def merge(self, path: str | Path) -> Added:
         """Take in a copied store or raw journals, and leave them as they are."""
         path = Path(path)
         with database.explained(self._layout):
-            is_store, journals = intake.store_at(path), intake.journals_at(path)
+            is_store, journals = adding.store_at(path), adding.journals_at(path)
         if is_store:
             return self.add(turn.events for turn in Store(path, read_only=True).records())
         if not journals:
             raise StoreError(f"{path} is neither a store nor a journal")
-        return sum((intake.add_journal(self._layout, journal) for journal in journals), Added())
+        return sum((adding.add_journal(self._layout, journal) for journal in journals), Added())
 
     def fold(self) -> None:
         """Move the journal's events into the database. Reads do so by themselves."""

@@ -2,14 +2,14 @@
 
 from ..model import Policy
 from ..storage import Redaction, Retention
-from .context import CallId, Context, ContextModifier
+from ..wire import NotAResponseError
 from .executor import Executor
 from .history import normalize
-from .outputs import Image
-from .tools import Tool, ToolError, tool
+from .tools.context import CallId, Context, ContextModifier
+from .tools.outputs import Image
+from .tools.tool import Tool, ToolError, tool
 from .tracing import Tracing
 from .turn import Call, Turn
-from .wire import NotAResponseError
 
 __all__ = [
     "Call",

@@ -10,14 +10,14 @@ from msgspec import structs
 
 from ..model import Policy, WireFormat
 from ..storage import Recorder, Redaction, Retention, store_folder
-from .execution import Execution
-from .intake import intake_for
-from .open_turn import Setup
-from .toolbox import Toolbox
-from .tools import check_timeout
+from ..wire import Json
+from .runtime.execution import Execution
+from .runtime.open_turn import Setup
+from .runtime.response_source import intake_for
+from .tools.tool import check_timeout
+from .tools.toolbox import Toolbox
 from .tracing import LiveSpans, Tracing
 from .turn import Turn
-from .wire import Json
 
 
 class _Default(Enum):

@@ -5,10 +5,10 @@ from itertools import groupby
 from typing import Any, NamedTuple, cast
 
 from ..model import CallArrived, WireFormat
-from .results import missing_result
-from .wire import FORMATS, Json, as_sent
-from .wire.anthropic import is_thinking
-from .wire.responses import client_call_of, reply_id_of
+from ..wire import FORMATS, Json, as_sent
+from ..wire.anthropic import is_thinking
+from ..wire.responses import client_call_of, reply_id_of
+from .core.results import missing_result
 
 
 class _Pairing:

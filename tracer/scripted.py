@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Final
 
 from ..model import WireFormat
-from .wire import Json
+from ..wire import Json
 
 ScriptedCall = tuple[str, Json | str] | tuple[str, Json | str, str]
 """A tool's name, its arguments as an object or as raw text, and optionally the call's ID."""

@@ -4,12 +4,12 @@ from collections.abc import AsyncIterator
 from typing import Any, Self
 
 from ..model import CallRecord, Outcome, Reason, TurnRecord
-from .blocking import run_blocking
-from .execution import Execution
-from .intake import StreamIntake, WholeIntake
-from .results import result_messages
-from .wire import Json, assistant_messages
-from .wire.arguments import parsed_or_empty
+from ..wire import Json, assistant_messages
+from ..wire.arguments import parsed_or_empty
+from .core.results import result_messages
+from .runtime.execution import Execution
+from .runtime.response_source import StreamIntake, WholeIntake
+from .runtime.signals import run_blocking
 
 
 class Call:

@@ -13,7 +13,7 @@ import msgspec
 from textual.app import SystemCommand
 from textual.binding import Binding
 
-from ..model.markdown import markdown_report
+from ..model.report.markdown import markdown_report
 from ..model.wording import count
 from ..storage import TurnFilter
 from .exporting import FORMATS, FileFormat, has_endpoint, send
@@ -170,7 +170,7 @@ class TurnActions(View):
 
 
 def _as_json(case: "Case") -> str:
-    from ..model.verdict import particulars
+    from ..model.report.verdict import particulars
     from ..replay.comparison import CallSummary
 
     calls = [*map(CallSummary.of, case.record.calls)]

@@ -10,7 +10,7 @@ from typing import Final, Self
 
 from ..model import TurnRecord
 from ..model.findings import Finding, check_turn
-from ..model.verdict import Verdict, stored_verdict
+from ..model.report.verdict import Verdict, stored_verdict
 from ..model.wording import count
 from ..replay import Replay, replay
 from ..storage import Store

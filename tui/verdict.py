@@ -3,7 +3,7 @@
 from typing import Final
 
 from ..model import Effect, TurnRecord
-from ..model.verdict import Verdict
+from ..model.report.verdict import Verdict
 from ..model.wording import listing, short_id
 from .cells import Line, Span, joined, wrap
 from .marks import SEVERITIES, STATUSES, finding_label

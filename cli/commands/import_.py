@@ -13,7 +13,7 @@ from ...integrations.importers import Imported, Importer, files_in
 from ...model.text import printable
 from ...model.wording import count, listing, shorten
 from ...storage import Store
-from ...storage.write_behind import OBJECTS_A_COLLECTION
+from ...storage.db.write_behind import OBJECTS_A_COLLECTION
 from ..change_options import ChangeOptions
 from ..options import JsonOption, StoreOption, UsageError
 from ..output import console, print_json

@@ -11,7 +11,7 @@ from msgspec import structs
 from ...model.text import format_duration
 from ...model.wording import count, format_time, short_id, shorten
 from ...storage import Sort, Store, TurnSummary
-from ...storage.filters import as_datetime
+from ...storage.query.filters import as_datetime
 from ..columns import print_columns
 from ..options import NO_FILTERS, Filters, JsonOption, StoreOption
 from ..output import print_json

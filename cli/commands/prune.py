@@ -7,7 +7,7 @@ from pydantic import ByteSize, TypeAdapter, ValidationError
 from ...model import TurnscopeError
 from ...model.wording import count
 from ...storage import Retention, Store
-from ...storage.filters import parse_duration
+from ...storage.query.filters import parse_duration
 from ..columns import format_size
 from ..options import JsonOption, StoreOption
 from ..output import print_json

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from ...model import CallRecord, TurnRecord
-from ...model.markdown import markdown_report
-from ...model.narration import narrate, story
-from ...model.verdict import Verdict, effect_of, stored_verdict
+from ...model.report.markdown import markdown_report
+from ...model.report.narration import narrate, story
+from ...model.report.verdict import Verdict, effect_of, stored_verdict
 from ...model.wording import Names
 from ...storage import Store
 from ..options import FullOption, JsonOption, StoreOption, UsageError

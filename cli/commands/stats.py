@@ -1,5 +1,5 @@
 from ...storage import Store
-from ...storage.stats import model_stats, tool_stats
+from ...storage.query.stats import model_stats, tool_stats
 from ..options import NO_FILTERS, Filters, FullOption, JsonOption, StoreOption
 from ..output import print_json
 

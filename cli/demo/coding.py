@@ -12,7 +12,7 @@ from typing import Final
 
 from ...tracer import Context, Executor, ToolError, tool
 from ...tracer.scripted import ScriptedCall, reply, stream
-from ...tracer.wire import Json
+from ...wire import Json
 
 _FARES: Final = "def with_tax(cents):\n    return cents + cents * 19 // 1000\n"
 _FILES: Final = {

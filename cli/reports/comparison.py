@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from ...model import CallFinished, Event, TurnRecord
-from ...model.narration import narrate, story
+from ...model.report.narration import narrate, story
+from ...model.report.verdict import verdict_of
 from ...model.text import format_duration, format_lower_bound
-from ...model.verdict import verdict_of
 from ...model.wording import Names, count, listing, short_id, shorten
 from ...replay import Assumption, CallDiff, Diff, WhatIf
 from ...replay.comparison import CallSummary, TurnSummary

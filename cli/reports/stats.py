@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ...model.text import format_duration
 from ...model.wording import count
-from ...storage.stats import ModelStats, ToolStats
+from ...storage.query.stats import ModelStats, ToolStats
 from .page import Page, dim
 
 

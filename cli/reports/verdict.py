@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Final
 
 from ...model import CallRecord, TurnRecord
-from ...model.critical_path import describe_path
 from ...model.findings import Finding
-from ...model.narration import narrate, story
+from ...model.report.critical_path import describe_path
+from ...model.report.narration import narrate, story
+from ...model.report.timing import horizon
+from ...model.report.verdict import EFFECTS, Verdict, particulars, took
 from ...model.text import format_duration
-from ...model.timing import horizon
-from ...model.verdict import EFFECTS, Verdict, particulars, took
 from ...model.wording import Names, count, listing, short_id, shorten
 from .page import Cell, Page, Styled, coloured, dim
 

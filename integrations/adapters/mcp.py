@@ -10,9 +10,9 @@ from xxhash import xxh32_hexdigest
 
 from ...model import TurnscopeError
 from ...tracer import Image, Tool
-from ...tracer.tools import AnyTool, ToolOptions
+from ...tracer.tools.tool import AnyTool, ToolOptions
 from .extras import needs_extra
-from .modes import Modes, check_modes, options_for
+from .gate.modes import Modes, check_modes, options_for
 
 with needs_extra("mcp"):
     from mcp import Client, types

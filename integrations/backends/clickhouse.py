@@ -6,9 +6,9 @@ from importlib import import_module
 from typing import Any, Final, NamedTuple, Self
 from urllib.parse import urlsplit
 
-from ...model.record import FAILED
+from ...model.turn import FAILED
 from ...storage import TurnFilter
-from ...storage.filters import microseconds
+from ...storage.query.filters import microseconds
 from ...tracer.spans import Span, names
 from .errors import PullError
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from ...model import TurnRecord
 from ...storage import Store, TurnFilter, TurnSummary
-from ...storage.filters import as_datetime
+from ...storage.query.filters import as_datetime
 from ...tracer.spans import Span, names, spans_of
 from ...tracer.spans.otlp.delivery import Reply, deliver, transport_for
 from ...tracer.spans.otlp.destination import Destination

@@ -9,11 +9,11 @@ import msgspec
 import requests
 
 from ...storage import TurnFilter
-from ...storage.filters import as_datetime, microseconds
+from ...storage.query.filters import as_datetime, microseconds
 from ...tracer.spans import Span, is_turnscope_span, names
 from ...tracer.spans.otlp.destination import Destination, Protocol, shown
 from ...tracer.spans.otlp.over_http import cause_of
-from ..importers.otlp import spans_from_otlp
+from ..importers.spans.otlp import spans_from_otlp
 from .errors import PullError
 
 _SEARCHED_BY_DEFAULT: Final = "7d"

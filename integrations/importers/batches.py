@@ -8,16 +8,16 @@ from msgspec.structs import replace
 
 from ...model import CallArrived, Event, TurnOpened
 from ...storage import Added, Store
-from ...storage.copies import SHIELDS
-from ...storage.fold import BATCH_BYTES
-from ...storage.write_behind import WriteBehind
-from ...storage.writer import Superseded
-from .earlier import earlier_copies
-from .lookalikes import tell_apart
+from ...storage.db.copies import SHIELDS
+from ...storage.db.fold import BATCH_BYTES
+from ...storage.db.write_behind import WriteBehind
+from ...storage.db.writer import Superseded
 from .modes import Modes
 from .observed import ObservedTurn
 from .privacy import Privacy
-from .regrouping import Regrouping
+from .reimport.regrouping import Regrouping
+from .reimport.similar_histories import tell_apart
+from .reimport.stored_turns import earlier_copies
 
 # A little under what the store writes in one transaction, so that a batch needs only one.
 _BATCH_BYTES: Final = BATCH_BYTES * 9 // 10

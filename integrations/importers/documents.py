@@ -14,7 +14,7 @@ import msgspec
 
 from ...model import TurnscopeError
 from ...model.text import well_formed
-from ...tracer.wire import Json
+from ...wire import Json
 
 MAX_DOCUMENT: Final = 512 * 2**20
 READ_ERRORS: Final = (OSError, EOFError, zlib.error, UnicodeError)

@@ -22,8 +22,8 @@ from .observed import ObservedTurn
 from .privacy import Privacy
 from .reading import BrokenFileError, FileReader, UnknownKindError
 from .report import Imported, Problem
-from .rounds import Sink
-from .span_pool import SpanPool
+from .sources.rounds import Sink
+from .spans.pool import SpanPool
 
 _PROBLEMS_KEPT_A_FILE: Final = 20
 

@@ -5,11 +5,11 @@ from typing import Final
 
 from ...model import Mode, Tags, TurnRecord
 from ...replay.app import FAILED_RAISED, App
-from ...storage.copies import APP_TOOLS, MASKED_ARGUMENTS, MASKED_PATTERNS, WITHHELD_TOOLS
-from . import claude_code, codex
-from .earlier import Earlier
+from ...storage.db.copies import APP_TOOLS, MASKED_ARGUMENTS, MASKED_PATTERNS, WITHHELD_TOOLS
 from .observed import ObservedTurn
 from .privacy import Privacy, extend, keep_shields
+from .reimport.stored_turns import Earlier
+from .sources import claude_code, codex
 
 
 def _table(reads: str, writes: str) -> dict[str, Tags]:

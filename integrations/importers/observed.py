@@ -29,8 +29,8 @@ from ...model import (
     TurnOpened,
     WireFormat,
 )
-from ...tracer.outputs import render_output
-from ...tracer.wire import WireCall
+from ...tracer.tools.outputs import render_output
+from ...wire import WireCall
 from .own_results import own_result
 
 # Providers draw their IDs at random; `call_0`, `search:1` and `toolu_REDACTED_1` recur.

@@ -5,7 +5,7 @@ from typing import Any
 
 from ...model import Event, TurnRecord
 from ...storage import Redaction, TurnRedactor
-from ...storage.copies import MASKED_ARGUMENTS, MASKED_PATTERNS, SHIELDS, WITHHELD_TOOLS
+from ...storage.db.copies import MASKED_ARGUMENTS, MASKED_PATTERNS, SHIELDS, WITHHELD_TOOLS
 from .observed import ObservedTurn, digest
 
 

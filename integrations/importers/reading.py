@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import Any, Final, cast
 
-from ...tracer.wire import MALFORMED, Json
-from . import claude_code, codex, histories
+from ...wire import MALFORMED, Json
 from .documents import Document, UnreadableError, objects
-from .otlp import BadSpansError
-from .rounds import Sink
-from .span_files import spans_in
-from .span_pool import SpanPool
+from .sources import claude_code, codex, histories
+from .sources.rounds import Sink
+from .spans.files import spans_in
+from .spans.otlp import BadSpansError
+from .spans.pool import SpanPool
 
 _PATIENCE: Final = 10_000
 """How many documents of no known kind a file may start with."""

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from ..record import TurnRecord
+from ..turn import TurnRecord
 from ..wording import listing, short_id, shorten
 from .explain import check_turn
 from .rules import Finding, worst_first

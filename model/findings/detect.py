@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from ..record import FAILED, CallRecord, TurnRecord
+from ..turn import FAILED, CallRecord, TurnRecord
 from .overlap import Span, clashes, spans_of, writes_ran_alone
 
 Case = tuple[int, ...]

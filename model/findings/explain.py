@@ -4,8 +4,8 @@ from collections.abc import Callable
 from itertools import chain
 from typing import Final
 
-from ..record import TurnRecord
 from ..text import format_duration
+from ..turn import TurnRecord
 from ..wording import Names, count, failure_of, listing, shorten
 from .detect import Case, changed_keys, detect, time_behind_others
 from .fixes import break_behind_cut, fitting_fix

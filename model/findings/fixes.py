@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from ..record import CallRecord, TurnRecord
+from ..turn import CallRecord, TurnRecord
 from .detect import Case
 
 _CHECK: Final = "Check the system it writes to before any retry."

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ..events import CallFinished, Decision
-from ..record import CallRecord, TurnRecord
+from ..turn import CallRecord, TurnRecord
 
 
 class Span(NamedTuple):

@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from support.frameworks import FRAMEWORKS, Desk, raising, reason, recorded
 from support.stage import MODES, Stage, calls, response, settle
 from support.turns import fates
-from turnscope.integrations.adapters.batch import Batch
+from turnscope.integrations.adapters.gate.batch import Batch
 from turnscope.model.findings import check_turn
 from turnscope.tracer import ToolError, Tracing
 

@@ -19,8 +19,8 @@ from support.importing import (
 from support.turns import executed
 from turnscope.integrations.backends.export import write_otlp_json
 from turnscope.integrations.importers import batches
+from turnscope.redaction.rules import Rules
 from turnscope.replay import App
-from turnscope.storage.redaction.rules import Rules
 from turnscope.tracer import Executor, Redaction, tool
 
 

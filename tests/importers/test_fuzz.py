@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from support.importing import FIXTURES, as_lines, records_in
 from turnscope.integrations.importers.documents import READ_ERRORS, Source, UnreadableError
 from turnscope.integrations.importers.reading import FileReader
-from turnscope.integrations.importers.rounds import Sink
-from turnscope.integrations.importers.span_pool import SpanPool
+from turnscope.integrations.importers.sources.rounds import Sink
+from turnscope.integrations.importers.spans.pool import SpanPool
 from turnscope.model import Event, TurnRecord
-from turnscope.model.verdict import verdict_of
+from turnscope.model.report.verdict import verdict_of
 from turnscope.replay import what_if
 from turnscope.storage import TurnRedactor
 

@@ -13,7 +13,7 @@ from support.turns import fates
 from turnscope.integrations.backends.export import write_otlp_json
 from turnscope.integrations.importers import observed
 from turnscope.model import Reason
-from turnscope.model.verdict import verdict_of
+from turnscope.model.report.verdict import verdict_of
 from turnscope.replay import Changes, what_if
 from turnscope.tracer import Executor, ToolError, tool
 from turnscope.tracer.scripted import reply

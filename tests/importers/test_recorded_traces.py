@@ -3,7 +3,7 @@ import pytest
 from support.importing import run_import
 from support.recordings import recorded_cases
 from support.tui import driving
-from turnscope.model.verdict import verdict_of
+from turnscope.model.report.verdict import verdict_of
 from turnscope.replay import what_if
 from turnscope.storage import Store
 

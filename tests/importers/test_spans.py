@@ -6,8 +6,9 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from support.importing import FIXTURES, findings_of, outcomes_of, records_in, run_import
-from turnscope.integrations.importers import Importer, span_pool
-from turnscope.integrations.importers.otlp import BadSpansError, spans_from_otlp
+from turnscope.integrations.importers import Importer
+from turnscope.integrations.importers.spans import pool as span_pool
+from turnscope.integrations.importers.spans.otlp import BadSpansError, spans_from_otlp
 from turnscope.model import CallRef
 from turnscope.replay import App, replay, what_if
 from turnscope.storage import Store

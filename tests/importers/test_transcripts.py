@@ -1,8 +1,8 @@
 import pytest
 
 from support.importing import FIXTURES, as_lines, findings_of, outcomes_of, records_in, run_import
-from turnscope.integrations.importers import rounds
 from turnscope.integrations.importers.observed import Answer, ObservedCall, ObservedTurn
+from turnscope.integrations.importers.sources import rounds
 from turnscope.replay import App
 
 SECOND = 10**6

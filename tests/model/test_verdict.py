@@ -14,12 +14,12 @@ from turnscope.model import (
     StraysChanged,
     TurnClosed,
 )
-from turnscope.model.critical_path import Leg, critical_path
-from turnscope.model.markdown import markdown_report
-from turnscope.model.narration import narrate, story
-from turnscope.model.verdict import verdict_of
+from turnscope.model.report.critical_path import Leg, critical_path
+from turnscope.model.report.markdown import markdown_report
+from turnscope.model.report.narration import narrate, story
+from turnscope.model.report.verdict import verdict_of
 from turnscope.model.wording import Names
-from turnscope.tracer.engine import Engine
+from turnscope.tracer.core.engine import Engine
 
 
 def broken(event):

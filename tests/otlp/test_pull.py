@@ -12,7 +12,7 @@ from turnscope.integrations.backends.clickhouse import ClickHouse
 from turnscope.integrations.backends.export import export
 from turnscope.replay import replay
 from turnscope.storage import Store, TurnFilter
-from turnscope.storage.filters import as_datetime
+from turnscope.storage.query.filters import as_datetime
 from turnscope.tracer.spans.otlp.destination import Destination
 
 MEMORY = "chdb://memory"

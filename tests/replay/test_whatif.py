@@ -10,7 +10,7 @@ from support.turns import executed, fates, observed, opened
 from turnscope.model import PRESETS, CallFinished, Decision, Interrupted, Policy, TurnClosed
 from turnscope.replay import Changes, SimulationError, backtest, diff, replay, what_if
 from turnscope.tracer import Executor, tool
-from turnscope.tracer.results import results_digest
+from turnscope.tracer.core.results import results_digest
 from turnscope.tracer.scripted import reply
 
 POLICIES = st.sampled_from(

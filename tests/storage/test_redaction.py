@@ -19,10 +19,10 @@ from turnscope.model import (
     Tags,
     TurnOpened,
 )
+from turnscope.redaction import MAX_OUTPUT_BYTES
+from turnscope.redaction.rules import rules_for
 from turnscope.replay import replay
 from turnscope.storage import Redaction, Store, TurnRedactor, holds_token
-from turnscope.storage.redaction import MAX_OUTPUT_BYTES
-from turnscope.storage.redaction.rules import rules_for
 from turnscope.tracer import ContextModifier, Executor, tool
 from turnscope.tracer.scripted import reply, stream
 

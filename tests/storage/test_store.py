@@ -31,9 +31,9 @@ from turnscope.storage import (
     TurnFilter,
     TurnNotFoundError,
     is_mergeable,
-    queries,
-    schema,
 )
+from turnscope.storage.db import schema
+from turnscope.storage.query import queries
 
 
 def edited(turn, kind, **fields):

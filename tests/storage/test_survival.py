@@ -19,17 +19,10 @@ from msgspec.structs import replace
 from support.stores import files_in, leave_journal, made, record, start_python
 from turnscope.model import CallFinished, LateOutcome
 from turnscope.replay import replay
-from turnscope.storage import (
-    Recorder,
-    Store,
-    StoreBusyError,
-    background,
-    database,
-    fold,
-    helper_process,
-    recorder,
-)
-from turnscope.storage.writer import Writer
+from turnscope.storage import Recorder, Store, StoreBusyError, helper_process
+from turnscope.storage.db import database, fold
+from turnscope.storage.db.writer import Writer
+from turnscope.storage.journal import background_fold, recorder
 from turnscope.tracer import Executor, tool
 from turnscope.tracer.scripted import reply
 
@@ -147,7 +140,7 @@ def test_executors_that_are_never_closed_share_one_segment(tmp_path):
 
 def test_a_background_fold_runs_in_another_process(tmp_path, monkeypatch, caplog):
     folded, run = threading.Event(), subprocess.Popen.communicate
-    monkeypatch.setattr(background, "FOLD_SECONDS", 0)
+    monkeypatch.setattr(background_fold, "FOLD_SECONDS", 0)
     monkeypatch.setattr(subprocess.Popen, "communicate", lambda p: (run(p), folded.set())[0])
     writer = Recorder(tmp_path)
     record(writer, made())

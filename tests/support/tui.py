@@ -18,8 +18,8 @@ from turnscope.model import (
     TurnOpened,
 )
 from turnscope.storage import Store
-from turnscope.tracer.engine import Engine
-from turnscope.tracer.results import results_digest
+from turnscope.tracer.core.engine import Engine
+from turnscope.tracer.core.results import results_digest
 from turnscope.tui import TurnscopeApp
 
 START = 1_700_000_000_000_000

@@ -19,8 +19,8 @@ from turnscope.model import (
     TurnOpened,
     TurnRecord,
 )
-from turnscope.tracer.engine import Engine
-from turnscope.tracer.results import results_digest
+from turnscope.tracer.core.engine import Engine
+from turnscope.tracer.core.results import results_digest
 
 TAGS = {
     "R": Tags.of("read"),

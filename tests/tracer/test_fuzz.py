@@ -11,7 +11,7 @@ from turnscope.replay import replay
 from turnscope.storage import TurnRedactor
 from turnscope.tracer import Executor, NotAResponseError, tool
 from turnscope.tracer.scripted import reply, stream
-from turnscope.tracer.wire import FORMATS
+from turnscope.wire import FORMATS
 
 SCRIPT = [("a", {"x": [1]}, "1"), ("a", {}, "2")]
 WHOLES = [reply(SCRIPT, wire, text="Hi", response_id="r") for wire in FORMATS]

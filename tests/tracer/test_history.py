@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from turnscope.tracer import Executor, normalize, tool
 from turnscope.tracer.scripted import reply
-from turnscope.tracer.wire import FORMATS
+from turnscope.wire import FORMATS
 
 THINKING = {"type": "thinking", "thinking": "Hm.", "signature": "s"}
 

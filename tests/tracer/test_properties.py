@@ -16,7 +16,7 @@ from support.stage import Feed, settle
 from turnscope.model import PRESETS
 from turnscope.replay import replay
 from turnscope.tracer import Context, ContextModifier, Executor, Policy, ToolError, tool
-from turnscope.tracer.scheduler import Scheduler
+from turnscope.tracer.core.scheduler import Scheduler
 from turnscope.tracer.scripted import reply
 
 STOPS = ("interrupt", "force", "cancel", "drop")

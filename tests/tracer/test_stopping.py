@@ -295,7 +295,7 @@ async def test_a_cancelled_handler_can_clean_up_before_the_turn_ends():
 
 
 async def test_a_handler_that_swallows_its_cancellation_is_cancelled_again(monkeypatch):
-    monkeypatch.setattr("turnscope.tracer.handler.SECONDS_TO_CLEAN_UP", 0)
+    monkeypatch.setattr("turnscope.tracer.runtime.handler.SECONDS_TO_CLEAN_UP", 0)
 
     @tool(mode="read")
     async def stubborn():

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support.turns import fates
 from turnscope.tracer import Executor, Image, NotAResponseError, normalize, tool
 from turnscope.tracer.scripted import reply, stream
-from turnscope.tracer.wire import FORMATS
+from turnscope.wire import FORMATS
 
 CUT = "skipped truncated"
 BROKEN = "skipped model_error"

@@ -8,7 +8,8 @@ from support.otlp import Receiver
 from support.stage import Stage, response, started
 from support.tui import BOOKING, SEARCH, driving, stocked, turn
 from turnscope.integrations.bundle import read_bundle
-from turnscope.storage import QueryError, Store, TurnFilter, database
+from turnscope.storage import QueryError, Store, TurnFilter
+from turnscope.storage.db import database
 from turnscope.tui import id_search
 from turnscope.tui.browser.search import parse, term, with_terms
 

@@ -8,7 +8,7 @@ from textual.suggester import Suggester
 from textual.widgets import Input
 
 from ...model import PRESETS, Reason
-from ...storage.filters import CHOICES
+from ...storage.query.filters import CHOICES
 from ..cells import Line, Span, those_that_fit
 from ..marks import finding_label
 from .search import term

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Final, NamedTuple, Self
 
 from ...model import TurnRecord
-from ...model.verdict import Verdict, stored_verdict
+from ...model.report.verdict import Verdict, stored_verdict
 from ...storage import Store, TurnSummary
 from ..cells import Line, Span, heading, joined, wrap
 from ..timeline import Lane, lanes_of

@@ -11,7 +11,7 @@ from textual.containers import Horizontal
 
 from ...model.wording import count
 from ...storage import QueryError, StoreNotFoundError, TurnFilter, TurnSummary
-from ...storage.stats import finding_counts, recorded_values
+from ...storage.query.stats import finding_counts, recorded_values
 from ..actions import TURN_ACTIONS, TURN_BINDINGS, WHAT_IF, TurnActions
 from ..cells import Line, Span, those_that_fit, wrap
 from ..overview import OverviewScreen

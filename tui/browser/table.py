@@ -10,7 +10,7 @@ from textual.message import Message
 
 from ...model.text import format_duration
 from ...storage import TurnSummary
-from ...storage.filters import as_datetime
+from ...storage.query.filters import as_datetime
 from ..cells import Line, Span, cell, fit, joined, those_that_fit
 from ..marks import finding_label, outcome_strip
 from ..widgets import Rows

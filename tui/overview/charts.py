@@ -7,7 +7,7 @@ from typing import Final, NamedTuple, Self
 from ...model.text import format_duration
 from ...model.wording import format_time
 from ...storage import Store, TurnFilter
-from ...storage.stats import (
+from ...storage.query.stats import (
     ALL_TURNS,
     ModelStats,
     ToolStats,

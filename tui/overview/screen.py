@@ -6,7 +6,7 @@ from textual.binding import Binding, BindingType
 
 from ...model.wording import shorten
 from ...storage import Store, TurnFilter
-from ...storage.filters import as_datetime
+from ...storage.query.filters import as_datetime
 from ..cells import Line, Span
 from ..widgets import Rows, View
 from .charts import PERIODS, Entry, Figures, entries

@@ -6,10 +6,10 @@ from itertools import groupby
 from typing import Final
 
 from ...model import CallRecord, TurnRecord
-from ...model.critical_path import critical_path
 from ...model.findings import Finding
+from ...model.report.critical_path import critical_path
+from ...model.report.timing import running_for
 from ...model.text import format_duration
-from ...model.timing import running_for
 from ...model.wording import shorten
 from ..cells import Line, Span, fit, width_of
 from ..marks import SEVERITIES, STATUSES

@@ -9,9 +9,9 @@ from textual.binding import Binding, BindingType
 from textual.message import Message
 
 from ...model import TurnRecord
+from ...model.report.timing import horizon
+from ...model.report.verdict import took
 from ...model.text import format_duration
-from ...model.timing import horizon
-from ...model.verdict import took
 from ..cells import Line, Span, cell, fit
 from ..marks import MODES, STATUSES
 from ..widgets import Rows

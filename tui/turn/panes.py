@@ -6,12 +6,12 @@ from typing import Final
 import msgspec
 
 from ...model import CallRecord, Decision, Event, TurnRecord
-from ...model.critical_path import describe_path
 from ...model.findings import Finding
-from ...model.narration import why
+from ...model.report.critical_path import describe_path
+from ...model.report.narration import why
+from ...model.report.timing import strays_running
+from ...model.report.verdict import Verdict, particulars
 from ...model.text import format_duration
-from ...model.timing import strays_running
-from ...model.verdict import Verdict, particulars
 from ...model.wording import Names, count, shorten
 from ...replay import Divergence
 from ..cells import Line, Span, cell, fit, heading, labelled, wrap

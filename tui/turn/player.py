@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Final
 
 from ...model import Decision, Event, TurnRecord
-from ...model.narration import narrate
+from ...model.report.narration import narrate
 from ...model.text import format_duration
 from ...model.wording import Names
 from ...replay import Replay

@@ -6,12 +6,12 @@ from typing import Final
 import msgspec
 
 from ...model import CallRecord, TurnRecord
-from ...model.narration import narrate
+from ...model.report.narration import narrate
+from ...model.report.verdict import EFFECTS, effect_of
 from ...model.text import format_duration
-from ...model.verdict import EFFECTS, effect_of
 from ...model.wording import Names, listing, shorten
-from ...tracer.results import result_messages, result_of
-from ...tracer.wire import FORMATS
+from ...tracer.core.results import result_messages, result_of
+from ...wire import FORMATS
 from ..cells import Line, Span, joined, labelled, wrap
 from ..document import Document
 from ..marks import MODES, status_label

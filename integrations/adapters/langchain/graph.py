@@ -11,8 +11,8 @@ from langchain_core.utils.function_calling import convert_to_openai_function
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.prebuilt import ToolRuntime
 
-from ....tracer.wire import Json
-from ..calls import Reply
+from ....wire import Json
+from ..gate.calls import Reply
 
 logger: Final = logging.getLogger("turnscope")
 

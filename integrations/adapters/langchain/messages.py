@@ -8,9 +8,17 @@ from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.types import Command
 
 from ....model import Effect
-from ....tracer.wire import Json
-from ..calls import Absence, Reply, ToolCall, denied, ends_early, error_result, stop_reason_among
-from ..gate import Gate
+from ....wire import Json
+from ..gate.calls import (
+    Absence,
+    Reply,
+    ToolCall,
+    denied,
+    ends_early,
+    error_result,
+    stop_reason_among,
+)
+from ..gate.gate import Gate
 from .graph import setting_of
 
 _NOT_JSON: Final = Absence("invalid_arguments", "The arguments are not valid JSON.")

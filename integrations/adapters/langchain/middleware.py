@@ -12,9 +12,9 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command
 
 from ....tracer import ToolError
-from ..calls import PAUSED, Absence
-from ..gate import Adapter, BatchesByRun
-from ..ticket import Ticket
+from ..gate.calls import PAUSED, Absence
+from ..gate.gate import Adapter, BatchesByRun
+from ..gate.ticket import Ticket
 from .graph import edits_of, find_response, identify_step, resumed_step, runtime_of, setting_of
 from .messages import call_of, effect_of, reply_of, tool_messages
 

@@ -13,7 +13,7 @@ from agents.tool_context import ToolContext
 from agents.util._approvals import evaluate_function_tool_approval
 from openai.types.responses import ResponseFunctionToolCall
 
-from ..calls import ANSWERED, PAUSED, SKIPPED, Absence, denied, failed_before
+from ..gate.calls import ANSWERED, PAUSED, SKIPPED, Absence, denied, failed_before
 
 Context = RunContextWrapper[Any]
 Noted = tuple[ResponseFunctionToolCall, Absence | None]

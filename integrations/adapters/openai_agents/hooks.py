@@ -19,11 +19,11 @@ from agents.run_internal import tool_execution
 from agents.tool_context import ToolContext
 from openai.types.responses import ResponseFunctionToolCall
 
-from ....tracer.open_turn import current_call
-from ..batch import Batch
-from ..calls import ANSWERED, Absence, Reply, ToolCall, unknown_tool
-from ..gate import Adapter, AdapterOptions, BatchesByRun
-from ..modes import Modes
+from ....tracer.runtime.open_turn import current_call
+from ..gate.batch import Batch
+from ..gate.calls import ANSWERED, Absence, Reply, ToolCall, unknown_tool
+from ..gate.gate import Adapter, AdapterOptions, BatchesByRun
+from ..gate.modes import Modes
 from . import approvals, invocation
 
 Context = RunContextWrapper[Any]

@@ -22,9 +22,9 @@ from agents.tool_context import ToolContext
 from openai.types.responses import ResponseFunctionToolCall
 
 from ....tracer import ToolError
-from ....tracer.endings import timeout_message
-from ..calls import Absence
-from ..ticket import Ticket
+from ....tracer.runtime.outcomes import timeout_message
+from ..gate.calls import Absence
+from ..gate.ticket import Ticket
 from . import approvals
 
 Start = Callable[[ToolContext[Any]], Awaitable[None]]

@@ -22,8 +22,8 @@ from pydantic_ai.messages import ToolCallPart, ToolReturnPart
 from pydantic_ai.tools import ToolApproved, ToolDefinition
 
 from ....tracer import ToolError
-from ..calls import PAUSED, Absence
-from ..gate import Adapter, Gate
+from ..gate.calls import PAUSED, Absence
+from ..gate.gate import Adapter, Gate
 from .results import ERROR_RESULTS, absence_of, describe, failure_of, judge
 from .step import Step, call_of, setting_of
 

@@ -7,10 +7,10 @@ from pydantic_ai import exceptions as errors
 from pydantic_ai.messages import ToolReturn, ToolReturnPart
 from pydantic_ai.tools import ToolApproved, ToolDenied
 
-from ....tracer.parameters import describe_problems
-from ..calls import SKIPPED, Absence, denied, error_result, failed_before
-from ..gate import Gate
-from ..ticket import Ticket
+from ....tracer.tools.parameters import describe_problems
+from ..gate.calls import SKIPPED, Absence, denied, error_result, failed_before
+from ..gate.gate import Gate
+from ..gate.ticket import Ticket
 
 _TIMED_OUT = "Timed out after"
 ERROR_RESULTS = (

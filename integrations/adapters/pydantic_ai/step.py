@@ -11,9 +11,9 @@ from pydantic_ai.messages import ModelResponse, ToolCallPart
 from pydantic_ai.tools import ToolDefinition
 from pydantic_ai.toolsets import ToolsetTool
 
-from ....tracer.wire import Json
-from ..batch import Batch
-from ..calls import (
+from ....wire import Json
+from ..gate.batch import Batch
+from ..gate.calls import (
     ANSWERED,
     PAUSED,
     Absence,
@@ -23,7 +23,7 @@ from ..calls import (
     stop_reason_among,
     unknown_tool,
 )
-from ..gate import Gate
+from ..gate.gate import Gate
 
 
 class Step:

@@ -1,0 +1,208 @@
+"""What the adapters share: each response's calls become a turn of the one scheduler."""
+
+import logging
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable, Collection, Hashable, Mapping
+from typing import Any, ClassVar, Final, Self, TypedDict, Unpack
+
+from ....model import Policy
+from ....model.wording import listing
+from ....storage import Redaction, Retention
+from ....tracer import Executor, Tracing
+from ....tracer.runtime.outcomes import finish_of
+from ....tracer.tools.tool import AnyTool
+from ....wire.arguments import parsed_or_empty
+from .batch import Batch
+from .calls import ANSWERED, Absence, Reply, ToolCall, failed_before
+from .modes import Modes, check_modes, stand_in
+from .ticket import Ticket, ending_with
+from .turn import HostedTurn
+
+DEFAULT_PATIENCE: Final = 30.0
+
+logger: Final = logging.getLogger("turnscope")
+
+
+class ExecutorOptions(TypedDict, total=False):
+    policy: Policy | str
+    store: str | os.PathLike[str] | None
+    redaction: Redaction | None
+    retention: Retention | None
+    tracing: Tracing | None
+
+
+class AdapterOptions(ExecutorOptions, total=False):
+    attributes: Mapping[str, Any] | None
+    patience: float
+
+
+class Gate(Executor):
+    """An executor with no tools of its own: it says when a framework may run each of its calls."""
+
+    def __init__(
+        self,
+        modes: Modes | None,
+        attributes: Mapping[str, Any],
+        patience: object,
+        **options: Unpack[ExecutorOptions],
+    ) -> None:
+        check_modes(modes)
+        if not (isinstance(patience, int | float) and patience > 0):
+            raise ValueError(f"patience must be a positive number of seconds, not {patience!r}")
+        self._tagged = {name: stand_in(name, modes) for name in modes or ()}
+        self._modes = modes
+        self._unmatched = set(self._tagged)
+        self._known: dict[str, AnyTool] = {}
+        self._untagged = stand_in("", None)
+        super().__init__((), **options)
+        self._attributes = attributes
+        self._patience = patience
+        self._open: set[Batch] = set()
+        self._lock = threading.Lock()
+        self._watchdog: threading.Thread | None = None
+        weakref.finalize(self, _end_all, self._open)  # at exit, as the watchdog holds a busy gate
+
+    def open(self, reply: Reply) -> Batch | None:
+        """Start the turn of a reply's calls; `None` if they have all been dealt with before."""
+        if not (calls := self._outstanding(reply)):
+            return None
+        turn = HostedTurn(self._setup, reply, self._attributes)
+        batch = Batch(turn, reply, calls, self._open.discard)
+        with self._lock:
+            self._open.add(batch)
+            if not (self._watchdog and self._watchdog.is_alive()):
+                self._watchdog = threading.Thread(target=self._watch, name="turnscope-gate")
+                self._watchdog.daemon = True
+                self._watchdog.start()
+        batch.begin()
+        return batch
+
+    def ticket(self, batch: Batch | None, call: ToolCall, alone: Callable[[], Reply]) -> Ticket:
+        """A call that its batch does not wait for, such as a retry, is a turn of its own.
+
+        `alone` gives that turn's reply, all but its calls.
+        """
+        while not (batch and (slot := batch.claim(call))):
+            batch = self.open(alone()._replace(calls=[call]))
+        return Ticket(batch, slot)
+
+    def returned_before(self, name: str, output: object) -> Absence:
+        """What a framework took for a success before a pause, the tool's `failed` may not."""
+        if (tool := self._tagged.get(name)) and tool.failed:
+            finish = finish_of(ending_with(output), tool, 0, 0)
+            if finish.outcome != "ok":
+                return failed_before(finish.error, finish.effect)
+        return ANSWERED
+
+    def check_names(self, tools: Collection[str]) -> None:
+        """Warn, once, of names in `modes` that may be misspellings of an agent's tools.
+
+        It is no error, as another agent that the adapter serves may yet have such a tool.
+        """
+        if not self._unmatched:
+            return
+        with self._lock:
+            unmatched = self._unmatched = self._unmatched.difference(tools)
+            if untagged := [name for name in tools if name not in self._tagged]:
+                self._unmatched = set[str]()
+        if unmatched and untagged:
+            logger.warning(
+                "modes names %s, but this agent has no such tool; modes leaves out %s",
+                listing(sorted(unmatched)),
+                listing(untagged),
+            )
+
+    def close(self) -> None:
+        _end_all(self._open)
+        super().close()
+
+    def _outstanding(self, reply: Reply) -> list[tuple[ToolCall, AnyTool]]:
+        """The calls yet to be recorded, and the earlier writes whose fate bears on them."""
+        calls: list[tuple[ToolCall, AnyTool]] = []
+        call_to_come = write_to_come = False
+        for call in reversed(reply.calls):
+            tool = self._tool(call.name, reply)
+            match call.absence and call.absence.kind:
+                case "answered":
+                    belongs = False
+                case "failed":
+                    belongs = call_to_come and tool.mode != "read"
+                case "skipped":
+                    belongs = write_to_come and tool.tags(parsed_or_empty(call.arguments)).writes
+                case "denied":
+                    belongs = True
+                case _:
+                    belongs = call_to_come = True
+                    write_to_come |= tool.mode != "read"
+            if belongs:
+                calls.append((call, tool))
+        return calls[::-1]
+
+    def _tool(self, name: str, reply: Reply) -> AnyTool:
+        """Only real tools are remembered, as a model can make up names without end."""
+        if name not in self._known and (schema := reply.schema_of(name)):
+            self._known[name] = stand_in(name, self._modes, schema)
+        return self._known.get(name) or self._tagged.get(name, self._untagged)
+
+    def _watch(self) -> None:
+        """Code outside the gate can swallow a call, and no run may wait for it for ever."""
+        while True:
+            time.sleep(min(self._patience / 4, 1))
+            with self._lock:
+                if not (batches := self._open.copy()):
+                    self._watchdog = None
+                    return
+            for batch in batches:
+                batch.end_if_stalled(self._patience)
+
+
+def _end_all(batches: set[Batch]) -> None:
+    for batch in batches.copy():
+        batch.end()
+
+
+class Adapter:
+    """`modes` tags the framework's tools by name, and an untagged tool is a write.
+
+    `policy="gather"` only observes. `patience` is how many seconds a turn in which nothing runs
+    waits for a call that the framework has yet to hand over. The other options are `Executor`'s.
+    One adapter serves any number of runs at once.
+    """
+
+    _framework: ClassVar[str]
+
+    def __init__(
+        self,
+        modes: Modes | None = None,
+        *,
+        attributes: Mapping[str, Any] | None = None,
+        patience: float = DEFAULT_PATIENCE,
+        **options: Unpack[ExecutorOptions],
+    ) -> None:
+        labels = {"framework": self._framework, **(attributes or {})}
+        self._gate = Gate(modes, labels, patience, **options)
+
+    def close(self) -> None:
+        """Fold what was recorded into DuckDB. The end of the process does so too."""
+        self._gate.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class BatchesByRun:
+    """Batches that are kept as long as an object of the framework's run, hashable or not."""
+
+    def __init__(self) -> None:
+        self._tables: dict[int, dict[Hashable, Batch | None]] = {}
+
+    def of(self, run: object) -> dict[Hashable, Batch | None]:
+        if id(run) not in self._tables:
+            weakref.finalize(run, self._tables.pop, id(run), None).atexit = False
+        return self._tables.setdefault(id(run), {})

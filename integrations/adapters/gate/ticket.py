@@ -1,0 +1,80 @@
+"""One call's way through the gate."""
+
+import asyncio
+from collections.abc import Generator
+from contextlib import contextmanager
+from typing import Final
+
+from ....tracer import ToolError
+from ....tracer.runtime.open_turn import current_call
+from ....tracer.runtime.outcomes import Ending
+from ....tracer.tools.context import snapshot
+from .batch import Batch
+from .calls import Absence
+from .slot import Slot
+
+_CANCELLED_WAITING: Final = Absence("cancelled")
+_CANCELLED_RUNNING: Final = Absence("cancelled", effect="unknown")
+
+
+def ending_with(output: object) -> Ending:
+    """Only the framework need be able to use the output, so its JSON form is a best effort."""
+    return Ending(snapshot({"output": output})["output"])
+
+
+class Ticket:
+    """Wait for `refusal`. If there is none, run the call inside `running` and say how it ended."""
+
+    __slots__ = ("_batch", "_slot")
+
+    def __init__(self, batch: Batch, slot: Slot) -> None:
+        self._batch = batch
+        self._slot = slot
+
+    async def refusal(self) -> str | None:
+        """The result to give the model in place of running the call; `None` once it may run."""
+        if decision := self._batch.decision(self._slot):
+            try:
+                await asyncio.wrap_future(decision)
+            except asyncio.CancelledError:
+                self.stopped(_CANCELLED_WAITING)
+                raise
+        return self._slot.refusal
+
+    def refusal_sync(self) -> str | None:
+        if decision := self._batch.decision(self._slot):
+            decision.result()
+        return self._slot.refusal
+
+    @contextmanager
+    def running(self) -> Generator[None]:
+        """The first word on the call's end counts. An exception that leaves here has the last."""
+        outer = current_call.get()
+        call, under_its_span = self._batch.enter(self._slot)
+        current_call.set(call)
+        try:
+            with under_its_span:
+                yield
+        except Exception as error:
+            self._batch.finish(self._slot, Ending(error=error), fatal=True)
+            raise
+        except BaseException:
+            self.stopped(_CANCELLED_RUNNING)
+            raise
+        finally:
+            current_call.set(outer)
+            self._batch.leave(self._slot)
+
+    def returned(self, output: object) -> None:
+        self._batch.finish(self._slot, ending_with(output))
+
+    def answer(self, error: ToolError) -> str:
+        """The error result to give the model, as no framework knows what a `ToolError` means."""
+        return self._batch.answer(self._slot, error)
+
+    def raised(self, error: Exception) -> None:
+        """For an exception that the framework turns into a result for the model."""
+        self._batch.finish(self._slot, Ending(error=error))
+
+    def stopped(self, why: Absence, *, fatal: bool = False) -> None:
+        self._batch.finish(self._slot, why, fatal=fatal)

@@ -1,0 +1,43 @@
+"""What the store holds of the turns that are about to be imported."""
+
+from collections.abc import Sequence
+from typing import Any, Final, NamedTuple
+
+from msgspec.json import decode
+
+from ....storage import Store
+from ....storage.db.schema import as_json, listed
+from ..observed import ObservedTurn
+
+_QUERY: Final = f"""
+    SELECT turn_id, any_value(attributes), any_value(call_count),
+        any_value(model IS NULL AND policy IS NULL), list(position) FILTER (mode IS NOT NULL),
+        list((trace_id, tool, epoch_us(started_at) + started_us, calls.duration_us))
+            FILTER (trace_id != turn_id AND started_us IS NOT NULL)
+    FROM turns JOIN calls USING (turn_id)
+    WHERE turn_id IN ({listed("?")}) OR (origin = 'imported' AND trace_id IN ({listed("?")}))
+    GROUP BY turn_id
+"""
+
+Run = tuple[str, str, int, int | None]
+"""A tool's span: its turn's trace, its name, its start and its duration."""
+
+
+class Earlier(NamedTuple):
+    attributes: dict[str, Any]
+    call_count: int
+    only_tools: bool
+    """Whether it shows no sign of a model's span or of an executor."""
+    with_modes: set[int]
+    """The positions of the calls whose mode is known."""
+    runs: list[Run]
+
+
+def earlier_copies(store: Store, turns: Sequence[ObservedTurn]) -> dict[str, Earlier]:
+    """By ID, the stored turns that have one of these turns' IDs or traces."""
+    ids, traces = [turn.id for turn in turns], {t.trace.trace_id for t in turns if t.trace}
+    rows: list[Any] = store.sql(_QUERY, [as_json(ids), as_json(traces)])[1] if turns else []
+    return {
+        turn_id: Earlier(decode(attributes), count, only_tools, set(modes or ()), runs or [])
+        for turn_id, attributes, count, only_tools, modes, runs in rows
+    }

@@ -1,0 +1,1 @@
+"""Finds turns in the spans that other instrumentation made."""

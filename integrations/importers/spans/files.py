@@ -1,0 +1,171 @@
+"""Spans from each form of file that holds them."""
+
+from typing import Any, Final
+
+import msgspec
+from msgspec import Struct
+
+from ....tracer.spans import Span
+from ....wire import Json
+from ....wire.reader import text_of
+from ..documents import objects
+from ..observed import moment_of
+from .otlp import BadSpansError, is_otlp, spans_from_otlp
+
+# Of nanoseconds, microseconds, milliseconds and seconds, only one gives a date from 1973 to 5138.
+_LEAST_NANOSECONDS: Final = 10**17
+
+
+def spans_in(document: Json) -> tuple[str, list[Span]] | None:
+    """The form's name and the spans, if the document is of spans."""
+    if is_otlp(document):
+        return "otlp", spans_from_otlp(document)
+    try:
+        traces = [
+            trace for trace in objects(document.get("data")) or [document] if _is_jaeger(trace)
+        ]
+        if traces:
+            return "jaeger", [span for trace in traces for span in _from_jaeger(trace)]
+        listed = objects(document.get("spans") or document.get("data")) or [document]
+        if _is_flat_span(listed[0]):
+            return "span-list", [_from_flat(span) for span in listed]
+    except (ValueError, OverflowError, RecursionError) as error:
+        raise BadSpansError(f"a span that cannot be read: {error}") from None
+    return None
+
+
+class _Tag(Struct):
+    key: str
+    value: Any = None
+
+
+class _Reference(Struct, rename={"kind": "refType", "span_id": "spanID"}):
+    span_id: str
+    kind: str = "CHILD_OF"
+
+
+class _Log(Struct):
+    fields: list[_Tag] | None = None
+
+
+class _JaegerSpan(Struct):
+    trace_id: str = msgspec.field(name="traceID")
+    span_id: str = msgspec.field(name="spanID")
+    name: str = msgspec.field(name="operationName", default="")
+    start: int = msgspec.field(name="startTime", default=0)
+    duration: int = 0
+    references: list[_Reference] | None = None
+    tags: list[_Tag] | None = None
+    logs: list[_Log] | None = None
+    process: str = msgspec.field(name="processID", default="")
+
+
+class _Process(Struct, rename="camel"):
+    service_name: str = ""
+    tags: list[_Tag] | None = None
+
+
+class _JaegerTrace(Struct):
+    spans: list[_JaegerSpan]
+    processes: dict[str, _Process] | None = None
+
+
+def _is_jaeger(trace: Json) -> bool:
+    return "traceID" in trace and "spans" in trace
+
+
+def _from_jaeger(document: Json) -> list[Span]:
+    trace = msgspec.convert(document, _JaegerTrace, strict=False)
+    resources = {
+        name: {"service.name": process.service_name, **_tags(process.tags)}
+        for name, process in (trace.processes or {}).items()
+    }
+    return [_jaeger_span(span, resources.get(span.process, {})) for span in trace.spans]
+
+
+def _jaeger_span(span: _JaegerSpan, resource: Json) -> Span:
+    tags, error = _tags(span.tags), None
+    if tags.get("error") in (True, "true") or tags.get("otel.status_code") == "ERROR":
+        logged = (_tags(log.fields).get("exception.message") for log in span.logs or ())
+        error = text_of(tags.get("otel.status_description") or next(filter(None, logged), ""))
+    parents = (ref.span_id for ref in span.references or () if ref.kind == "CHILD_OF")
+    return Span(
+        _padded(span.trace_id, 32),
+        _padded(span.span_id, 16),
+        _padded(next(parents, None), 16) or None,
+        span.name,
+        span.start * 1000,
+        (span.start + span.duration) * 1000,
+        tags,
+        error,
+        resource,
+    )
+
+
+def _tags(tags: list[_Tag] | None) -> Json:
+    return {tag.key: tag.value for tag in tags or ()}
+
+
+class _Context(Struct):
+    trace_id: str | None = None
+    span_id: str | None = None
+
+
+class _Status(Struct):
+    code: str | int | None = None
+    status_code: str | int | None = None
+    message: str | None = None
+    description: str | None = None
+
+
+class _FlatSpan(_Context):
+    """Also as the Python SDK's console exporter writes it, with `context` and `parent_id`."""
+
+    context: _Context | None = None
+    parent_span_id: str | None = None
+    parent_id: str | None = None
+    name: str = ""
+    start_time: int | float | str | None = None
+    end_time: int | float | str | None = None
+    attributes: Json | None = None
+    status: _Status | str | None = None
+    status_code: str | int | None = None
+    status_message: str | None = None
+    resource: Json | None = None
+
+
+def _is_flat_span(document: Json) -> bool:
+    return "start_time" in document and ("span_id" in document or "context" in document)
+
+
+def _from_flat(document: Json) -> Span:
+    span = msgspec.convert(document, _FlatSpan)
+    ids = span.context or span
+    if not (ids.trace_id and ids.span_id):
+        raise ValueError("it needs a trace_id and a span_id")
+    status = span.status if isinstance(span.status, _Status) else _Status(span.status)
+    code = str(status.code or status.status_code or span.status_code).upper()
+    message = status.message or status.description or span.status_message or ""
+    resource = span.resource or {}
+    return Span(
+        _padded(ids.trace_id, 32),
+        _padded(ids.span_id, 16),
+        _padded(span.parent_span_id or span.parent_id, 16) or None,
+        span.name,
+        _nanoseconds(span.start_time),
+        _nanoseconds(span.end_time),
+        span.attributes or {},
+        message if code == "2" or code.endswith("ERROR") else None,
+        next(iter(objects([resource.get("attributes")])), resource),
+    )
+
+
+def _padded(identifier: str | None, digits: int) -> str:
+    return identifier.lower().removeprefix("0x").zfill(digits) if identifier else ""
+
+
+def _nanoseconds(time: int | float | str | None) -> int:
+    if isinstance(time, str):
+        return _nanoseconds(int(time)) if time.isdecimal() else (moment_of(time) or 0) * 1000
+    scaled = (int((time or 0) * unit) for unit in (1, 10**3, 10**6, 10**9))
+    return next((value for value in scaled if value >= _LEAST_NANOSECONDS), int(time or 0))

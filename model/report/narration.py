@@ -1,0 +1,146 @@
+"""A turn's log in plain words: one sentence for each event. Sentences hold recorded text."""
+
+from typing import Final
+
+from ..events import (
+    CallArrived,
+    CallFinished,
+    CallStarted,
+    Decision,
+    Event,
+    HistoryFault,
+    Interrupted,
+    LateOutcome,
+    ResponseEnded,
+    ResponseStarted,
+    StraysChanged,
+    TurnClosed,
+    TurnOpened,
+)
+from ..text import format_duration
+from ..turn import CallRecord, TurnRecord
+from ..wording import Names, failure_of, listing, shorten
+
+# What each rule means; {} stands for the decision's blockers.
+_BECAUSE: Final = {
+    "safe": "it may overlap other safe calls",
+    "alone": "nothing else is running",
+    "unchecked": "this policy checks nothing",
+    "response_open": "the response is still streaming",
+    "unsafe_running": "{} must run alone",
+    "needs_idle": "it must run alone, after {}",
+    "shared_key": "it shares a resource with {}",
+    "cap": "the concurrency cap is taken up by {}",
+    "order": "it is queued behind {}",
+    "truncated": "the response ended inside its arguments",
+    "interrupted": "the turn was interrupted",
+    "model_error": "the response broke",
+    "sibling_failed": "{} failed, which stops its siblings",
+    "prior_write_failed": "{}, an earlier write, failed",
+    "exclusive_collapsed": "{} is exclusive, so the model must send this call again",
+    "invalid_arguments": "its arguments are invalid",
+    "unknown_tool": "there is no such tool",
+    "too_many_calls": "the turn has too many calls",
+}
+_VERBS: Final = {
+    "start": "starts",
+    "wait": "waits",
+    "skip": "is skipped",
+    "reject": "is rejected",
+    "cancel": "is cancelled",
+}
+
+
+def why(decision: Decision, names: Names) -> str:
+    """The reason for a decision, as a clause that names its blockers."""
+    if decision.stray:
+        made = names.strays.get(decision.stray)
+        write = names.anywhere(made) if made else shorten(decision.stray, 80)
+        return f"{write}, a write that was given up on, is still running"
+    return _BECAUSE.get(decision.rule or "", "").format(names.of(decision.blockers))
+
+
+def ending(call: CallRecord, names: Names) -> str:
+    """How a call ended, or how far it has got, as a clause with no subject."""
+    if call.outcome is None:
+        return "is still running" if call.started else "has not started"
+    if call.outcome == "lost":
+        return "started, but has no result" if call.started else "has no result"
+    if call.outcome == "ok":
+        return "succeeded"
+    verb = "was skipped" if call.outcome == "skipped" else failure_of(call)
+    if call.reason == "exclusive_collapsed":
+        verb = "was deferred"
+    if call.stopped_by and call.reason and not (call.outcome == "error" and call.error):
+        return f"{verb}: {why(call.stopped_by, names)}"
+    if call.late and call.late.at is not None and call.started_at is not None:
+        took = format_duration(call.late.at - call.started_at)
+        ended = "succeeded" if call.late.outcome == "ok" else "failed"
+        return f"{verb}, but ran on and {ended} after {took}"
+    return f"{verb}: {shorten(call.error, 120)}" if call.error else verb
+
+
+def narrate(event: Event, turn: TurnRecord, names: Names) -> str:
+    """`turn` and `names` are of the record that holds the event."""
+    match event:
+        case Decision(action="emit"):
+            return f"{names[event.position]}'s result is handed out"
+        case Decision():
+            verb = _VERBS[event.action]
+            return f"{names[event.position]} {verb} [{event.rule}]: {why(event, names)}"
+        case CallArrived():
+            return f"{names[event.position]} arrives ({event.tags.mode or 'mode unknown'})"
+        case CallStarted():
+            return f"{names[event.position]} starts"
+        case CallFinished():
+            return f"{names[event.position]} {_finish(event, turn)}"
+        case LateOutcome():
+            return f"{names[event.finish.position]}, given up on, {_finish(event.finish, turn)}"
+        case StraysChanged():
+            writes = listing([names.anywhere(stray.call) for stray in event.strays])
+            return f"Given up on, but still writing: {writes or 'nothing any more'}"
+        case HistoryFault():
+            return f"[{event.rule}]: {shorten(event.detail, 200)}"
+        case _:
+            return _narrate_turn(event)
+
+
+def _finish(event: CallFinished, turn: TurnRecord) -> str:
+    start = turn.calls[event.position].started_at
+    took = None if start is None or event.at is None else event.at - start
+    after = f" after {format_duration(took)}" if took else ""
+    verb = {"ok": "succeeds", "error": "fails", "timeout": "times out", "cancelled": "stops"}
+    return f"{verb[event.outcome]}{after}{f': {shorten(event.error, 120)}' if event.error else ''}"
+
+
+def _narrate_turn(
+    event: TurnOpened | ResponseStarted | ResponseEnded | Interrupted | TurnClosed,
+) -> str:
+    match event:
+        case TurnOpened():
+            return f"The turn opens{f' under {event.policy.name}' if event.policy else ''}"
+        case ResponseStarted():
+            return "The response starts to stream" if event.streamed else "The response is read"
+        case ResponseEnded(error=str(error)):
+            return f"The response breaks: {shorten(error, 120)}"
+        case ResponseEnded():
+            return "The response ends"
+        case Interrupted(paused=True):
+            return "The framework pauses the run"
+        case Interrupted():
+            return f"The turn is interrupted{' by force' if event.force else ''}"
+        case TurnClosed():
+            return f"The turn closes{', with events missing' if event.incomplete else ''}"
+
+
+def story(turn: TurnRecord) -> list[Event]:
+    """The events worth telling: what is left once routine bookkeeping is taken out."""
+    routine: tuple[type[Event], ...] = (TurnOpened, ResponseStarted, TurnClosed)
+    if not (turn.response.streamed and turn.policy):
+        routine += (CallArrived,) if turn.error else (CallArrived, ResponseEnded)
+    return [
+        event
+        for event in turn.events
+        if not isinstance(event, routine)
+        and not (isinstance(event, Decision) and event.action == "emit")
+    ]

@@ -1,0 +1,155 @@
+"""Short connections to `traces.duckdb`.
+
+DuckDB admits one writer or many readers, and turns the others away. Turnscope's own threads and
+processes queue at a lock file instead, so a refusal by DuckDB means that another program has it.
+"""
+
+import os
+import re
+import time
+from collections.abc import Generator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Final
+
+import duckdb
+
+from ..errors import NewerStoreError, StoreBusyError, StoreError
+from ..layout import Layout
+from ..locks import LockableFile
+from . import schema
+from .schema import Connection, quoted
+
+QUEUE_SECONDS: Final = 60.0
+"""How long to wait for a fold, an import or a query of Turnscope's own."""
+FOREIGN_SECONDS: Final = 2.0
+"""How long to wait for another program."""
+
+# The storage version is pinned, so that upgrading DuckDB here locks no other reader out.
+# Small row groups and blocks keep a fold of a few turns, and a store of a few turns, small.
+_WRITE_OPTIONS: Final = (
+    f"STORAGE_VERSION 'v1.4.0', ROW_GROUP_SIZE {schema.ROW_GROUP}, BLOCK_SIZE 65536"
+)
+_SETTINGS: Final[dict[str, str | bool | int | float | list[str]]] = {
+    "autoinstall_known_extensions": False,
+    "temp_directory": "",  # by default it would spill recorded data into the working directory
+}
+
+
+def in_memory() -> Connection:
+    db = duckdb.connect(config=_SETTINGS)
+    db.execute("SET enable_progress_bar = false")
+    return db
+
+
+@contextmanager
+def writing(layout: Layout, *, patient: bool = True) -> Generator[Connection]:
+    """The only connection to the database, which is made or migrated first if need be."""
+    with gate(layout, shared=False, patient=patient), explained(layout), in_memory() as db:
+        if not layout.database.exists():
+            with draft(layout, db):
+                pass
+            publish_draft(layout)
+        attach(db, layout.database, _WRITE_OPTIONS, FOREIGN_SECONDS if patient else 0)
+        db.execute("USE store")
+        schema.migrate(db, schema.stored_version(db, layout.database, "store"))
+        yield db
+
+
+@contextmanager
+def attached(layout: Layout, db: Connection) -> Generator[int]:
+    """Attach the database read-only as `store`, and give its schema version, or 0 for none."""
+    with gate(layout, shared=True), explained(layout):
+        if not layout.database.exists():
+            yield 0
+            return
+        attach(db, layout.database, "READ_ONLY", FOREIGN_SECONDS)
+        try:
+            yield schema.stored_version(db, layout.database, "store")
+        finally:
+            db.execute("USE memory; DETACH store")
+
+
+@contextmanager
+def draft(layout: Layout, db: Connection) -> Generator[None]:
+    """A new database with empty tables, built aside so that a crash leaves no half-made one."""
+    _discard_draft(layout)
+    db.execute(f"ATTACH {quoted(layout.draft)} AS draft ({_WRITE_OPTIONS}); USE draft")
+    try:
+        layout.draft.chmod(0o600)
+        schema.migrate(db, 0)
+        yield
+        db.execute("CHECKPOINT draft; USE memory; DETACH draft")
+    except BaseException:
+        db.close()
+        _discard_draft(layout)
+        raise
+
+
+def publish_draft(layout: Layout) -> None:
+    layout.wal.unlink(missing_ok=True)
+    layout.hand_to_owner(layout.draft)
+    layout.draft.replace(layout.database)
+
+
+def reopen(layout: Layout, db: Connection) -> None:
+    attach(db, layout.database, _WRITE_OPTIONS, FOREIGN_SECONDS)
+    db.execute("USE store")
+
+
+def _discard_draft(layout: Layout) -> None:
+    for leftover in layout.folder.glob(f"{layout.draft.name}*"):
+        leftover.unlink()
+
+
+def attach(db: Connection, path: Path, options: str, patience: float) -> None:
+    deadline = time.monotonic() + patience
+    while True:
+        try:
+            db.execute(f"ATTACH {quoted(path)} AS store (TYPE duckdb, {options})")
+            return
+        except duckdb.Error as error:
+            if "version number" in str(error) or "newer version" in str(error):
+                raise NewerStoreError(
+                    f"a later DuckDB wrote {path}; upgrade turnscope and duckdb"
+                ) from error
+            if not re.search(r"[Cc]onflict|already open|another process", str(error)):
+                raise
+            if time.monotonic() >= deadline:
+                holder = re.search(r"(?:held|already open) in\s+(.+? \(PID \d+\))", str(error))
+                raise StoreBusyError(
+                    f"{path} is open in {holder[1] if holder else 'another connection'}; close it "
+                    "there, or open it read-only. Recording goes on meanwhile, and nothing is lost"
+                ) from error
+        time.sleep(0.05)
+
+
+@contextmanager
+def gate(layout: Layout, *, shared: bool, patient: bool = True) -> Generator[None]:
+    with ExitStack() as stack:
+        # Only writers make the lock file, so reading a copied store leaves no trace in it.
+        if not shared or layout.gate.exists():
+            with explained(layout):
+                flags = os.O_RDONLY if shared else os.O_RDWR | os.O_CREAT
+                file = stack.enter_context(LockableFile(layout.gate, flags))
+            deadline = time.monotonic() + (QUEUE_SECONDS if patient else 0.25)
+            while not file.try_lock(shared=shared):
+                if time.monotonic() >= deadline:
+                    raise StoreBusyError(
+                        f"another turnscope process is still using {layout.database}; try again"
+                    )
+                time.sleep(0.002)
+        yield
+
+
+@contextmanager
+def explained(layout: Layout) -> Generator[None]:
+    try:
+        yield
+    except (duckdb.Error, OSError) as error:
+        raise StoreError(f"cannot use the store in {layout.folder}: {one_line(error)}") from error
+
+
+def one_line(error: Exception) -> str:
+    """DuckDB's message without its picture of the statement."""
+    return " ".join(str(error).partition("\n\nLINE ")[0].split())

@@ -1,0 +1,130 @@
+"""Folds the journal into the tables.
+
+A segment's offset is committed with the rows that it led to, and the file goes only after that,
+so a fold may be killed at any moment.
+"""
+
+import contextlib
+import time
+from pathlib import Path
+from typing import Final, NamedTuple
+
+from ..journal.segments import Entry, SegmentReader
+from ..layout import Layout
+from ..locks import is_locked
+from .schema import Connection, as_json, insert, listed
+from .writer import Change, Writer
+
+BATCH_BYTES: Final = 8 * 2**20
+_STILLBORN_SECONDS: Final = 3600
+
+
+class SegmentState(NamedTuple):
+    path: Path
+    size: int
+    live: bool
+    """Whether its recorder may still write to it."""
+
+
+def survey(layout: Layout) -> list[SegmentState]:
+    """The segments as of now, oldest first."""
+    states: list[SegmentState] = []
+    # Newest first: then a late outcome is never seen without the earlier lines of its turn.
+    for path in reversed(layout.segments()):
+        with contextlib.suppress(FileNotFoundError):
+            status = path.stat()
+            # A recorder locks a segment before its first byte, and must find the lock free.
+            if status.st_size or time.time() - status.st_mtime > _STILLBORN_SECONDS:
+                live = is_locked(path)
+                states.append(SegmentState(path, path.stat().st_size, live))
+    return states[::-1]
+
+
+def progress(db: Connection, catalog: str) -> dict[str, int]:
+    """How many bytes of each segment are folded."""
+    return dict(db.execute(f"SELECT name, folded_bytes FROM {catalog}.data.segments").fetchall())
+
+
+def is_folded(segments: list[SegmentState], folded: dict[str, int]) -> bool:
+    return folded == {s.path.name: s.size for s in segments} and all(s.live for s in segments)
+
+
+class Source(NamedTuple):
+    name: str
+    reader: SegmentReader
+    live: bool
+
+
+def fold(layout: Layout, db: Connection) -> None:
+    segments = survey(layout)
+    damaged = apply_segments(Writer(db), segments)
+    finished = [segment.path for segment in segments if not segment.live]
+    for path in finished:
+        if path in damaged:
+            layout.damaged.mkdir(0o700, exist_ok=True)
+            layout.hand_to_owner(layout.damaged)
+            path.replace(layout.damaged / path.name)
+        else:
+            path.unlink()
+    _forget(db, [path.name for path in finished])
+
+
+def apply_segments(writer: Writer, segments: list[SegmentState]) -> set[Path]:
+    """Bring the tables up to date, leaving the files alone. Returns the damaged ones."""
+    db = writer.db
+    known = {name: state for name, *state in db.execute("FROM data.segments").fetchall()}
+    sources = [
+        Source(path.name, SegmentReader(path, size, *known.pop(path.name, ())), live)
+        for path, size, live in segments
+    ]
+    apply(writer, [s for s in sources if not s.live or s.reader.offset < s.reader.end])
+    if known:  # a store can be copied without its journal
+        db.begin()
+        writer.abandon(list(known))
+        _forget(db, list(known))
+        db.commit()
+    return {source.reader.path for source in sources if source.reader.damaged_lines}
+
+
+def apply(writer: Writer, sources: list[Source]) -> dict[str, Change]:
+    """Small segments share a transaction, so that a thousand short-lived processes fold quickly."""
+    changes: dict[str, Change] = {}
+    entries: list[tuple[str, Entry]] = []
+    touched: dict[str, SegmentReader] = {}
+    finished: list[str] = []
+
+    def commit() -> None:
+        writer.db.begin()
+        changed, faulty = writer.extend(entries)
+        for name in faulty:
+            touched[name].damaged_lines += 1
+        writer.abandon(finished)
+        _forget(writer.db, list(touched))
+        states = [(name, reader.offset, reader.damaged_lines) for name, reader in touched.items()]
+        insert(writer.db, "data.segments", states)
+        writer.db.commit()
+        for turn_id, change in changed.items():
+            if changes.get(turn_id, "unchanged") == "unchanged":
+                changes[turn_id] = change
+        for pending in (entries, touched, finished):
+            pending.clear()
+
+    room = BATCH_BYTES
+    for name, reader, live in sources:
+        touched[name], offset = reader, reader.offset
+        for entry in reader.entries(live=live):
+            entries.append((name, entry))
+            room, offset = room - (reader.offset - offset), reader.offset
+            if room <= 0:
+                commit()
+                # Each batch reloads the turns that it continues, so a huge turn needs growing ones.
+                touched[name], room = reader, max(BATCH_BYTES, writer.running_bytes(name))
+        if not live:
+            finished.append(name)
+    if touched:
+        commit()
+    return changes
+
+
+def _forget(db: Connection, names: list[str]) -> None:
+    db.execute(f"DELETE FROM data.segments WHERE name IN ({listed('?')})", [as_json(names)])

@@ -1,0 +1,103 @@
+"""Drops the oldest turns, and gives their disk space back."""
+
+import contextlib
+import time
+from typing import Final
+
+from msgspec import Struct
+
+from ..layout import Layout
+from ..retention import Retention
+from . import database
+from .schema import LONG_TABLES, REVISED_TABLES, TURN_TABLES, Connection, delete_turns, pad
+
+# A recorder prunes after every fold, so it leaves room to grow, and rewrites the file only when
+# that is worth it. Until then DuckDB reuses the space of deleted rows.
+_LAZY_FILL: Final = 0.8
+_LAZY_WASTE: Final = 0.1
+
+
+class Pruned(Struct, frozen=True):
+    turns: int
+    bytes_before: int
+    bytes_after: int
+
+
+def prune(layout: Layout, db: Connection, retention: Retention, *, lazily: bool) -> Pruned:
+    db.execute("CHECKPOINT")
+    before = layout.database.stat().st_size
+    dropped = 0
+    if retention.max_seconds is not None:
+        cutoff = max(0, time.time() - retention.max_seconds)
+        dropped = _drop(db, f"SELECT seq FROM data.turns WHERE listed_at < {cutoff * 1e6:.0f}")
+        _drop_reports(layout, cutoff)
+    too_large = retention.max_bytes is not None and before > retention.max_bytes
+    (wasteful,) = db.execute(f"""
+        SELECT sum(turns) > (SELECT count(*) FROM data.turns) * {_LAZY_WASTE}
+        FROM data.prunings WHERE NOT compacted
+    """).fetchall()[0]
+    if wasteful or not lazily:
+        _compact(layout, db)
+    if too_large and retention.max_bytes is not None:
+        dropped += _shrink(layout, db, retention.max_bytes * (_LAZY_FILL if lazily else 1))
+    return Pruned(dropped, before, layout.database.stat().st_size)
+
+
+def _shrink(layout: Layout, db: Connection, goal: float) -> int:
+    dropped = 0
+    while (size := layout.database.stat().st_size) > goal:
+        # Turns take space roughly in proportion to their texts; the loop corrects the rest.
+        count = _drop(
+            db,
+            f"""
+            SELECT seq FROM data.turns QUALIFY
+                sum(size) OVER (ORDER BY listed_at DESC, seq DESC)
+                > {goal / size * 0.95:.9f} * sum(size) OVER ()
+            """,
+        )
+        if not count:
+            break
+        dropped += count
+        _compact(layout, db)
+    return dropped
+
+
+def _drop(db: Connection, turns: str) -> int:
+    db.begin()
+    db.execute(f"""
+        CREATE OR REPLACE TEMP TABLE doomed AS
+        SELECT seq, listed_at FROM data.turns WHERE seq IN ({turns}) AND status != 'running'
+    """)
+    (count,) = db.execute("SELECT count(*) FROM doomed").fetchall()[0]
+    if count:
+        delete_turns(db, "seq IN (SELECT seq FROM doomed)")
+        db.execute("""
+            INSERT INTO data.prunings
+            SELECT count(*), make_timestamptz(max(listed_at)), false FROM doomed
+        """)
+    db.commit()
+    return count
+
+
+def _drop_reports(layout: Layout, cutoff: float) -> None:
+    for path in (*layout.damaged.glob("*"), *layout.failures.glob("*")):
+        with contextlib.suppress(FileNotFoundError):
+            if path.stat().st_mtime < cutoff:
+                path.unlink()
+
+
+def _compact(layout: Layout, db: Connection) -> None:
+    """DuckDB seldom shrinks a file, so copy what is left into a new one."""
+    db.execute("CHECKPOINT")
+    with database.draft(layout, db):
+        for table in (*TURN_TABLES, *REVISED_TABLES):
+            db.execute(f"INSERT INTO data.{table} FROM store.data.{table} WHERE seq IS NOT NULL")
+        for table in LONG_TABLES:
+            pad(db, f"data.{table}", layout.database.stat().st_size)
+        db.execute("""
+            INSERT INTO data.segments FROM store.data.segments;
+            INSERT INTO data.prunings SELECT sum(turns), max(newest), true FROM store.data.prunings
+        """)
+    db.execute("DETACH store")
+    database.publish_draft(layout)
+    database.reopen(layout, db)

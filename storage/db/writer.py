@@ -1,0 +1,197 @@
+"""Puts turns into the tables. Whatever it is given twice, it stores once."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Final, Literal, NamedTuple
+
+from ...model import CallFinished, Event, TurnClosed, TurnRecord
+from ..errors import DamagedTurnError
+from ..journal.segments import Entry
+from .conversations import revise_findings
+from .copies import hides_more, improvement
+from .rows import Rows, StoredTurns
+from .schema import (
+    LONG_TABLES,
+    REVISED_TABLES,
+    TURN_TABLES,
+    Connection,
+    Row,
+    among,
+    as_json,
+    delete_turns,
+    insert,
+    listed,
+    pad,
+)
+
+Change = Literal["added", "replaced", "stripped", "unchanged"]
+"""`stripped` is replaced by a copy that keeps out more of its content."""
+Superseded = Mapping[str, Sequence[str]]
+"""By a turn's ID, the other stored turns that are parts of it, and go when it is stored."""
+
+_LONGEST_TURN: Final = 2**61
+
+
+class _Known(NamedTuple):
+    seq: int
+    event_count: int
+    listed_at: int
+
+
+class Writer:
+    """Writes inside its caller's transaction. An overlay has its own `schema` for whole turns."""
+
+    def __init__(self, db: Connection, schema: str = "data") -> None:
+        self.db = db
+        self._schema = schema
+
+    def put(self, turns: Sequence[TurnRecord], superseded: Superseded) -> list[Change]:
+        """Store whole turns, or what they add to stored ones. Gives one change for each ID."""
+        known = self._look_up(turn.id for turn in turns)
+        stored = StoredTurns(self.db, [old.seq for old in known.values()]) if known else None
+        chosen: dict[str, TurnRecord] = {}
+        changes: dict[str, Change] = dict.fromkeys(known, "unchanged")
+        for turn in turns:
+            rival = chosen.get(turn.id)
+            if rival is None and stored and (old := known.get(turn.id)):
+                with suppress(DamagedTurnError):  # any copy is better than that
+                    rival = stored.record(turn.id, old.seq, "running")
+            if better := improvement(rival, turn) if rival else turn:
+                chosen[turn.id] = better
+                if turn.id not in known:
+                    changes[turn.id] = "added"
+                elif changes[turn.id] != "stripped":
+                    stripped = rival and hides_more(rival, better)
+                    changes[turn.id] = "stripped" if stripped else "replaced"
+        if parts := self._look_up(id_ for whole in chosen for id_ in superseded.get(whole, ())):
+            delete_turns(self.db, among("seq", (part.seq for part in parts.values())))
+        self._store(chosen.values(), known, {})
+        return list(changes.values())
+
+    def extend(self, entries: Iterable[tuple[str, Entry]]) -> tuple[dict[str, Change], list[str]]:
+        """Add segments' entries to their turns. Also names the segments of senseless ones."""
+        segments: dict[str, str] = {}
+        by_turn: defaultdict[str, list[Entry]] = defaultdict(list)
+        for segment, entry in entries:
+            segments[entry.turn_id] = segment
+            by_turn[entry.turn_id].append(entry)
+        known = self._look_up(by_turn)
+        changes: dict[str, Change] = {}
+        for turn_id, old in list(known.items()):
+            last = by_turn[turn_id][-1]
+            if last.first + len(last.events) <= old.event_count:
+                changes[turn_id] = "unchanged"
+                del by_turn[turn_id], known[turn_id]
+        stored = StoredTurns(self.db, [old.seq for old in known.values()]) if known else None
+        turns: list[TurnRecord] = []
+        faults: list[str] = []
+        for turn_id, pieces in by_turn.items():
+            old = known.get(turn_id)
+            try:
+                events = stored.record(turn_id, old.seq, "running").events if stored and old else []
+                turn, faulty = _continued(events, pieces)
+            except DamagedTurnError:
+                turn, faulty = None, True
+            if faulty or (turn and turn.id != turn_id):
+                faults.append(segments[turn_id])
+            if turn and turn.id == turn_id:
+                turns.append(turn)
+                changes[turn_id] = "replaced" if old else "added"
+        self._store(turns, known, segments)
+        return changes, faults
+
+    def abandon(self, segments: list[str]) -> None:
+        """The segments' recorders are gone, so the turns that they left open are lost."""
+        query = f"SELECT turn_id FROM data.turns WHERE segment IN ({listed('?')})"
+        running = self.db.execute(query, [as_json(segments)])
+        if known := self._look_up(turn_id for (turn_id,) in running.fetchall()):
+            stored = StoredTurns(self.db, [old.seq for old in known.values()])
+            lost: list[TurnRecord] = []
+            for turn_id, old in known.items():
+                try:
+                    lost.append(stored.record(turn_id, old.seq, "lost"))
+                except DamagedTurnError:  # it must not stop the fold, nor stay running for ever
+                    change = "SET status = 'lost', segment = NULL WHERE seq = ?"
+                    self.db.execute(f"UPDATE {self._schema}.turns {change}", [old.seq])
+            self._store(lost, known, {})
+
+    def running_bytes(self, segment: str) -> int:
+        query = "SELECT coalesce(sum(size), 0) FROM data.turns WHERE segment = ?"
+        return self.db.execute(query, [segment]).fetchall()[0][0]
+
+    def _look_up(self, turn_ids: Iterable[str]) -> dict[str, _Known]:
+        wanted = list(turn_ids)
+        if not wanted:
+            return {}
+        rows = self.db.execute(
+            f"""
+            SELECT turn_id, seq, event_count, listed_at FROM data.turns
+            WHERE turn_id IN ({listed("?")})
+            """,
+            [as_json(wanted)],
+        ).fetchall()
+        return {row[0]: _Known(*row[1:]) for row in rows}
+
+    def _store(
+        self, turns: Iterable[TurnRecord], known: dict[str, _Known], segments: dict[str, str]
+    ) -> None:
+        (last,) = self.db.execute("SELECT coalesce(max(seq), 0) FROM data.turns").fetchall()[0]
+        now = time.time_ns() // 1000
+        rows = Rows()
+        replaced: list[int] = []
+        for turn in turns:
+            if old := known.get(turn.id):
+                replaced.append(old.seq)
+                rows.add(old.seq, turn, old.listed_at, segments.get(turn.id))
+            else:
+                last += 1
+                rows.add(last, turn, now, segments.get(turn.id))
+        for table in (*TURN_TABLES, *REVISED_TABLES):
+            target = f"{self._schema if table in TURN_TABLES else 'data'}.{table}"
+            new, outdated = rows.tables[table], among("seq", replaced)
+            if replaced and segments and table == "long_calls":
+                new, outdated = self._changed_calls(target, new, outdated)
+            if replaced:
+                self.db.execute(f"DELETE FROM {target} WHERE {outdated}")
+            insert(self.db, target, new)
+            if table in LONG_TABLES:
+                pad(self.db, target, sum(len(v) for row in new for v in row if type(v) is str))
+        revise_findings(self.db, rows)
+
+    def _changed_calls(self, table: str, rows: list[Row], turns: str) -> tuple[list[Row], str]:
+        """Following a running turn must not write its long texts over and over.
+
+        While a log only grows, a call's texts change only together with its other columns.
+        """
+        texts = ("arguments", "output", "error", "traceback")
+        query = f"SELECT rowid, * EXCLUDE ({', '.join(texts)}) FROM {table} WHERE {turns}"
+        old = {row[1:]: row[0] for row in self.db.execute(query).fetchall()}
+        changed = [row for row in rows if old.pop(row[: -len(texts)], None) is None]
+        return changed, among("rowid", old.values())
+
+
+def _continued(events: list[Event], pieces: list[Entry]) -> tuple[TurnRecord | None, bool]:
+    """The turn with these pieces added, as far as they fit, and whether one made no sense."""
+    gap = False
+    for piece in pieces:
+        if gap := piece.first > len(events):
+            break
+        events += piece.events[len(events) - piece.first :]
+    if not events:
+        return None, False  # the rest of a turn that was pruned, or whose first line is damaged
+    turn = None
+    faulty = False
+    try:
+        turn = TurnRecord.from_events(events[:1])
+        for event in events[1:]:
+            no_call = type(event) is CallFinished and event.position < 0
+            if no_call or abs(event.at or 0) > _LONGEST_TURN:
+                raise ValueError("a number is out of range")
+            turn.apply(event)
+    except (ValueError, IndexError, KeyError):
+        faulty = True
+    if turn and (gap or faulty) and not turn.closed:
+        turn.apply(TurnClosed(None, incomplete=True))
+    return turn, faulty

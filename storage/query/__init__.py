@@ -1,0 +1,1 @@
+"""The read side: filters, lists, statistics and the user's own SQL."""

@@ -1,0 +1,185 @@
+"""The queries behind `Store`'s lists and look-ups."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Final, Literal
+
+import msgspec
+from msgspec import Struct
+
+from ...model import CallRef, Outcome
+from ...model.events import Origin
+from ...model.findings import Finding, worst_first
+from ..db.schema import Connection, Row, among, as_json, listed
+from ..errors import QueryError
+from .filters import Conditions
+
+Sort = Literal["time", "duration", "calls", "findings", "conversation"]
+
+_SORT_KEYS: Final = {
+    "time": "listed_at",
+    "duration": "duration_us",
+    "calls": "call_count",
+    "findings": "(SELECT count(*) FROM data.findings f WHERE f.seq = turns.seq)",
+    "conversation": "conversation_id",
+}
+_BATCH_BYTES: Final = 16 * 2**20
+_SHORTEST_QUOTED_ID: Final = 5
+
+
+class TurnSummary(Struct, frozen=True, gc=False):
+    """One line of a list of turns."""
+
+    turn_id: str
+    response_id: str | None
+    conversation: str | None
+    model: str | None
+    policy: str | None
+    """A preset's name or `custom`; `None` for a turn that was only observed."""
+    origin: Origin
+    status: Literal["running", "complete", "incomplete", "lost"]
+    started_at: int | None
+    """Microseconds since the epoch."""
+    duration: int | None
+    """Microseconds."""
+    host: str | None
+    trace_id: str
+    parent: CallRef | None
+    tools: tuple[str, ...]
+    outcomes: tuple[Outcome | None, ...]
+    """By position, like `tools`; `None` for a call that has not ended."""
+    findings: tuple[str, ...]
+    """The rules that the turn breaks, worst first."""
+
+
+def summaries(
+    db: Connection,
+    where: Conditions,
+    *,
+    limit: int | None = None,
+    offset: int = 0,
+    sort: Sort = "time",
+    descending: bool = True,
+) -> list[TurnSummary]:
+    if sort not in _SORT_KEYS:
+        raise QueryError(f"cannot sort by {sort!r}; use one of {', '.join(_SORT_KEYS)}")
+    if (limit or 0) < 0 or offset < 0:
+        raise QueryError("a limit or an offset cannot be negative")
+    way = "DESC" if descending else "ASC"
+    page = f"""
+        SELECT seq FROM data.turns WHERE {where}
+        ORDER BY {_SORT_KEYS[sort]} {way} NULLS LAST, listed_at {way}, seq {way}
+        {"" if limit is None else f"LIMIT {limit:d}"} OFFSET {offset:d}
+    """
+    seqs = [seq for (seq,) in db.execute(page, where.parameters).fetchall()]
+    if not seqs:
+        return []
+    chosen = among("seq", seqs)
+    calls: defaultdict[int, list[Row]] = defaultdict(list)
+    for row in db.execute(
+        f"SELECT seq, tool, outcome FROM data.all_calls WHERE {chosen} ORDER BY seq, position"
+    ).fetchall():
+        calls[row[0]].append(row)
+    found = findings(db, seqs)
+    turns = {
+        row[0]: TurnSummary(
+            *row[1:-2],
+            parent=row[-2] and CallRef(*row[-2:]),
+            tools=tuple(call[1] for call in calls[row[0]]),
+            outcomes=tuple(call[2] for call in calls[row[0]]),
+            findings=tuple(finding.rule for finding in found.get(row[0], ())),
+        )
+        for row in db.execute(f"""
+            SELECT seq, turn_id, response_id, conversation_id, model, policy, origin, status,
+                started_at, duration_us, host, coalesce(trace_id, turn_id),
+                parent_turn_id, parent_position
+            FROM data.turns WHERE {chosen}
+        """).fetchall()
+    }
+    return [turns[seq] for seq in seqs]
+
+
+def findings(db: Connection, seqs: Sequence[int]) -> dict[int, list[Finding]]:
+    found: defaultdict[int, list[Finding]] = defaultdict(list)
+    for seq, rule, severity, positions, message, fix in db.execute(
+        f"FROM data.findings WHERE {among('seq', seqs)}"
+    ).fetchall():
+        found[seq].append(Finding(rule, severity, tuple(positions), message, fix))
+    return {seq: worst_first(own) for seq, own in found.items()}
+
+
+def locate(db: Connection, turn_ids: Sequence[str]) -> list[tuple[str, int, str]]:
+    """The ID, number and status of each of these turns that exists, in the order given."""
+    where = Conditions()
+    if len(turn_ids) == 1:
+        where.add(f"turn_id = {where.bind(turn_ids[0])}")
+    else:
+        where.add(f"turn_id IN ({listed(where.bind(as_json(turn_ids)))})")
+    query = f"SELECT turn_id, seq, status FROM data.turns WHERE {where}"
+    found = {row[0]: row for row in db.execute(query, where.parameters).fetchall()}
+    return [found[turn_id] for turn_id in turn_ids if turn_id in found]
+
+
+def batches(db: Connection, where: Conditions) -> list[str]:
+    """The turns' IDs, oldest first, in JSON lists of which each fits in memory."""
+    query = f"""
+        SELECT to_json(list(turn_id ORDER BY listed_at, seq)) FROM (
+            SELECT turn_id, listed_at, seq,
+                sum(size + 1000) OVER (ORDER BY listed_at, seq) // {_BATCH_BYTES} AS batch
+            FROM data.turns WHERE {where}
+        ) GROUP BY batch ORDER BY batch
+    """
+    return [ids for (ids,) in db.execute(query, where.parameters).fetchall()]
+
+
+def ids_in(batch: str) -> list[str]:
+    return msgspec.json.decode(batch, type=list[str])
+
+
+def identified(db: Connection, text: str) -> Conditions:
+    """The turns with this ID; else with an ID that starts so; else with an ID inside the text."""
+    text = text.strip()
+    seqs = _by_prefix(db, text) if len(text.split()) == 1 else []
+    return Conditions().add(among("seq", seqs or _by_quoted_id(db, text)))
+
+
+def _by_prefix(db: Connection, text: str) -> list[int]:
+    where = Conditions()
+    prefix = where.bind(text)
+    query = f"""
+        SELECT DISTINCT seq FROM ({_ids(f"starts_with(id, {prefix})")})
+        QUALIFY id = {prefix} OR NOT bool_or(id = {prefix}) OVER ()
+    """
+    return [seq for (seq,) in db.execute(query, where.parameters).fetchall()]
+
+
+def _by_quoted_id(db: Connection, text: str) -> list[int]:
+    # Some providers' IDs hold dots, colons or bars, and in an error message any may end one.
+    words = {
+        word
+        for pattern in (r"[\w-]+", r"\w(?:[\w.:|-]*\w)?")
+        for word in re.findall(pattern, re.sub(r"\\[nrt]", " ", text))
+        if len(word) >= _SHORTEST_QUOTED_ID
+    }
+    if not words:
+        return []
+    where = Conditions()
+    quoted = ", ".join(map(where.bind, {text, *words}))
+    query = f"SELECT DISTINCT seq FROM ({_ids(f'id IN ({quoted})')})"
+    return [seq for (seq,) in db.execute(query, where.parameters).fetchall()]
+
+
+def _ids(condition: str) -> str:
+    """A nested turn's trace ID may be its parent's own ID, which then means the parent alone."""
+    return f"""
+        FROM (
+            SELECT seq, turn_id AS id, true AS own FROM data.turns
+            UNION ALL SELECT seq, trace_id, false FROM data.turns
+            UNION ALL SELECT seq, response_id, false FROM data.turns
+            UNION ALL SELECT seq, call_id, false FROM data.all_calls
+            UNION ALL SELECT seq, original_id, false FROM data.all_calls
+            UNION ALL SELECT seq, regexp_extract(message, 'for ([^ ]+) answers', 1), false
+            FROM data.findings WHERE rule = 'orphan_result'
+        ) WHERE {condition} QUALIFY own = bool_or(own) OVER (PARTITION BY id)
+    """

@@ -1,0 +1,1 @@
+"""The pure core of the executor: the scheduler, the engine and the results. No I/O."""

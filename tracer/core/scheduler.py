@@ -1,0 +1,231 @@
+"""The one scheduler: a pure state machine that turns inputs into decisions.
+
+It has no I/O, clock or tasks. The executor, the adapters, replay and what-if all drive it.
+Calls are admitted strictly in the model's order, so all of its work is at the head of one queue.
+"""
+
+from itertools import islice
+from typing import Final, NamedTuple
+
+from msgspec import Struct
+
+from ...model import (
+    CallArrived,
+    CallFinished,
+    Decision,
+    Defect,
+    Input,
+    Interrupted,
+    Policy,
+    Reason,
+    ResponseEnded,
+    ResponseStarted,
+    Stray,
+    Tags,
+)
+from ...model.events import Action, StartRule, StopReason, WaitRule
+
+# Keeps the record linear in the number of calls, however many run at once.
+MAX_BLOCKERS: Final = 10
+
+
+class _Call(Struct, gc=False):
+    position: int
+    group: int
+    tags: Tags
+    defect: Defect | None
+    overlaps: bool
+    """Whether this policy lets the call run beside others."""
+    waiting_on: str | None = None
+    cancelled: bool = False
+
+
+class _Cause(NamedTuple):
+    rule: Reason | WaitRule
+    blockers: tuple[int, ...] = ()
+    stray: str | None = None
+
+
+class Scheduler:
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._cap = policy.cap
+        self._calls: list[_Call] = []
+        self._head = 0
+        """The first call that has neither started nor been turned away."""
+        self._told = 0
+        """The calls before this one have each had a decision."""
+        self._running: dict[int, _Call] = {}
+        self._unsafe_running: int | None = None
+        self._streamed = False
+        self._response_open = True
+        self._stop: _Cause | None = None
+        self._failed_write: int | None = None
+        self._exclusive: int | None = None
+        self._strays: tuple[Stray, ...] = ()
+        self._now: int | None = None
+        self._decisions: list[Decision] = []
+
+    @property
+    def done(self) -> bool:
+        return not (self._response_open or self._running or self._head < len(self._calls))
+
+    def feed(self, event: Input) -> list[Decision]:
+        """Take one input and give the decisions that follow from it, in order."""
+        self._now = event.at
+        self._decisions = []
+        if isinstance(event, CallFinished):
+            self._finish(event)
+        elif isinstance(event, CallArrived):
+            self._arrive(event)
+        elif isinstance(event, ResponseStarted):
+            self._streamed = event.streamed
+        elif isinstance(event, ResponseEnded):
+            self._response_open = False
+            if event.error is not None:
+                self._stop_turn("model_error")
+        elif isinstance(event, Interrupted):
+            self._stop_turn("interrupted", force=event.force)
+        else:
+            self._strays = event.strays
+        # A whole response is judged whole: nothing starts only to learn that it was broken.
+        if self._head < len(self._calls) and (self._streamed or not self._response_open):
+            self._admit()
+        return self._decisions
+
+    def _arrive(self, event: CallArrived) -> None:
+        overlap, tags = self._policy.overlap, event.tags
+        safe = tags.safe and event.defect is None and tags.mode != "exclusive"
+        overlaps = overlap == "all" or (overlap == "safe" and safe)
+        group = 0
+        if self._calls:
+            previous = self._calls[-1]
+            group = previous.group if overlaps and previous.overlaps else previous.group + 1
+        self._calls.append(_Call(event.position, group, tags, event.defect, overlaps))
+        if tags.mode == "exclusive" and self._exclusive is None:
+            self._exclusive = None if self._policy.exclusive == "ignore" else event.position
+        if event.defect == "truncated":
+            self._stop_turn("model_error")
+
+    def _finish(self, event: CallFinished) -> None:
+        call = self._running.pop(event.position, None)
+        if call is None:
+            raise ValueError(f"call {event.position} finished, but it is not running")
+        self._unsafe_running = None
+        self._decide(call, "emit")
+        if event.outcome != "ok":
+            self._note_failure(call)
+            if call.tags.aborts_siblings and self._policy.honour_aborts:
+                self._stop_turn("sibling_failed", (call.position,))
+
+    def _note_failure(self, call: _Call) -> None:
+        if call.tags.mode != "read" and self._failed_write is None:
+            self._failed_write = call.position
+
+    def _stop_turn(
+        self, reason: StopReason, blockers: tuple[int, ...] = (), *, force: bool = False
+    ) -> None:
+        self._stop = self._stop or _Cause(reason, blockers)
+        for call in self._running.values():
+            if not call.cancelled and (force or call.tags.on_interrupt == "cancel"):
+                call.cancelled = True
+                self._decide(call, "cancel", *self._stop)
+
+    def _admit(self) -> None:
+        calls = self._calls
+        while self._head < len(calls):
+            call = calls[self._head]
+            if self._unsafe_running is not None:
+                # Even a skip waits: how that call ends may change the skip's reason.
+                self._hold(call, _Cause("unsafe_running", (self._unsafe_running,)))
+                break
+            if cause := self._reason_to_skip(call):
+                self._decide(call, "skip", *cause)
+                self._decide(call, "emit")
+            elif cause := self._reason_to_wait(call):
+                self._hold(call, cause)
+                break
+            elif call.defect:
+                self._reject(call)
+            else:
+                self._start(call)
+            self._head += 1
+
+    def _reason_to_skip(self, call: _Call) -> _Cause | None:
+        """Where several reasons fit, the first here wins."""
+        if self._stop:
+            return _Cause("truncated") if call.defect == "truncated" else self._stop
+        policy = self._policy
+        failed, exclusive = self._failed_write, self._exclusive
+        if failed is not None and policy.skip_writes_after_failure and call.tags.mode != "read":
+            return _Cause("prior_write_failed", (failed,))
+        for stray in self._strays:
+            if not self._may_overlap(call, stray.tags):
+                return _Cause("prior_write_failed", stray=stray.call_id)
+        if exclusive is None or call.position == exclusive:
+            return None
+        if call.position > exclusive or (policy.exclusive == "alone" and not self._response_open):
+            return _Cause("exclusive_collapsed", (exclusive,))
+        return None
+
+    def _reason_to_wait(self, call: _Call) -> _Cause | None:
+        if self._response_open and not self._may_start_early(call):
+            return _Cause("response_open")
+        running = self._running
+        if not running:
+            return None
+        if not call.overlaps:
+            return _Cause("needs_idle", tuple(islice(running, MAX_BLOCKERS)))
+        if call.tags.touches and self._policy.honour_touches:
+            holders = (at for at, other in running.items() if self._contend(call, other.tags))
+            if blockers := tuple(islice(holders, MAX_BLOCKERS)):
+                return _Cause("shared_key", blockers)
+        if self._cap is not None and len(running) >= self._cap:
+            return _Cause("cap", tuple(islice(running, MAX_BLOCKERS)))
+        return None
+
+    def _may_start_early(self, call: _Call) -> bool:
+        early = "none" if self._policy.exclusive == "alone" else self._policy.start_early
+        return early == "all" or (early == "reads" and call.tags.mode == "read")
+
+    def _may_overlap(self, call: _Call, other: Tags) -> bool:
+        both_safe = call.overlaps and (other.safe or self._policy.overlap == "all")
+        return both_safe and not self._contend(call, other)
+
+    def _contend(self, call: _Call, other: Tags) -> bool:
+        return self._policy.honour_touches and call.tags.contends_with(other)
+
+    def _start(self, call: _Call) -> None:
+        self._running[call.position] = call
+        if not call.overlaps:
+            self._unsafe_running = call.position
+            self._decide(call, "start", "alone")
+        else:
+            self._decide(call, "start", "safe" if self._policy.overlap == "safe" else "unchecked")
+
+    def _reject(self, call: _Call) -> None:
+        self._decide(call, "reject", call.defect)
+        self._decide(call, "emit")
+        if call.defect != "too_many_calls":
+            self._note_failure(call)
+
+    def _hold(self, head: _Call, cause: _Cause) -> None:
+        """Record why the head waits, if that is news, and that new arrivals queue behind it."""
+        if head.waiting_on != cause.rule:
+            head.waiting_on = cause.rule
+            self._decide(head, "wait", *cause)
+        for call in self._calls[max(self._told, head.position + 1) :]:
+            self._decide(call, "wait", "order", (call.position - 1,))
+        self._told = len(self._calls)
+
+    def _decide(
+        self,
+        call: _Call,
+        action: Action,
+        rule: StartRule | WaitRule | Reason | None = None,
+        blockers: tuple[int, ...] = (),
+        stray: str | None = None,
+    ) -> None:
+        self._decisions.append(
+            Decision(self._now, call.position, call.group, action, rule, blockers, stray)
+        )

@@ -1,0 +1,1 @@
+"""Declaring tools, and checking a model's calls against them."""

@@ -1,0 +1,88 @@
+"""The tools of one executor: finds a call's tool, and describes them all to a model."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from copy import deepcopy
+from typing import Any, Final, cast
+
+from msgspec import Struct
+
+from ...model import CallArrived, Defect, Tags, WireFormat
+from ...model.text import well_formed
+from ...wire import FORMATS, Json, WireCall
+from ...wire.arguments import is_blank
+from .parameters import InvalidArgumentsError
+from .tool import AnyTool, Tool
+
+MAX_CALLS: Final = 10_000
+_UNKNOWN: Final = Tags()
+
+
+class Prepared(Struct):
+    """A call ready for the scheduler. Without a defect, it has a tool and valid arguments."""
+
+    arrival: CallArrived
+    tool: AnyTool | None
+    arguments: Json
+
+
+class Toolbox:
+    def __init__(self, tools: Iterable[Callable[..., Any]]) -> None:
+        by_name: dict[str, AnyTool] = {}
+        for given in tools:
+            tool = cast(AnyTool, given) if isinstance(given, Tool) else Tool(given)
+            if by_name.setdefault(tool.name, tool) is not tool:
+                raise ValueError(f"two tools are named {tool.name}")
+            _ = tool.parameters  # a bad signature fails now, not in the middle of a turn
+        self.tools: Mapping[str, AnyTool] = by_name
+
+    def prepare(self, call: WireCall, position: int, at: int | None) -> Prepared:
+        """Validate a call's arguments and resolve its tags. No handler runs."""
+        tool = self._route(call) if call.routes else self.tools.get(call.name)
+        defect: Defect | None = call.defect
+        error, arguments = call.error, {}
+        if defect != "truncated" and position >= MAX_CALLS:
+            defect, error = "too_many_calls", f"A turn runs at most {MAX_CALLS:,} calls."
+        elif defect != "truncated" and tool is None:
+            defect, error = "unknown_tool", f"There is no tool named {call.name}."
+        elif defect is None and tool is not None:
+            try:
+                raw = "{}" if is_blank(call.arguments) else call.arguments
+                arguments = tool.parameters.validate(raw)
+            except InvalidArgumentsError as invalid:
+                defect, error = "invalid_arguments", well_formed(str(invalid))
+        tags = _UNKNOWN if tool is None else tool.doubtful_tags if defect else tool.tags(arguments)
+        arrival = CallArrived(
+            at,
+            position,
+            call.id,
+            call.name,
+            call.arguments,
+            tags,
+            call.kind,
+            defect,
+            error,
+            call.original_id,
+            call.echo,
+        )
+        return Prepared(arrival, tool, arguments)
+
+    def request(self, wire: WireFormat, only: Iterable[str] | None, serial_writes: bool) -> Json:
+        if wire not in FORMATS:
+            raise ValueError(f"unknown format {wire!r}; use one of {', '.join(FORMATS)}")
+        names = list(self.tools if only is None else only)
+        if unknown := [name for name in names if name not in self.tools]:
+            raise ValueError(f"there is no tool named {unknown[0]}")
+        if unfit := [name for name in names if not re.fullmatch(r"[\w-]+", name, re.ASCII)]:
+            raise ValueError(f"vendors take letters, digits, _ and - in a name, not {unfit[0]!r}")
+        exposed = [self.tools[name] for name in names]
+        vendor = FORMATS[wire]
+        request = {
+            "tools": [vendor.tool(t.name, t.description, deepcopy(t.schema)) for t in exposed]
+        }
+        if serial_writes and any(tool.mode != "read" for tool in exposed):
+            return request | vendor.one_call_per_turn()
+        return request
+
+    def _route(self, call: WireCall) -> AnyTool | None:
+        return next((self.tools[name] for name in call.routes if name in self.tools), None)
