@@ -11,8 +11,6 @@ from msgspec import Struct
 
 from .events import Effect, Outcome, Reason
 
-CHECK_FIRST: Final = "It may have taken effect. Check before sending it again."
-
 
 class Failure(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     outcome: Outcome | Literal["running", "waiting"]
@@ -34,7 +32,7 @@ NO_RESULT: Final = Failure(
     outcome="lost",
     message="No result is known for this call.",
     effect="unknown",
-    advice=CHECK_FIRST,
+    advice="It may have taken effect. Check before sending it again.",
     send_again=False,
 )
 """For a call in a history that has no result. Nothing says that it did not run."""

@@ -12,7 +12,7 @@ from ..model.report.narration import narrate
 from ..model.text import format_duration
 from ..model.wording import Names, shorten
 from ..tracer.core.engine import Engine
-from ..tracer.core.results import results_digest
+from ..tracer.core.results import has_digest, results_digest
 from .app import App, AppLike, Revised, Unverifiable
 
 Status = Literal["identical", "diverged", "observed"]
@@ -138,7 +138,8 @@ def _differences(record: TurnRecord, engine: Engine) -> Iterator[Divergence]:
         yield Divergence("outcome", end, None, "the turn closed", "the turn has not ended")
     if record.closed and record.closed.digest:
         try:
-            digest = results_digest(turn)
+            same = has_digest(turn, record.closed.digest)
+            digest = record.closed.digest if same else results_digest(turn)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             digest = f"none, as the results cannot be built: {error}"
         if digest != record.closed.digest:

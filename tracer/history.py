@@ -5,10 +5,10 @@ from itertools import groupby
 from typing import Any, NamedTuple, cast
 
 from ..model import CallArrived, WireFormat
-from ..wire import FORMATS, Json, as_sent
+from ..model.failure import NO_RESULT
+from ..wire import FORMATS, Json, Result, as_sent
 from ..wire.anthropic import is_thinking
 from ..wire.responses import client_call_of, reply_id_of
-from .core.results import missing_result
 
 
 class _Pairing:
@@ -31,7 +31,9 @@ class _Pairing:
 
     def results(self, of: "_Round") -> list[Json]:
         answered = {call_id for call_id, _ in of.answers}
-        missing = [missing_result(call) for call in of.calls if call.call_id not in answered]
+        missing = [
+            Result(call, NO_RESULT.text, True) for call in of.calls if call.call_id not in answered
+        ]
         fills = FORMATS[self._wire].results(missing) if missing else []
         if fills and self._wire == "anthropic":
             fills = fills[0]["content"]

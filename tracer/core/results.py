@@ -1,34 +1,22 @@
-"""What the model is told about each call: a pure function of the turn's record.
+"""What the model is told about each call: a pure function of the turn's record."""
 
-Stored digests cover these words, so rewording one makes earlier turns replay as diverged.
-"""
-
-from typing import Any, Final
+from collections.abc import Mapping
+from typing import Final
 
 import msgspec
 from xxhash import xxh3_64_hexdigest
 
-from ...model import CallArrived, CallRecord, TurnRecord
+from ...model import CallRecord, TurnRecord
+from ...model.failure import Failure
 from ...wire import FORMATS, Json, Result
+from .sentences import FORMAT_1_SENTENCES, SENTENCES
+
+Sentences = Mapping[str, str]
 
 MAX_ERROR_CHARACTERS: Final = 4000
 
 _pack: Final = msgspec.msgpack.Encoder(order="sorted").encode
-_EXPLANATIONS: Final = {
-    "truncated": "Not run: the response ended before this call was complete.",
-    "interrupted": "Not run: the turn was interrupted.",
-    "model_error": "Not run: the response was cut off or failed.",
-    "sibling_failed": "Not run: another call in this turn failed.",
-    "prior_write_failed": "Not run: an earlier write failed. Deal with that failure first.",
-    "exclusive_collapsed": "Not run: an exclusive call ran alone. Send it again if it still fits.",
-    "cancelled": "Stopped before it finished.",
-    "running": "Still running when the turn was left.",
-    "waiting": "Not started when the turn was left.",
-    "lost": "No result is known for this call.",
-}
-_STRAY: Final = "Not run: an earlier write was given up on and is still running."
-_PAUSED: Final = "Not run: the run was paused at an earlier call. Send it again if it still fits."
-_UNKNOWN_EFFECT: Final = "It may have taken effect. Check before sending it again."
+_NO_SENTENCES: Final = dict.fromkeys(SENTENCES, "")
 _WORTH_RESENDING: Final = (
     "truncated",
     "model_error",
@@ -39,73 +27,78 @@ _WORTH_RESENDING: Final = (
 )
 
 
-def result_messages(turn: TurnRecord) -> list[Json]:
+def result_messages(turn: TurnRecord, sentences: Sentences = SENTENCES) -> list[Json]:
     """The result messages or items in the response's format: exactly one result for each call."""
     if turn.response.format is None or not turn.calls:
         return []
-    calls = turn.calls
-    if turn.policy and turn.policy.result_order == "completion":
-        emitted = {position: rank for rank, position in enumerate(turn.emitted)}
-        calls = sorted(calls, key=lambda call: emitted.get(call.position, len(emitted)))
-    return FORMATS[turn.response.format].results([result_of(turn, call) for call in calls])
+    results = [result_of(turn, call, sentences) for call in _in_result_order(turn)]
+    return FORMATS[turn.response.format].results(results)
 
 
-def results_digest(turn: TurnRecord) -> str:
-    """Tells whether a replay gave the same results. It guards against accident, not forgery."""
-    return xxh3_64_hexdigest(_pack(result_messages(turn)))
-
-
-def result_of(turn: TurnRecord, call: CallRecord) -> Result:
+def result_of(turn: TurnRecord, call: CallRecord, sentences: Sentences = SENTENCES) -> Result:
     finish = call.finish
     if finish is None or finish.outcome != "ok":
-        return Result(call.arrival, msgspec.json.encode(_failure(turn, call)).decode(), True)
+        return Result(call.arrival, _failure(turn, call, sentences).text, True)
     if finish.output_type == "blocks" and finish.output and not finish.clip:
         blocks: list[Json] = msgspec.json.decode(finish.output)
-        return Result(call.arrival, "\n".join(map(_as_plain_text, blocks)), False, blocks)
+        text = "\n".join(block.get("text", sentences["image"]) for block in blocks)
+        return Result(call.arrival, text, False, blocks)
     return Result(call.arrival, finish.output or "")
 
 
-def missing_result(call: CallArrived) -> Result:
-    """For a call in a history that has no result. Nothing says that it did not run."""
-    failure = {
-        "outcome": "lost",
-        "message": _EXPLANATIONS["lost"],
-        "effect": "unknown",
-        "advice": _UNKNOWN_EFFECT,
-        "send_again": False,
-    }
-    return Result(call, msgspec.json.encode(failure).decode(), True)
+def results_digest(turn: TurnRecord) -> str:
+    """Tells whether a replay gave the same results. It guards against accident, not forgery.
+
+    It leaves Turnscope's own sentences out, so rewording one does not make stored turns diverge.
+    """
+    told = [
+        (call.id, call.output if call.outcome == "ok" else _failure(turn, call, _NO_SENTENCES))
+        for call in _in_result_order(turn)
+    ]
+    return xxh3_64_hexdigest(_pack(told))
 
 
-def _as_plain_text(block: Json) -> str:
-    return block.get("text", "[an image, which this API cannot carry in a tool result]")
+def has_digest(turn: TurnRecord, digest: str) -> bool:
+    """Whether the turn's results give this digest, as it is made today or was in format 1."""
+    return digest == results_digest(turn) or digest == xxh3_64_hexdigest(
+        _pack(result_messages(turn, FORMAT_1_SENTENCES))
+    )
 
 
-def _failure(turn: TurnRecord, call: CallRecord) -> dict[str, Any]:
-    failure: dict[str, Any] = {"outcome": call.status}
-    if call.reason:
-        failure["reason"] = call.reason
+def _in_result_order(turn: TurnRecord) -> list[CallRecord]:
+    if not turn.policy or turn.policy.result_order == "call":
+        return turn.calls
+    emitted = {position: rank for rank, position in enumerate(turn.emitted)}
+    return sorted(turn.calls, key=lambda call: emitted.get(call.position, len(emitted)))
+
+
+def _failure(turn: TurnRecord, call: CallRecord, sentences: Sentences) -> Failure:
     stop = call.stopped_by if call.reason else None
     paused = call.reason == "interrupted" and any(asked.paused for asked in turn.interrupts)
+    caused_by = None
     if stop and stop.stray:
-        failure |= {"caused_by": stop.stray, "message": _STRAY}
+        caused_by, message = stop.stray, sentences["stray"]
     elif paused:
-        failure["message"] = _PAUSED
+        message = sentences["paused"]
     else:
         if stop and stop.blockers:
-            failure["caused_by"] = turn.calls[stop.blockers[0]].id
-        topic = call.reason if call.outcome == "skipped" else failure["outcome"]
-        failure["message"] = _shorten(call.error or _EXPLANATIONS.get(str(topic), "It failed."))
-    # Not `call.effect`: the model was told before any late outcome came.
-    effect = call.finish.effect if call.finish else "unknown" if call.started else "none"
-    may_have_written = call.tags.mode != "read" and effect != "none"
+            caused_by = turn.calls[stop.blockers[0]].id
+        topic = call.reason if call.outcome == "skipped" else call.status
+        message = _shorten(call.error or sentences.get(str(topic), sentences["error"]))
+    effect = None
     if call.started and call.tags.mode != "read":
-        failure["effect"] = effect
-        if effect == "unknown":
-            failure["advice"] = _UNKNOWN_EFFECT
+        # Not `call.effect`: the model was told before any late outcome came.
+        effect = call.finish.effect if call.finish else "unknown"
     worth_it = paused or call.reason in _WORTH_RESENDING or call.outcome == "timeout"
-    failure["send_again"] = worth_it and not may_have_written
-    return failure
+    return Failure(
+        outcome=call.outcome or ("running" if call.started else "waiting"),
+        reason=call.reason,
+        caused_by=caused_by,
+        message=message,
+        effect=effect,
+        advice=sentences["unknown_effect"] if effect == "unknown" else None,
+        send_again=worth_it and effect in (None, "none"),
+    )
 
 
 def _shorten(message: str) -> str:

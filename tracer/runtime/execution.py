@@ -19,7 +19,7 @@ from ..tools.context import Context, TurnContext
 from ..tools.toolbox import Prepared
 from .handler import HandlerRun
 from .open_turn import ActiveCall, OpenTurn, Setup
-from .outcomes import Ending
+from .outcomes import HandlerEnd
 from .tasks import HandlerTask, Waiter
 
 
@@ -33,7 +33,7 @@ class Execution(OpenTurn):
     ) -> None:
         super().__init__(setup, conversation, context, attributes)
         self.context = TurnContext.of(context)
-        self.endings: dict[int, Ending] = {}
+        self.endings: dict[int, HandlerEnd] = {}
         self.handed_out = 0
         """How many of the emitted results are in the journal, and so may be seen."""
         self._prepared: list[Prepared] = []
@@ -121,7 +121,7 @@ class Execution(OpenTurn):
         if not self._running and self._engine.done:
             self._hand_out()
         elif recording and run.call.arrival.tags.mode != "read":
-            recording.flush()  # a write's outcome is too precious to wait for the loop's next pass
+            recording.flush()  # a crash before the loop's next pass must not lose this outcome
 
     # Carrying out decisions.
 
@@ -150,7 +150,7 @@ class Execution(OpenTurn):
                 self._interrupt_children(run, force=True)
 
     def _interrupt_children(self, run: HandlerRun, *, force: bool) -> None:
-        """A sub-agent in a thread would not hear of a cancellation, nor any of a forced one."""
+        """A cancellation does not reach a sub-agent in a thread, and cannot force a stop."""
         for child in tuple(run.call.children):
             child.interrupt(force=force)
 

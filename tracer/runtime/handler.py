@@ -1,4 +1,4 @@
-"""Running one call's handler in a task of its own. Nothing that it raises gets past here."""
+"""Runs one call's handler in a task of its own, and catches whatever the handler raises."""
 
 import asyncio
 import inspect
@@ -10,7 +10,7 @@ from ...model import CallFinished
 from ...wire import Json
 from ..tools.tool import ToolError
 from .open_turn import ActiveCall, current_call
-from .outcomes import Ending, finish_of, timeout_message
+from .outcomes import HandlerEnd, finish_of, timeout_message
 from .threads import ThreadedCall, in_thread
 
 SECONDS_TO_CLEAN_UP: Final = 2.0
@@ -22,7 +22,7 @@ class Host(Protocol):
 
     def note_ctrl_c(self) -> None: ...
     def call_finished(self, run: "HandlerRun", finish: CallFinished) -> None: ...
-    def thread_abandoned(self, call: ActiveCall) -> Callable[[Ending], None]: ...
+    def thread_abandoned(self, call: ActiveCall) -> Callable[[HandlerEnd], None]: ...
 
 
 class HandlerRun:
@@ -44,7 +44,7 @@ class HandlerRun:
         self, host: Host, call: ActiveCall, arguments: Json, timeout: float | None
     ) -> None:
         self.call = call
-        self.ending: Ending | None = None
+        self.ending: HandlerEnd | None = None
         """`None` if the handler was stopped."""
         self._host = host
         self._arguments = arguments
@@ -63,7 +63,7 @@ class HandlerRun:
             try:
                 if tool.is_async:
                     self._began = True
-                    self.ending = Ending(await tool.handler(**self._arguments))
+                    self.ending = HandlerEnd(await tool.handler(**self._arguments))
                 else:
                     self.ending = await self._run_in_thread()
             except BaseException as error:
@@ -101,17 +101,17 @@ class HandlerRun:
         if isinstance(error, KeyboardInterrupt):
             self._host.note_ctrl_c()
         elif isinstance(error, ToolError) or not self._stopped:
-            self.ending = Ending(error=error)
+            self.ending = HandlerEnd(error=error)
 
-    async def _run_in_thread(self) -> Ending:
+    async def _run_in_thread(self) -> HandlerEnd:
         thread = ThreadedCall(partial(self.call.tool.handler, **self._arguments))
         try:
             ending = await in_thread(thread)
         except asyncio.CancelledError:
-            thread.give_up(partial(self._host.thread_abandoned, self.call))
+            thread.abandon(partial(self._host.thread_abandoned, self.call))
             if (ending := thread.ending) is None:
                 raise
         finally:
             self._began = thread.began
         # A plain decorator around an async function returns a coroutine that has yet to run.
-        return Ending(await ending.value) if inspect.isawaitable(ending.value) else ending
+        return HandlerEnd(await ending.value) if inspect.isawaitable(ending.value) else ending

@@ -1,4 +1,4 @@
-"""A turn under way: the engine, with a clock, a journal, and news from other threads.
+"""A turn under way: the engine, with a clock, a journal, and inputs from other threads.
 
 It runs no handler. `Execution` adds that on asyncio, and an adapter leaves it to its framework.
 """
@@ -31,7 +31,7 @@ from ..tools.tool import AnyTool
 from ..tools.toolbox import Toolbox
 from ..tracing import LiveSpans, place_under
 from . import strays
-from .outcomes import Ending, finish_of
+from .outcomes import HandlerEnd, finish_of
 from .recording import Recording
 
 _HOST: Final = platform.node()
@@ -95,7 +95,7 @@ class OpenTurn(ABC):
         self._recording = Recording(self.record, log, spans) if log else None
         if self._recording and context:
             self._recording.protect_values(context)
-        # Turns that name no conversation may well be one, and doubt is unsafe.
+        # Turns that name no conversation may belong to one, so they count as one.
         self._conversation: Hashable = conversation or setup.toolbox
         self._strays: tuple[Stray, ...] = ()
         self._stop_asked = self._stop_fed = _CALM
@@ -122,15 +122,15 @@ class OpenTurn(ABC):
             self._strays = running
             self._feed(StraysChanged(at or self.now(), running))
 
-    def thread_abandoned(self, call: ActiveCall) -> Callable[[Ending], None]:
-        """Fence the conversation off from a write's thread. It calls the result when it ends."""
+    def thread_abandoned(self, call: ActiveCall) -> Callable[[HandlerEnd], None]:
+        """Note a stray write. Its thread calls the returned function when it ends."""
         arrival = call.arrival
         if arrival.tags.mode == "read":
             return lambda _: None
         stray = Stray(CallRef(self.record.id, arrival.position), arrival.call_id, arrival.tags)
         strays.add(self._conversation, stray, holds_exit=self._stop_asked != _FORCE)
 
-        def ended(ending: Ending) -> None:
+        def ended(ending: HandlerEnd) -> None:
             if self._recording:
                 finish = finish_of(ending, call.tool, self.now(), arrival.position)
                 self._recording.write_late(finish)

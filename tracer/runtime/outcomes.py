@@ -12,7 +12,7 @@ from ..tools.outputs import render_output
 from ..tools.tool import AnyTool, ToolError
 
 
-class Ending(Struct):
+class HandlerEnd(Struct):
     """What a handler returned or raised."""
 
     value: Any = None
@@ -23,7 +23,7 @@ class Ending(Struct):
         return self.value.output if isinstance(self.value, ContextModifier) else self.value
 
 
-def finish_of(ending: Ending, tool: AnyTool, at: int, position: int) -> CallFinished:
+def finish_of(ending: HandlerEnd, tool: AnyTool, at: int, position: int) -> CallFinished:
     if (error := ending.error) is not None:
         return _raised(error, "none" if isinstance(error, ToolError) else "unknown", at, position)
     try:

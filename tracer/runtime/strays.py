@@ -1,4 +1,4 @@
-"""Writes that were given up on while their threads still run.
+"""Stray writes: those whose turn stopped waiting for them, but whose threads still run.
 
 They are tracked for the whole process, as a conversation may outlive the executor that began it.
 """

@@ -1,4 +1,4 @@
-"""Plain-function handlers. A thread cannot be stopped, only given up on."""
+"""Plain-function handlers. A thread cannot be stopped; the turn can only stop waiting for it."""
 
 import math
 import threading
@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from anyio import CapacityLimiter, to_thread
 
-from .outcomes import Ending
+from .outcomes import HandlerEnd
 
 T = TypeVar("T")
 
@@ -23,34 +23,34 @@ async def in_thread(function: Callable[[], T]) -> T:
 
 
 class ThreadedCall:
-    """Settles the race between a thread's start, its end, and the turn giving up on it."""
+    """Settles the race between a thread's start, its end, and the turn abandoning it."""
 
     def __init__(self, function: Callable[[], Any]) -> None:
         self._function = function
         self._lock = threading.Lock()
-        self._given_up = False
-        self._report_late: Callable[[Ending], None] | None = None
+        self._abandoned = False
+        self._report_late: Callable[[HandlerEnd], None] | None = None
         self.began = False
-        self.ending: Ending | None = None
+        self.ending: HandlerEnd | None = None
 
-    def __call__(self) -> Ending:
+    def __call__(self) -> HandlerEnd:
         with self._lock:
-            if self._given_up:
-                return Ending()
+            if self._abandoned:
+                return HandlerEnd()
             self.began = True
         try:
-            ending = Ending(self._function())
+            ending = HandlerEnd(self._function())
         except BaseException as error:
-            ending = Ending(error=error)
+            ending = HandlerEnd(error=error)
         with self._lock:
             self.ending = ending
         if self._report_late:
             self._report_late(ending)
         return ending
 
-    def give_up(self, on_abandoned: Callable[[], Callable[[Ending], None]]) -> None:
-        """If the function is under way, call `on_abandoned`, which says who hears of its end."""
+    def abandon(self, on_abandoned: Callable[[], Callable[[HandlerEnd], None]]) -> None:
+        """If the function is under way, call `on_abandoned`, whose result is told of its end."""
         with self._lock:
-            self._given_up = True
+            self._abandoned = True
             if self.began and self.ending is None:
                 self._report_late = on_abandoned()

@@ -14,7 +14,7 @@ from typing import Final
 from ....model import CallFinished, Interrupted
 from ....model.text import well_formed
 from ....tracer.runtime.open_turn import ActiveCall
-from ....tracer.runtime.outcomes import Ending, finish_of
+from ....tracer.runtime.outcomes import HandlerEnd, finish_of
 from ....tracer.tools.tool import AnyTool
 from .calls import ANSWERED, SKIPPED, Absence, Reply, ToolCall, failed_before
 from .slot import Slot
@@ -128,7 +128,7 @@ class Batch:
         with self._lock:
             slot.inside, self._moved_at = False, time.monotonic()
 
-    def finish(self, slot: Slot, ending: Ending | Absence, *, fatal: bool = False) -> None:
+    def finish(self, slot: Slot, ending: HandlerEnd | Absence, *, fatal: bool = False) -> None:
         """`fatal` is for an exception that will end the framework's run."""
         with self._lock:
             if not (slot.active and self._turn):
@@ -149,7 +149,7 @@ class Batch:
     def answer(self, slot: Slot, error: Exception) -> str:
         """End the call with an error, and give the result that the executor would."""
         turn, active = self._turn, slot.active
-        self.finish(slot, Ending(error=error))
+        self.finish(slot, HandlerEnd(error=error))
         with self._lock:
             return turn.result_text(active.arrival.position) if turn and active else str(error)
 

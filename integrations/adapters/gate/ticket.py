@@ -7,7 +7,7 @@ from typing import Final
 
 from ....tracer import ToolError
 from ....tracer.runtime.open_turn import current_call
-from ....tracer.runtime.outcomes import Ending
+from ....tracer.runtime.outcomes import HandlerEnd
 from ....tracer.tools.context import snapshot
 from .batch import Batch
 from .calls import Absence
@@ -17,9 +17,9 @@ _CANCELLED_WAITING: Final = Absence("cancelled")
 _CANCELLED_RUNNING: Final = Absence("cancelled", effect="unknown")
 
 
-def ending_with(output: object) -> Ending:
+def ending_with(output: object) -> HandlerEnd:
     """Only the framework need be able to use the output, so its JSON form is a best effort."""
-    return Ending(snapshot({"output": output})["output"])
+    return HandlerEnd(snapshot({"output": output})["output"])
 
 
 class Ticket:
@@ -56,7 +56,7 @@ class Ticket:
             with under_its_span:
                 yield
         except Exception as error:
-            self._batch.finish(self._slot, Ending(error=error), fatal=True)
+            self._batch.finish(self._slot, HandlerEnd(error=error), fatal=True)
             raise
         except BaseException:
             self.stopped(_CANCELLED_RUNNING)
@@ -74,7 +74,7 @@ class Ticket:
 
     def raised(self, error: Exception) -> None:
         """For an exception that the framework turns into a result for the model."""
-        self._batch.finish(self._slot, Ending(error=error))
+        self._batch.finish(self._slot, HandlerEnd(error=error))
 
     def stopped(self, why: Absence, *, fatal: bool = False) -> None:
         self._batch.finish(self._slot, why, fatal=fatal)
