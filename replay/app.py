@@ -7,7 +7,6 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any, Final, NamedTuple, Self, cast
 
-import msgspec
 from msgspec import Struct, structs
 
 from ..model import (
@@ -25,6 +24,7 @@ from ..tracer import Executor, Tool
 from ..tracer.runtime.outcomes import describe_exception
 from ..tracer.tools.tool import AnyTool
 from ..tracer.tools.toolbox import Prepared, Toolbox
+from ..tracer.turn import recorded_output
 from ..wire import WireCall, assistant_messages
 from .timeouts import Retimed, retime
 
@@ -184,6 +184,9 @@ class _Revision:
             return recorded
         failed = False
         if tool.failed:
+            if recorded.clip and recorded.output_type != "text":  # half a JSON value is no value
+                self._doubt(recorded.position, FAILED_RAISED)
+                return recorded
             try:
                 failed = tool.is_failure(recorded_output(recorded))
             except Exception:
@@ -206,10 +209,3 @@ class _Revision:
 
 def _always(answer: object) -> Callable[[], object]:
     return lambda: answer
-
-
-def recorded_output(finish: CallFinished) -> Any:
-    """What the handler returned, as far as JSON can say."""
-    if finish.output is None or finish.output_type == "text":
-        return finish.output
-    return msgspec.json.decode(finish.output)

@@ -1,16 +1,16 @@
 """Run an agent's own loop over a recorded conversation: no model is called and no handler runs."""
 
 from collections import deque
-from collections.abc import AsyncIterator, Iterable
-from typing import Any, NamedTuple, Self, Unpack
+from collections.abc import Iterable
+from typing import Any, Unpack
 
-from ..model import CallRecord, Outcome, Reason, TurnRecord, TurnscopeError
+from ..model import TurnRecord, TurnscopeError
 from ..model.wording import short_id
-from ..tracer.core.results import result_messages
+from ..tracer import Turn
 from ..tracer.executor import TurnOptions
 from ..wire import Json, as_sent, assistant_messages, read_whole
 from ..wire.arguments import parsed_or_empty
-from .app import App, AppLike, recorded_output
+from .app import App, AppLike
 from .replayer import replay
 
 
@@ -20,63 +20,6 @@ class ConversationDivergedError(TurnscopeError):
 
 class EndOfRecordError(TurnscopeError):
     """The loop asked for a response after the last recorded one."""
-
-
-class ReplayedCall(NamedTuple):
-    position: int
-    id: str
-    name: str
-    arguments: Json
-    group: int | None
-    outcome: Outcome | None
-    reason: Reason | None
-    output: Any
-    error: str | None
-
-    @classmethod
-    def of(cls, call: CallRecord) -> Self:
-        arguments = parsed_or_empty(call.arguments)
-        output = call.finish and recorded_output(call.finish)
-        return cls(
-            call.position,
-            call.id,
-            call.name,
-            arguments,
-            call.group,
-            call.outcome,
-            call.reason,
-            output,
-            call.error,
-        )
-
-
-class ReplayedTurn:
-    """Reads like a live `Turn` that has ended."""
-
-    done = True
-
-    def __init__(self, record: TurnRecord) -> None:
-        self.record = record
-        self.id = record.id
-        self.response_id = record.response_id
-        self.calls = [ReplayedCall.of(call) for call in record.calls]
-        self.results = result_messages(record)
-        self.messages = assistant_messages(record) + self.results
-        self.context = record.context
-        self.error = record.error
-
-    async def run(self) -> Self:
-        return self
-
-    def run_sync(self) -> Self:
-        return self
-
-    async def __aiter__(self) -> AsyncIterator[ReplayedCall]:
-        for position in self.record.emitted:
-            yield self.calls[position]
-
-    def interrupt(self, *, force: bool = False) -> None:
-        """Does nothing: an interrupt that mattered is in the record."""
 
 
 class RecordedConversation:
@@ -103,7 +46,7 @@ class RecordedConversation:
             raise EndOfRecordError(f"all {self._total} recorded responses have been served")
         return _response_of(self._unserved.popleft())
 
-    def turn(self, response: object, **_: Unpack[TurnOptions]) -> ReplayedTurn:
+    def turn(self, response: object, **_: Unpack[TurnOptions]) -> Turn:
         if not self._unrun:
             raise ConversationDivergedError(f"the record has only {self._total} turns")
         record = self._unrun.popleft()
@@ -120,12 +63,12 @@ class RecordedConversation:
                 f"{where} diverged at step {found.step}. Recorded: {found.recorded}. "
                 f"Replayed: {found.replayed}."
             )
-        return ReplayedTurn(result.turn)
+        return Turn(result.turn)
 
-    async def run(self, response: object, **options: Unpack[TurnOptions]) -> ReplayedTurn:
+    async def run(self, response: object, **options: Unpack[TurnOptions]) -> Turn:
         return self.turn(response, **options)
 
-    def run_sync(self, response: object, **options: Unpack[TurnOptions]) -> ReplayedTurn:
+    def run_sync(self, response: object, **options: Unpack[TurnOptions]) -> Turn:
         return self.turn(response, **options)
 
 

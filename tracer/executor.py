@@ -17,7 +17,7 @@ from .runtime.response_source import intake_for
 from .tools.tool import check_timeout
 from .tools.toolbox import Toolbox
 from .tracing import LiveSpans, Tracing
-from .turn import Turn
+from .turn import LiveTurn, Turn
 
 
 class _Default(Enum):
@@ -75,7 +75,7 @@ class Executor:
         """The turn for a whole or streamed response, before it runs."""
         intake = intake_for(response)
         conversation = None if conversation is None else str(conversation)
-        return Turn(Execution(self._setup, conversation, context, attributes), intake)
+        return LiveTurn(Execution(self._setup, conversation, context, attributes), intake)
 
     async def run(self, response: object, **options: Unpack[TurnOptions]) -> Turn:
         return await self.turn(response, **options).run()

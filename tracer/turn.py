@@ -3,7 +3,9 @@
 from collections.abc import AsyncIterator
 from typing import Any, Self
 
-from ..model import CallRecord, Outcome, Reason, TurnRecord
+import msgspec
+
+from ..model import CallFinished, CallRecord, Outcome, Reason, TurnRecord
 from ..wire import Json, assistant_messages
 from ..wire.arguments import parsed_or_empty
 from .core.results import result_messages
@@ -15,10 +17,9 @@ from .runtime.signals import run_blocking
 class Call:
     """One tool call. `outcome` is `None` until it has ended."""
 
-    __slots__ = ("_execution", "_record")
+    __slots__ = ("_record",)
 
-    def __init__(self, execution: Execution, record: CallRecord) -> None:
-        self._execution = execution
+    def __init__(self, record: CallRecord) -> None:
         self._record = record
 
     @property
@@ -53,8 +54,7 @@ class Call:
     @property
     def output(self) -> Any:
         """What the handler returned; `None` if it did not return."""
-        ending = self._execution.endings.get(self.position)
-        return ending.output if ending else None
+        return self._record.finish and recorded_output(self._record.finish)
 
     @property
     def error(self) -> str | None:
@@ -65,28 +65,28 @@ class Call:
 
 
 class Turn:
-    """One response's calls. Run it with `await turn.run()`, or with `async for call in turn`."""
+    """One response's calls. Run it with `await turn.run()`, or with `async for call in turn`.
 
-    def __init__(self, execution: Execution, intake: WholeIntake | StreamIntake) -> None:
-        self._execution = execution
-        self._intake = intake
+    This class only reads a record, so by itself it is a turn that has ended, as replay gives one.
+    `LiveTurn` adds running it.
+    """
+
+    def __init__(self, record: TurnRecord) -> None:
+        self.record = record
+        """Every event so far. Those of a live turn are not redacted."""
         self._calls: list[Call] = []
 
     async def run(self) -> Self:
         """Run the turn to its end, or wait for that if it is under way. It runs only once."""
-        self._begin()
-        await self._execution.wait()
         return self
 
     def run_sync(self) -> Self:
         """`run` on an event loop of its own. Ctrl-C interrupts the turn, and then propagates."""
-        run_blocking(self.run, self.interrupt)
         return self
 
     def __aiter__(self) -> AsyncIterator[Call]:
         """Each call as its result is emitted. Leaving the loop early interrupts the turn."""
-        self._begin()
-        return _Results(self, self._execution)
+        return _each([self.calls[position] for position in self.record.emitted])
 
     async def __aenter__(self) -> Self:
         return self
@@ -98,7 +98,6 @@ class Turn:
 
     def interrupt(self, *, force: bool = False) -> None:
         """Stop the turn, from any thread. `block` calls run to their end unless it is forced."""
-        self._execution.interrupt(force=force)
 
     @property
     def id(self) -> str:
@@ -106,16 +105,15 @@ class Turn:
 
     @property
     def response_id(self) -> str | None:
-        return self._intake.reader.response_id if self._intake.reader else None
+        return self.record.response_id
 
     @property
     def done(self) -> bool:
-        return self._execution.done
+        return True
 
     @property
     def calls(self) -> list[Call]:
-        arrived = self.record.calls[len(self._calls) :]
-        self._calls += [Call(self._execution, call) for call in arrived]
+        self._calls += map(self._call, self.record.calls[len(self._calls) :])
         return self._calls
 
     @property
@@ -130,7 +128,7 @@ class Turn:
 
     @property
     def context(self) -> dict[str, Any]:
-        return self._execution.context
+        return self.record.context
 
     @property
     def error(self) -> str | None:
@@ -139,20 +137,85 @@ class Turn:
 
     @property
     def exception(self) -> BaseException | None:
-        """What the stream raised, for a caller that retries by the kind of error."""
-        return self._intake.exception
-
-    @property
-    def record(self) -> TurnRecord:
-        """Every event so far, before redaction."""
-        return self._execution.record
+        """What the stream raised, for a caller that retries by its type. No record keeps it."""
+        return None
 
     def __repr__(self) -> str:
         return f"<Turn {self.id[:8]} {self.calls}>"
 
+    def _call(self, record: CallRecord) -> Call:
+        return Call(record)
+
+
+class LiveTurn(Turn):
+    def __init__(self, execution: Execution, intake: WholeIntake | StreamIntake) -> None:
+        super().__init__(execution.record)
+        self._execution = execution
+        self._intake = intake
+
+    async def run(self) -> Self:
+        self._begin()
+        await self._execution.wait()
+        return self
+
+    def run_sync(self) -> Self:
+        run_blocking(self.run, self.interrupt)
+        return self
+
+    def __aiter__(self) -> AsyncIterator[Call]:
+        self._begin()
+        return _Results(self, self._execution)
+
+    def interrupt(self, *, force: bool = False) -> None:
+        self._execution.interrupt(force=force)
+
+    @property
+    def response_id(self) -> str | None:
+        return self._intake.reader.response_id if self._intake.reader else None
+
+    @property
+    def done(self) -> bool:
+        return self._execution.done
+
+    @property
+    def context(self) -> dict[str, Any]:
+        return self._execution.context
+
+    @property
+    def exception(self) -> BaseException | None:
+        return self._intake.exception
+
+    def _call(self, record: CallRecord) -> Call:
+        return _LiveCall(record, self._execution)
+
     def _begin(self) -> None:
         if self._execution.begin():
             self._intake.begin(self._execution)
+
+
+class _LiveCall(Call):
+    __slots__ = ("_execution",)
+
+    def __init__(self, record: CallRecord, execution: Execution) -> None:
+        self._record = record
+        self._execution = execution
+
+    @property
+    def output(self) -> Any:
+        ending = self._execution.endings.get(self.position)
+        return ending.output if ending else None
+
+
+def recorded_output(finish: CallFinished) -> Any:
+    """What the handler returned, as it was recorded in JSON or as text."""
+    if finish.output is None or finish.output_type == "text" or finish.clip:
+        return finish.output
+    return msgspec.json.decode(finish.output)
+
+
+async def _each(calls: list[Call]) -> AsyncIterator[Call]:
+    for call in calls:
+        yield call
 
 
 class _Results(AsyncIterator[Call]):

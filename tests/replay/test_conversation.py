@@ -3,7 +3,7 @@ import httpx2
 import pytest
 
 from turnscope.replay import ConversationDivergedError, EndOfRecordError, RecordedConversation
-from turnscope.tracer import Executor, tool
+from turnscope.tracer import Executor, Turn, tool
 from turnscope.tracer.scripted import reply, stream
 
 SCRIPT = [
@@ -17,8 +17,10 @@ async def agent(ask_model, executor):
     """A user's own loop."""
     history, outputs = [{"role": "user", "content": "Book it."}], []
     while True:
-        turn = executor.turn(ask_model(history), conversation="booking")
-        outputs += [call.output async for call in turn]
+        async with executor.turn(ask_model(history), conversation="booking") as turn:
+            outputs += [call.output async for call in turn]
+        assert isinstance(turn, Turn)
+        assert (turn.done, turn.exception, turn.error, turn.context) == (True, None, None, {})
         history += turn.messages
         if not turn.calls:
             return history, outputs
