@@ -1,13 +1,15 @@
 """The log of a turn: every input to the scheduler and every decision, in order.
 
 Events are stored as JSON arrays that start with their tag, so the order of fields is part of the
-journal format: add new fields last, with a default.
+journal format: add new fields last, with a default. Give each field that holds text one of the
+marks in `content.py`.
 """
 
 from typing import Any, Literal
 
 from msgspec import Struct
 
+from .content import Attribute, Content, Label, Local, Notice
 from .messages import Message, Usage
 from .policy import Policy
 from .tags import Tags
@@ -32,23 +34,23 @@ class _Value(Struct, frozen=True, array_like=True, omit_defaults=True):
 
 
 class CallRef(_Value, frozen=True):
-    turn_id: str
+    turn_id: Label[str]
     position: int
 
 
 class TraceRef(_Value, frozen=True):
     """Where a turn stands in an OpenTelemetry trace. IDs are lower-case hex."""
 
-    trace_id: str
-    span_id: str | None = None
+    trace_id: Label[str]
+    span_id: Label[str | None] = None
     """`None` where it is derived from the turn's ID."""
-    parent_span_id: str | None = None
-    service: str | None = None
+    parent_span_id: Label[str | None] = None
+    service: Label[str | None] = None
 
 
 class ContextChange(_Value, frozen=True):
-    set: dict[str, Any] = {}
-    delete: tuple[str, ...] = ()
+    set: Content[dict[str, Any]] = {}
+    delete: Attribute[tuple[str, ...]] = ()
 
     def apply_to(self, context: dict[str, Any]) -> None:
         context.update(self.set)
@@ -60,14 +62,14 @@ class Clip(_Value, frozen=True):
     """The whole of an output of which only the start is stored."""
 
     size: int
-    digest: str
+    digest: Local[str]
 
 
 class Stray(_Value, frozen=True):
     """A write that was given up on, but whose thread still runs."""
 
     call: CallRef
-    call_id: str
+    call_id: Label[str]
     tags: Tags
 
 
@@ -77,16 +79,16 @@ class _Event(_Value, frozen=True):
 
 
 class TurnOpened(_Event, frozen=True, tag="turn"):
-    turn_id: str
+    turn_id: Label[str]
     """32 hex digits."""
     started_at: int | None
     """The one wall-clock reading: microseconds since the epoch."""
     policy: Policy | None
     """`None` for a turn that was only observed, which has no decisions to replay."""
-    host: str | None = None
-    conversation: str | None = None
-    attributes: dict[str, Any] = {}
-    context: dict[str, Any] = {}
+    host: Label[str | None] = None
+    conversation: Attribute[str | None] = None
+    attributes: Attribute[dict[str, Any]] = {}
+    context: Content[dict[str, Any]] = {}
     parent: CallRef | None = None
     """The call whose handler ran this turn."""
     origin: Origin = "executed"
@@ -96,38 +98,38 @@ class TurnOpened(_Event, frozen=True, tag="turn"):
 
 class ResponseStarted(_Event, frozen=True, tag="response"):
     format: WireFormat | None
-    response_id: str | None = None
-    model: str | None = None
+    response_id: Label[str | None] = None
+    model: Label[str | None] = None
     streamed: bool = False
 
 
 class CallArrived(_Event, frozen=True, tag="call"):
     position: int
-    call_id: str
-    name: str
-    arguments: str | None
+    call_id: Label[str]
+    name: Label[str]
+    arguments: Content[str | None]
     """The text that the model sent; `None` where it was not recorded."""
     tags: Tags = Tags()
-    kind: str = "function"
+    kind: Label[str] = "function"
     """Chooses the reply's type: `function`, `custom`, `legacy`, or a Responses item type."""
     defect: Defect | None = None
     """Why no handler can run."""
-    error: str | None = None
-    original_id: str | None = None
+    error: Content[str | None] = None
+    original_id: Label[str | None] = None
     """The provider's ID, where it had to be replaced."""
-    echo: dict[str, Any] | None = None
+    echo: Content[dict[str, Any] | None] = None
     """Fields of the call that its reply must repeat."""
 
 
 class ResponseEnded(_Event, frozen=True, tag="end"):
-    assistant: Any = None
+    assistant: Content[Any] = None
     """The assistant's part, less each call's ID, name and arguments, which `CallArrived` holds."""
-    stop_reason: str | None = None
-    error: str | None = None
+    stop_reason: Label[str | None] = None
+    error: Notice[str | None] = None
     """Why the response broke."""
     cause: BreakCause | None = None
     """The kind of that error, for code to decide by. Format 1 did not record it."""
-    message: Message | None = None
+    message: Content[Message | None] = None
     """The assistant's text."""
     usage: Usage | None = None
     latency: int | None = None
@@ -137,14 +139,14 @@ class ResponseEnded(_Event, frozen=True, tag="end"):
 class CallFinished(_Event, frozen=True, tag="done"):
     position: int
     outcome: Literal["ok", "error", "timeout", "cancelled"]
-    output: str | None = None
+    output: Content[str | None] = None
     """The text for the model; `None` where there was none or it was not recorded."""
     output_type: OutputType = "text"
     effect: Effect = "done"
-    error: str | None = None
-    traceback: str | None = None
-    change: ContextChange | None = None
-    clip: Clip | None = None
+    error: Content[str | None] = None
+    traceback: Content[str | None] = None
+    change: Local[ContextChange | None] = None
+    clip: Local[Clip | None] = None
     time_limit: float | None = None
     """The seconds after which the call timed out. Format 1 did not record it."""
 
@@ -170,16 +172,16 @@ class Decision(_Event, frozen=True, tag="decide", gc=False):
     rule: StartRule | WaitRule | Reason | None = None
     blockers: tuple[int, ...] = ()
     """The calls that caused the decision, by position."""
-    stray: str | None = None
+    stray: Label[str | None] = None
     """The ID of the stray write that caused a skip."""
 
 
 class TurnClosed(_Event, frozen=True, tag="close"):
-    digest: str | None = None
-    """Of the results, as built from the stored events."""
+    digest: Local[str | None] = None
+    """Of the stored results. It is not exported, as short results could be guessed from it."""
     incomplete: bool = False
     """Whether the recorder failed to write some of the turn's events."""
-    span_ids: tuple[str, ...] = ()
+    span_ids: Label[tuple[str, ...]] = ()
     """Of the calls, where the application's tracer chose them."""
 
 
@@ -199,17 +201,10 @@ class HistoryFault(_Event, frozen=True, tag="fault"):
     """A result that an imported history holds in the wrong place, or for no call."""
 
     rule: Literal["orphan_result", "duplicate_result", "misplaced_result"]
-    detail: str
-    call_id: str | None = None
+    detail: Notice[str]
+    call_id: Label[str | None] = None
     position: int | None = None
 
 
 Input = ResponseStarted | CallArrived | ResponseEnded | CallFinished | Interrupted | StraysChanged
 Event = Input | Decision | TurnOpened | TurnClosed | LateOutcome | CallStarted | HistoryFault
-
-
-def touched_keys(event: Event) -> tuple[str, ...]:
-    """The `touches` keys that an event holds."""
-    if isinstance(event, StraysChanged):
-        return tuple(key for stray in event.strays for key in stray.tags.touches)
-    return event.tags.touches if isinstance(event, CallArrived) else ()

@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from .content import Content, Label
+
 Role = Literal["system", "user", "assistant"]
 
 
@@ -11,8 +13,8 @@ class Message(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False
     """The text of one message. Calls and their results are events of their own."""
 
     role: Role
-    text: str
-    place: str | None = None
+    text: Content[str]
+    place: Label[str | None] = None
     """Where it stands in its conversation, or `None` if that is unknown.
 
     Messages of one conversation with the same place, role and text are one message, whichever

@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from .content import Key
+
 Mode = Literal["read", "write", "exclusive"]
 OnInterrupt = Literal["cancel", "block"]
 
@@ -14,7 +16,7 @@ class Tags(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     safe: bool = False
     """Whether the call may overlap other safe calls."""
     on_interrupt: OnInterrupt = "block"
-    touches: tuple[str, ...] = ()
+    touches: Key[tuple[str, ...]] = ()
     aborts_siblings: bool = False
 
     @classmethod

@@ -2,27 +2,15 @@
 
 import hashlib
 from collections import OrderedDict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, Final
 
 import msgspec
 from msgspec.structs import replace
 
-from ..model import (
-    CallArrived,
-    CallFinished,
-    Clip,
-    ContextChange,
-    Event,
-    HistoryFault,
-    LateOutcome,
-    ResponseEnded,
-    ResponseStarted,
-    StraysChanged,
-    Tags,
-    TurnOpened,
-)
-from ..model.events import touched_keys
+from ..model import CallFinished, Clip, Event, LateOutcome, StraysChanged
+from ..model.content import Mark, keys_in, rewrite, with_keys
 from ..model.text import well_formed
 from .rules import Redaction, rules_for
 from .scrubber import Scrubber
@@ -102,121 +90,54 @@ class TurnRedactor:
         return not self._rules.hinted(encoded)
 
     def _redact_each(self, events: Sequence[Event]) -> list[Event]:
-        for event in self._seen:
-            for key in touched_keys(event):
-                self._resources.setdefault(key, key)
+        self._resources |= {key: key for event in self._seen for key in keys_in(event)}
         self._seen.clear()
+        value = self._scrub.value
+        changes: dict[Mark, Any] = dict.fromkeys(("attribute", "content", "notice"), value)
+        changes["label"] = well_formed
         known = len(self._scrub.secrets)
-        stored = [self._without_secrets(event) for event in events]
+        stored = [rewrite(event, changes, ()) for event in events]
         if len(self._scrub.secrets) > known:
             # A copy may come before the key that gives the secret away.
-            stored = [self._without_secrets(event) for event in events]
+            stored = [rewrite(event, changes, ()) for event in events]
         return [self._within_limits(event) for event in stored]
-
-    def _without_secrets(self, event: Event) -> Event:
-        text, value = self._text, self._scrub.value
-        match event:
-            case CallArrived():
-                return replace(
-                    event,
-                    call_id=well_formed(event.call_id),
-                    name=well_formed(event.name),
-                    kind=well_formed(event.kind),
-                    original_id=_label(event.original_id),
-                    arguments=text(event.arguments),
-                    error=text(event.error),
-                    echo=value(event.echo),
-                )
-            case CallFinished():
-                return self._finish_without_secrets(event)
-            case LateOutcome():
-                return replace(event, finish=self._finish_without_secrets(event.finish))
-            case TurnOpened():
-                return replace(
-                    event,
-                    host=_label(event.host),
-                    conversation=text(event.conversation),
-                    attributes=value(event.attributes),
-                    context=value(event.context),
-                )
-            case ResponseStarted():
-                response_id, model = _label(event.response_id), _label(event.model)
-                return replace(event, response_id=response_id, model=model)
-            case ResponseEnded():
-                return replace(
-                    event,
-                    assistant=value(event.assistant),
-                    stop_reason=_label(event.stop_reason),
-                    error=text(event.error),
-                )
-            case HistoryFault():
-                return replace(
-                    event, detail=self._scrub.text(event.detail), call_id=_label(event.call_id)
-                )
-            case _:
-                return event
-
-    def _finish_without_secrets(self, event: CallFinished) -> CallFinished:
-        change = event.change and ContextChange(
-            self._scrub.value(event.change.set), tuple(map(self._scrub.key, event.change.delete))
-        )
-        output = self._text(event.output)
-        if event.output_type == "json" and output and TOKEN.fullmatch(output):
-            output = f'"{output}"'  # it was a bare number
-        error, traceback = self._text(event.error), self._text(event.traceback)
-        return replace(event, output=output, error=error, traceback=traceback, change=change)
-
-    def _text(self, text: str | None) -> str | None:
-        return text if text is None else self._scrub.text(text)
 
     def _within_limits(self, event: Event) -> Event:
         """Runs once all secrets are known, because a key's stored form is settled for good."""
-        match event:
-            case CallArrived() if event.position in self._withheld:
-                tags = self._tags(event.tags, withheld=True)
-                return replace(event, tags=tags, arguments=None, error=None)
-            case CallArrived():
-                return replace(event, tags=self._tags(event.tags))
-            case StraysChanged():
-                for key in touched_keys(event):
-                    if key in _secret_resources and key not in self._resources:
-                        self._resources[key] = _secret_resources.get(key, key)
-                        self.hide(key)
-                strays = (replace(stray, tags=self._tags(stray.tags)) for stray in event.strays)
-                return replace(event, strays=tuple(strays))
-            case CallFinished():
-                return self._finish_within_limits(event)
-            case LateOutcome():
-                return replace(event, finish=self._finish_within_limits(event.finish))
-            case _:
-                return event
+        if isinstance(event, LateOutcome):
+            return replace(event, finish=self._within_limits(event.finish))
+        if isinstance(event, StraysChanged):
+            for key in keys_in(event):
+                if key in _secret_resources and key not in self._resources:
+                    self._resources[key] = _secret_resources.get(key, key)
+                    self.hide(key)
+        if getattr(event, "position", None) in self._withheld:
+            hide = partial(self._stored_key, self._scrub.secrets.token)
+            return rewrite(event, {"key": hide, "content": _names_only}, ())
+        if isinstance(event, CallFinished):
+            return _clipped(event)
+        return with_keys(event, partial(self._stored_key, self._scrub.plain))
 
-    def _finish_within_limits(self, event: CallFinished) -> CallFinished:
-        if event.position in self._withheld:
-            blanks: dict[str, Any] = dict.fromkeys(event.change.set) if event.change else {}
-            change = event.change and replace(event.change, set=blanks)
-            return replace(event, output=None, error=None, traceback=None, change=change)
-        if event.output is None or len(whole := event.output.encode()) <= MAX_OUTPUT_BYTES:
-            return event
-        return replace(
-            event,
-            output=whole[:MAX_OUTPUT_BYTES].decode(errors="ignore"),
-            output_type="text",
-            clip=Clip(len(whole), hashlib.sha256(whole).hexdigest()),
-        )
-
-    def _tags(self, tags: Tags, *, withheld: bool = False) -> Tags:
-        for key in tags.touches:
-            if key not in self._resources:
-                text = well_formed(key)
-                stored = self._scrub.secrets.token(text) if withheld else self._scrub.plain(text)
-                self._resources[key] = stored
-                if stored != key:
-                    _secret_resources[key] = stored
-                    if len(_secret_resources) > _RESOURCES_REMEMBERED:
-                        _secret_resources.popitem(last=False)
-        return replace(tags, touches=tuple(self._resources[key] for key in tags.touches))
+    def _stored_key(self, redact: Callable[[str], str], key: str) -> str:
+        if key not in self._resources:
+            stored = self._resources[key] = redact(well_formed(key))
+            if stored != key:
+                _secret_resources[key] = stored
+                if len(_secret_resources) > _RESOURCES_REMEMBERED:
+                    _secret_resources.popitem(last=False)
+        return self._resources[key]
 
 
-def _label(text: str | None) -> str | None:
-    return text and well_formed(text)
+def _names_only(content: Any) -> dict[str, None] | None:
+    """Which context keys a withheld call set is kept, as conflicts are found by them."""
+    return dict.fromkeys(content) if content.__class__ is dict else None
+
+
+def _clipped(event: CallFinished) -> CallFinished:
+    if event.output_type == "json" and event.output and TOKEN.fullmatch(event.output):
+        return replace(event, output=f'"{event.output}"')  # it was a bare number
+    if event.output is None or len(whole := event.output.encode()) <= MAX_OUTPUT_BYTES:
+        return event
+    start = whole[:MAX_OUTPUT_BYTES].decode(errors="ignore")
+    clip = Clip(len(whole), hashlib.sha256(whole).hexdigest())
+    return replace(event, output=start, output_type="text", clip=clip)

@@ -19,7 +19,7 @@ from ...model import (
     TurnClosed,
     TurnRecord,
 )
-from ...model.events import touched_keys
+from ...model.content import keys_in
 from ...model.findings import check_turn
 from . import names
 from .payload import PART_BYTES, Step, pack
@@ -120,7 +120,7 @@ class TurnSpans:
         for event in turn.events[self._seen :]:
             kind = type(event)
             if kind is not Decision:
-                for key in touched_keys(event):
+                for key in keys_in(event):
                     # A number tells nothing, where the hash of a path or an account can be guessed.
                     self._aliases.setdefault(key, f"#{len(self._aliases) + 1}")
             if isinstance(event, LateOutcome):

@@ -13,8 +13,8 @@ import msgspec
 from msgspec.structs import replace
 
 from ...model import CallArrived, CallFinished, Clip, Decision, Event
+from ...model.content import without_content
 from . import names
-from .content import without_content
 
 PART_BYTES: Final = 55_000
 """Honeycomb takes 64 kB in one string. A longer text goes on in `KEY.1`, `KEY.2` and so on."""

@@ -26,9 +26,8 @@ from ...model import (
     TurnRecord,
     TurnscopeError,
 )
-from ...model.events import touched_keys
+from ...model.content import keys_in, with_keys
 from . import names
-from .content import with_keys
 from .payload import Payload, Step, unpack
 from .span import Span, SpanIds
 
@@ -123,8 +122,8 @@ def _with_one_name_per_key(steps: list[Step], bare: list[Step]) -> list[Step]:
     """Calls contend by equal keys, so a key that one span names replaces all its aliases."""
     known: dict[str, str] = {}
     for (_, event), (_, stripped) in zip(steps, bare, strict=True):
-        if touched_keys(event) != touched_keys(stripped):
-            known.update(zip(touched_keys(stripped), touched_keys(event), strict=True))
+        if keys_in(event) != keys_in(stripped):
+            known.update(zip(keys_in(stripped), keys_in(event), strict=True))
     if not known:
         return steps
     return [(n, with_keys(event, lambda key: known.get(key, key))) for n, event in steps]
