@@ -9,6 +9,7 @@ from .detect import MALFORMED, NotAResponseError, as_sent, read_whole, stream_re
 from .format import Format, Result
 from .reader import Json, Reader, WireCall
 from .responses import RESPONSES
+from .stop_reasons import break_cause, stop_error, stop_reason_among
 
 __all__ = [
     "FORMATS",
@@ -20,7 +21,10 @@ __all__ = [
     "WireCall",
     "as_sent",
     "assistant_messages",
+    "break_cause",
     "read_whole",
+    "stop_error",
+    "stop_reason_among",
     "stream_reader",
 ]
 
