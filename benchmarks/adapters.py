@@ -22,11 +22,11 @@ from turnscope.integrations.adapters.pydantic_ai import TurnscopeCapability
 from turnscope.tracer import Executor
 from turnscope.tracer.scripted import reply
 
-from .harness import Row, realistic_texts
+from .harness import Row, real_texts
 
 MODES = {"look": "read"}
 CALLS = [(name, {"n": n}, f"call_{n}") for n, name in enumerate(["look"] * 6 + ["save"] * 2)]
-TEXTS = realistic_texts(200, len(CALLS))
+TEXTS = real_texts(200, len(CALLS))
 RUNS = 60
 
 

@@ -15,7 +15,7 @@ import rewind
 from turnscope.tracer import Executor, tool
 from turnscope.tracer.scripted import reply, stream
 
-from .harness import Row, all_cpu, realistic_texts
+from .harness import Row, all_cpu, real_texts
 
 REPEATS = 5
 
@@ -42,7 +42,7 @@ class Load(NamedTuple):
         return [list(stream(whole)) for whole in wholes] if self.streamed else wholes
 
     def handler(self):
-        outputs = cycle(realistic_texts(self.size, min(200, 8_000_000 // self.size)))
+        outputs = cycle(real_texts(self.size, min(200, 8_000_000 // self.size)))
 
         async def look_up(query: str, limit: int) -> str:
             """Look an order up."""

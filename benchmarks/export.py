@@ -21,7 +21,7 @@ from turnscope.tracer import Executor, Tracing, tool
 from turnscope.tracer.scripted import reply
 from turnscope.tracer.spans.otlp.destination import Destination
 
-from .harness import Row, best_of, realistic_texts
+from .harness import Row, best_of, real_texts
 
 REPEATS = 3
 CASES = [(8, 200, 8000), (1, 200, 3000), (1000, 200, 8000), (8, 20_000, 2000)]
@@ -35,7 +35,7 @@ def measure():
 
 
 def _compare(url, received, width, size, calls):
-    texts = realistic_texts(size, 200)
+    texts = real_texts(size, 200)
     turns = [[("look", {"n": n + k}) for k in range(width)] for n in range(0, calls, width)]
     replies = [*map(reply, turns)]
     case = f"{width} a turn, {size:,} B"

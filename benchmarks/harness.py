@@ -1,10 +1,16 @@
-"""What the suites share: a row of the table, clocks, and realistic text."""
+"""What the suites share: a row of the table, clocks, and real text."""
 
 import importlib
 import os
 import random
+import sysconfig
 import time
+from functools import cache
+from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
+
+import msgspec
 
 HEADER = "| Job | Turnscope | Peer | Ratio | Target | |\n|---|---|---|---|---|---|"
 
@@ -59,27 +65,32 @@ def best_of(repeats, job, clock=time.perf_counter):
     return min(once() for _ in range(repeats))
 
 
-_PHRASES = (
-    "The order {n} shipped from warehouse {w} and should arrive within {w} days.",
-    'def handle_{w}(request):\n    return {{"status": {w}, "max_tokens": {n}}}\n',
-    "See https://docs.example.com/guide/{n}?page={w} for details.",
-    "customer-{n}@example.com asked about invoice INV-{n}-{w}.",
-    "2027-01-02T10:{w}:07Z INFO worker={w} finished job {n} in {w} ms\n",
-    "Seat {w}A on flight TS{w} costs {n} cents, taxes included.",
-    "The token bucket refills at {w} requests a second; the author is unknown.",
-    "src/module_{w}/service.py:{w}: warning: unused variable 'total_{n}'\n",
-)
+@cache
+def real_files():
+    """The source and JSON files of the standard library and of the installed packages."""
+    packages = Path(msgspec.__file__).parents[1]
+    library = Path(sysconfig.get_path("stdlib"))
+    paths = [path for path in library.rglob("*.py") if "site-packages" not in path.parts]
+    return sorted([*paths, *packages.rglob("*.py"), *packages.rglob("*.json")])
 
 
-def realistic_texts(size, count, seed=0):
-    """Different texts of `size` characters, with the URLs, code and numbers that tools return."""
+def whole_files(count, smallest=1000, largest=60_000, seed=0):
+    """The texts of that many real files, each of a size within the bounds, in bytes."""
+    paths = random.Random(seed).sample(real_files(), len(real_files()))
+    fitting = (path for path in paths if smallest <= path.stat().st_size <= largest)
+    return [path.read_text("utf-8", "replace") for path in islice(fitting, count)]
+
+
+def real_texts(size, count, seed=0):
+    """Different texts of exactly `size` characters: a part of one real file, or several joined."""
     chance = random.Random(seed)
     texts = []
     for _ in range(count):
-        phrases, length = [], 0
+        parts, length = [], 0
         while length < size:
-            phrase = chance.choice(_PHRASES)
-            phrases.append(phrase.format(n=chance.randrange(10**7), w=chance.randrange(10, 60)))
-            length += len(phrases[-1]) + 1
-        texts.append(" ".join(phrases)[:size])
+            text = chance.choice(real_files()).read_text("utf-8", "replace")
+            start = chance.randrange(max(len(text) - size, 0) + 1)
+            parts.append(text[start : start + size - length])
+            length += len(parts[-1])
+        texts.append("".join(parts))
     return texts

@@ -12,7 +12,7 @@ from pathlib import Path
 from subprocess import PIPE
 from typing import NamedTuple
 
-from .harness import Row, all_cpu, realistic_texts
+from .harness import Row, all_cpu, real_texts
 
 CALLS_A_SECOND = 20_000
 CALLS_A_TURN = 8
@@ -129,12 +129,12 @@ def _rates(job, run):
 
 
 def measure():
-    short = realistic_texts(200, 997)
+    short = real_texts(200, 997)
     tenth, whole = _import(claude_code, 20, short), _import(claude_code, 200, short)
     yield from _rates("a 200 MB transcript, 200 B outputs", whole)
     yield Row("The same, CPU beside a 20 MB one", whole.cpu_seconds / tenth.cpu_seconds, "x", 12)
     for name, outputs in (
-        ("20 kB", realistic_texts(20_000, 997)),
+        ("20 kB", real_texts(20_000, 997)),
         ("source code as", source_files()),
     ):
         seconds = _import(claude_code, 200, outputs).seconds

@@ -21,7 +21,7 @@ from turnscope.storage.journal.background_fold import BackgroundFold
 from turnscope.tracer import Executor, ToolError, tool
 from turnscope.tracer.scripted import reply
 
-from .harness import Row, best_of, realistic_texts
+from .harness import Row, best_of, real_texts
 
 CALLS = int(os.environ.get("BENCHMARK_CALLS", 1_000_000))
 CALLS_A_TURN = 8
@@ -61,7 +61,7 @@ def varied_logs(calls, size):
     chance = random.Random(0)
     start = time.time_ns() // 1000 - calls * 10_000
     for number in range(calls // CALLS_A_TURN):
-        outputs, log, now = realistic_texts(size, CALLS_A_TURN, number), [], 0
+        outputs, log, now = real_texts(size, CALLS_A_TURN, number), [], 0
         for event in failing if number % 50 == 0 else healthy:
             now += 0 if isinstance(event, Decision) else chance.randrange(50_000)
             unique = chance.randbytes(12).hex()

@@ -14,7 +14,7 @@ from turnscope.storage import Store
 from turnscope.tracer import Executor, tool
 from turnscope.tracer.scripted import reply
 
-from .harness import Row, realistic_texts
+from .harness import Row, real_texts
 from .store import CALLS, varied_logs
 
 UP, DOWN, RIGHT, LEFT = "\x1b[A", "\x1b[B", "\x1b[C", "\x1b[D"
@@ -108,7 +108,7 @@ def browsing(folder):
 
 def record_large_turn(folder):
     """A thousand calls, of which every fiftieth returns 2 MB."""
-    long, short = realistic_texts(2_000_000, 20), realistic_texts(200, 1000)
+    long, short = real_texts(2_000_000, 20), real_texts(200, 1000)
 
     @tool(mode="read")
     async def fetch(n: int) -> str:

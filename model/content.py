@@ -48,7 +48,7 @@ def text_fields(kind: type[Struct]) -> tuple[Field, ...]:
         holds_structs = any(isinstance(part, type) and issubclass(part, Struct) for part in parts)
         if holds_structs or {*parts} - {int, float, bool, type(None), tuple, ...}:
             empty = None if type(None) in parts or Any in parts else () if tuple in parts else ""
-            blank = WITHHELD if mark == "notice" else {} if parts[0] is dict else empty
+            blank: Any = WITHHELD if mark == "notice" else {} if parts[0] is dict else empty
             found.append(Field(field.name, mark, holds_structs, blank))
     return tuple(found)
 
@@ -69,7 +69,7 @@ def rewrite(value: _S, changes: Mapping[Mark, Callable[[Any], Any]], drop: Conta
         old: Any = getattr(value, name)
         if old is None or old == ():
             continue
-        if holds_structs and mark not in drop:
+        if holds_structs and not (mark and mark in drop):
             new = _each(old, lambda inner: rewrite(inner, changes, drop))
         elif (mark := mark or "content") in drop:
             new = blank
