@@ -47,7 +47,7 @@ class Revised(NamedTuple):
     """Event for event as recorded, and at the recorded times."""
     unverifiable: list[Unverifiable]
     retimed: dict[int, Retimed]
-    """The calls that today's timeouts end otherwise, by position."""
+    """The calls that end differently under today's timeouts, by position."""
 
 
 class App(Struct, frozen=True):
@@ -65,10 +65,10 @@ class App(Struct, frozen=True):
             return app
         if isinstance(app, str):
             return cls._load(app)
-        return cls._holding(app)
+        return cls._from_object(app)
 
     @classmethod
-    def _holding(cls, app: object) -> Self:
+    def _from_object(cls, app: object) -> Self:
         if isinstance(app, Executor):
             return cls(app.toolbox, app.policy, app.timeout, app.redaction)
         if isinstance(app, list | tuple | set):
@@ -86,7 +86,7 @@ class App(Struct, frozen=True):
             sys.path.insert(0, here)
         try:
             with redirect_stdout(sys.stderr):  # what it prints must not get into a report
-                return cls._holding(pkgutil.resolve_name(reference))
+                return cls._from_object(pkgutil.resolve_name(reference))
         except (Exception, SystemExit) as error:
             raise AppError(f"cannot load {reference}: {describe_exception(error)}") from error
 
@@ -140,7 +140,7 @@ class _Revision:
             return None
         if "timeout" not in tool.options and default is None:
             if call.outcome == "timeout":
-                self._doubt(call.position, "its timeout, which the app does not set")
+                self._cannot_verify(call.position, "its timeout, which the app does not set")
             return None
         today = structs.replace(
             call, tags=prepared.arrival.tags, late=call.late and self._finish(call.late)
@@ -154,15 +154,17 @@ class _Revision:
         if tool and defect in (None, "invalid_arguments") and is_redacted(recorded.arguments):
             was_invalid = recorded.defect == "invalid_arguments"
             if defect or was_invalid:
-                self._doubt(recorded.position, "the validation of its redacted arguments")
+                self._cannot_verify(recorded.position, "the validation of its redacted arguments")
             defect = "invalid_arguments" if was_invalid else None
-            tags = tool.doubtful_tags if was_invalid else self._tags_unseen(tool, recorded)
+            tags = (
+                tool.doubtful_tags if was_invalid else self._tags_without_arguments(tool, recorded)
+            )
         elif any(map(holds_token, recorded.tags.touches)):
             tags = structs.replace(tags, touches=recorded.tags.touches)
         error = recorded.error if defect == recorded.defect else today.error
         return structs.replace(recorded, tags=tags, defect=defect, error=error)
 
-    def _tags_unseen(self, tool: AnyTool, recorded: CallArrived) -> Tags:
+    def _tags_without_arguments(self, tool: AnyTool, recorded: CallArrived) -> Tags:
         """Today's constant options, with recorded values for those that read the arguments."""
         was = recorded.tags
         answers = {
@@ -173,27 +175,31 @@ class _Revision:
         options: dict[str, Any] = {**tool.options}
         for option, answer in answers.items():
             if callable(options.get(option)):
-                self._doubt(recorded.position, f"`{option}`, a function of its redacted arguments")
+                self._cannot_verify(
+                    recorded.position, f"`{option}`, a function of its redacted arguments"
+                )
                 options[option] = _always(answer)
         return Tool(tool.handler, **options).tags({})
 
     def _finish(self, recorded: CallFinished) -> CallFinished:
-        """Whether a returned output is a failure is for today's `failed` function to say."""
+        """Today's `failed` function decides whether a returned output is a failure."""
         tool = self._prepared[recorded.position].tool
         if tool is None or (recorded.output is None and recorded.outcome != "ok"):
             return recorded
         failed = False
         if tool.failed:
             if recorded.clip and recorded.output_type != "text":  # half a JSON value is no value
-                self._doubt(recorded.position, FAILED_RAISED)
+                self._cannot_verify(recorded.position, FAILED_RAISED)
                 return recorded
             try:
                 failed = tool.is_failure(recorded_output(recorded))
             except Exception:
-                self._doubt(recorded.position, FAILED_RAISED)
+                self._cannot_verify(recorded.position, FAILED_RAISED)
                 return recorded
             if recorded.clip or is_redacted(recorded.output):
-                self._doubt(recorded.position, "`failed`, as the stored output is not whole")
+                self._cannot_verify(
+                    recorded.position, "`failed`, as the stored output is not whole"
+                )
                 failed = failed if recorded.output is not None else recorded.outcome != "ok"
         if failed == (recorded.outcome != "ok"):
             return recorded
@@ -203,7 +209,7 @@ class _Revision:
             )
         return structs.replace(recorded, outcome="ok", effect="done", error=None)
 
-    def _doubt(self, position: int, what: str) -> None:
+    def _cannot_verify(self, position: int, what: str) -> None:
         self.unverifiable.append(Unverifiable(position, what))
 
 

@@ -12,7 +12,7 @@ from ..model.findings import RULES
 from ..model.findings.detect import detect
 from .changes import Changes, SimulationError
 from .comparison import round_trips
-from .script import Script
+from .scenario import Scenario
 from .simulation import simulate
 from .whatif import baseline
 
@@ -67,7 +67,7 @@ class Backtest(Struct, frozen=True):
 
 
 def backtest(records: Iterable[TurnRecord], changes: Changes) -> Backtest:
-    """Records are taken one at a time. Those of turns that are still running are passed over."""
+    """Records are taken one at a time. Those of turns that are still running are skipped."""
     sums = _Sums()
     unmatched = changes.selectors
     for record in records:
@@ -75,8 +75,8 @@ def backtest(records: Iterable[TurnRecord], changes: Changes) -> Backtest:
             continue
         if unmatched:
             unmatched &= changes.unmatched(record)
-        script = Script.of(record, changes)
-        sums.add(baseline(script), simulate(script, changes), script)
+        scenario = Scenario.of(record, changes)
+        sums.add(baseline(scenario), simulate(scenario, changes), scenario)
     if unmatched and sums.turns:
         raise SimulationError(f"none of the turns has a call {min(map(str, unmatched))}")
     return sums.result()
@@ -96,7 +96,7 @@ class _Sums:
         self._rules_after: list[str] = []
         self._latencies: list[tuple[int, int]] = []
 
-    def add(self, before: TurnRecord, after: TurnRecord, script: Script) -> None:
+    def add(self, before: TurnRecord, after: TurnRecord, scenario: Scenario) -> None:
         self.turns += 1
         old, new = detect(before).keys(), detect(after).keys()
         self._rules_before += old
@@ -114,8 +114,8 @@ class _Sums:
             self._changes.update(changes)
         self._extra_round_trips += round_trips(after) - round_trips(before)
         self._assumed += any(
-            part.doubt in ("never_ran", "cut_short") and call.outcome == "ok"
-            for part, call in zip(script.parts, after.calls, strict=True)
+            behaviour.doubt in ("never_ran", "cut_short") and call.outcome == "ok"
+            for behaviour, call in zip(scenario.behaviours, after.calls, strict=True)
         )
         untimed = before.policy is None and any(call.duration is None for call in before.calls)
         if untimed or before.duration is None or not (before.closed and after.closed):

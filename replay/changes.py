@@ -42,9 +42,9 @@ class Changes(Struct, frozen=True, kw_only=True):
         if self.cap is not None and self.cap < 1:
             raise SimulationError(f"the cap must be at least 1, not {self.cap}")
         if self.interrupt_after is not None and self.interrupt_after < 0:
-            raise SimulationError("an interrupt cannot come after fewer than 0 calls")
+            raise SimulationError("the number of calls before the interrupt cannot be negative")
         if unknown := [mode for mode in self.modes.values() if mode not in get_args(Mode)]:
-            raise SimulationError(f"a mode is read, write or exclusive, not {unknown[0]}")
+            raise SimulationError(f"a mode must be read, write or exclusive, not {unknown[0]}")
         if unknown := self.switches.keys() - set(Policy.__struct_fields__):
             known = ", ".join(Policy.__struct_fields__)
             raise SimulationError(f"a policy has no switch {min(unknown)}; use one of {known}")

@@ -14,7 +14,7 @@ from ..model.findings import RULES, Finding, check_turn, worst_first
 from ..model.findings.detect import Case, detect
 from ..model.wording import Names, count
 from .changes import Changes, SimulationError
-from .script import Script
+from .scenario import Scenario
 from .simulation import Chooser, by_priority, in_order, run_by_choice, simulate
 from .whatif import baseline
 
@@ -25,7 +25,7 @@ _DEFAULT_CALLS: Final = 200_000
 
 class Schedule(Struct, frozen=True):
     order: tuple[int, ...]
-    """The calls that end first, by position. The rest end as their durations have it."""
+    """The calls that end first, by position. The rest end by their recorded durations."""
     fail: int | None = None
     interrupt_after: int | None = None
 
@@ -63,7 +63,7 @@ class Exploration(Struct, frozen=True):
 
     @property
     def clear(self) -> bool:
-        """Whether the turn is shown to be out of reach of any finding of severity `error`."""
+        """Whether no schedule has a finding of severity `error`, and no result was missing."""
         errors = any(each.finding.severity == "error" for each in self.reachable)
         return not (errors or self.unfinished)
 
@@ -80,7 +80,7 @@ class _Run(NamedTuple):
 
 
 def caveats(found: Exploration, turn: TurnRecord) -> Iterator[str]:
-    """What the search could not know, in sentences that hold recorded text."""
+    """Sentences on what the search could not know. They may quote recorded text."""
     if found.unfinished:
         why = {"running": "the turn is still running", "lost": "the process died"}
         yield (
@@ -105,8 +105,8 @@ def explore(
         budget = min(DEFAULT_BUDGET, _DEFAULT_CALLS // max(len(record.calls), 1))
     if budget < 1:
         raise SimulationError(f"the budget must be at least 1, not {budget}")
-    script = Script.of(record, changes)
-    search = _Search(script, changes)
+    scenario = Scenario.of(record, changes)
+    search = _Search(scenario, changes)
     tally = _Tally()
     exhaustive = search.fewest_schedules <= budget
     if exhaustive:
@@ -119,7 +119,7 @@ def explore(
         tally.shorten_with(search)
     policy = changes.policy_for(record).name
     reachable = tally.reachable(record, changes)
-    unknown = sum(call.tags.mode is None for call in baseline(script).calls)
+    unknown = sum(call.tags.mode is None for call in baseline(scenario).calls)
     given = changes.forced_outcomes(record)
     unfinished = [
         at
@@ -131,7 +131,7 @@ def explore(
     )
 
 
-class _Witness(NamedTuple):
+class _Example(NamedTuple):
     cost: tuple[bool, int]
     """Whether it needs a fault, and its number of steps."""
     schedule: Schedule
@@ -139,19 +139,19 @@ class _Witness(NamedTuple):
 
 
 class _Search:
-    def __init__(self, script: Script, changes: Changes) -> None:
-        self._script = script
+    def __init__(self, scenario: Scenario, changes: Changes) -> None:
+        self._scenario = scenario
         widths: list[int] = []
         probe = self._run(_Fault(), lambda due: widths.append(len(due)) or next(iter(due)))
-        pinned = changes.forced_outcomes(script.record)
+        pinned = changes.forced_outcomes(scenario.record)
         self._faults = [
             _Fault(),
             *(
                 _Fault(fail=at)
-                for at in range(len(script.parts))
-                if script.succeeds(at) and at not in pinned and self._may_start(probe.turn, at)
+                for at in range(len(scenario.behaviours))
+                if scenario.succeeds(at) and at not in pinned and self._may_start(probe.turn, at)
             ),
-            *(_Fault(interrupt_after=step) for step in range(len(script.parts))),
+            *(_Fault(interrupt_after=step) for step in range(len(scenario.behaviours))),
         ]
         widest = min(max(widths, default=0), 20)
         aborts = any(call.tags.aborts_siblings for call in probe.turn.calls)
@@ -169,11 +169,11 @@ class _Search:
     def sampled_schedules(self, chance: random.Random) -> Iterator[_Run]:
         """Faults take turns, so that each is tried before any is tried twice."""
         faults = [self._faults[0], *chance.sample(self._faults[1:], len(self._faults) - 1)]
-        calls = len(self._script.parts)
+        calls = len(self._scenario.behaviours)
         runs = (self._run(fault, _at_random(chance, calls)) for fault in cycle(faults))
         return filter(_took_place, runs)
 
-    def hastening(self, fault: _Fault, positions: list[int]) -> _Run:
+    def ending_first(self, fault: _Fault, positions: list[int]) -> _Run:
         """The schedule in which these calls end as soon as they can."""
         return self._run(fault, in_order(positions))
 
@@ -199,27 +199,27 @@ class _Search:
             path[-1].pop()
 
     def _run(self, fault: _Fault, choose: Chooser) -> _Run:
-        script = self._script
+        scenario = self._scenario
         if fault.fail is not None:
-            script = structs.replace(script, parts=script.parts.copy())
-            script.parts[fault.fail] = script.forced(fault.fail, succeeds=False)
+            scenario = structs.replace(scenario, behaviours=scenario.behaviours.copy())
+            scenario.behaviours[fault.fail] = scenario.forced(fault.fail, succeeds=False)
         order: list[int] = []
 
         def choose_and_note(due: dict[int, int]) -> int:
             order.append(choose(due))
             return order[-1]
 
-        return _Run(fault, order, run_by_choice(script, choose_and_note, fault.interrupt_after))
+        return _Run(fault, order, run_by_choice(scenario, choose_and_note, fault.interrupt_after))
 
 
 def _at_random(chance: random.Random, calls: int) -> Chooser:
-    """Random priorities, unlike a fresh draw at each step, often hold one call back for long."""
+    """Fixed random priorities often delay one call for long, which a draw per step rarely does."""
     priorities = [chance.random() for _ in range(calls)]
     return by_priority(lambda position, _: (0, priorities[position]))
 
 
 def _took_place(run: _Run) -> bool:
-    """A fault whose moment never came leaves a schedule that is counted without it."""
+    """Whether the run's fault happened. If not, the run repeats one that has no fault."""
     if run.fault.fail is not None:
         return run.fault.fail in run.order
     return run.fault.interrupt_after is None or bool(run.turn.interrupts)
@@ -230,13 +230,13 @@ class _Tally:
         self.schedules = 0
         self._hits: Counter[str] = Counter()
         self._faults: defaultdict[str, set[_Fault]] = defaultdict(set)
-        self._best: dict[str, _Witness] = {}
+        self._best: dict[str, _Example] = {}
 
     def add_all(self, runs: Iterator[_Run]) -> None:
         for run in runs:
             self.schedules += 1
             for rule, cases in detect(run.turn).items():
-                if RULES[rule].severity != "info":  # those are about times and order themselves
+                if RULES[rule].severity != "info":  # these only describe the timing or the order
                     self._hits[rule] += 1
                     self._faults[rule].add(run.fault)
                     self._keep_if_shorter(rule, run, cases)
@@ -249,15 +249,15 @@ class _Tally:
         steps, case = _first_to_show(run, cases)
         if best is None or (faulty, steps) < best.cost:
             schedule = Schedule(tuple(run.order[:steps]), *run.fault)
-            self._best[rule] = _Witness((faulty, steps), schedule, case)
+            self._best[rule] = _Example((faulty, steps), schedule, case)
 
     def shorten_with(self, search: _Search) -> None:
-        """A sampled schedule is padded with calls that have no part in its finding."""
+        """Drop from each sampled schedule the calls that do not contribute to its finding."""
         for rule, (_, schedule, case) in list(self._best.items()):
             involved = [at for at in schedule.order if at in case or at == schedule.fail]
             fault = _Fault(schedule.fail, schedule.interrupt_after)
             for attempt in (fault, _Fault()):
-                run = search.hastening(attempt, involved)
+                run = search.ending_first(attempt, involved)
                 if _took_place(run) and (cases := detect(run.turn).get(rule)):
                     self._keep_if_shorter(rule, run, cases)
 
@@ -266,7 +266,7 @@ class _Tally:
         findings: list[Finding] = []
         for rule, (_, schedule, _) in self._best.items():
             rerun = schedule.applied_to(changes)
-            turn = simulate(Script.of(record, rerun), rerun)
+            turn = simulate(Scenario.of(record, rerun), rerun)
             findings += [finding for finding in check_turn(turn) if finding.rule == rule]
         return [self._summed(found, found.rule in recorded) for found in worst_first(findings)]
 

@@ -51,7 +51,8 @@ def run_live(
     if idle := wanted - {call.name for call, _ in calls}:
         raise LiveRefusedError(f"no call to {min(idle)} ran to an end in this turn")
     plans = [
-        (call, finish, _cleared(record, call, prepared[call.position])) for call, finish in calls
+        (call, finish, _tool_if_safe_to_run(record, call, prepared[call.position]))
+        for call, finish in calls
     ]
     runs: list[LiveRun] = []
     for call, finish, tool in plans:
@@ -62,7 +63,7 @@ def run_live(
     return runs
 
 
-def _cleared(record: TurnRecord, call: CallRecord, today: Prepared) -> AnyTool:
+def _tool_if_safe_to_run(record: TurnRecord, call: CallRecord, today: Prepared) -> AnyTool:
     """The tool, if running it can change nothing and would be given what it was given then."""
     tool, why = today.tool, None
     if tool is None:

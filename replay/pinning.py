@@ -17,7 +17,7 @@ from ..model.wording import short_id, shorten
 from ..storage import TurnRedactor
 from .app import App, AppLike
 from .changes import Changes
-from .whatif import course, what_if
+from .whatif import starts_and_ends, what_if
 
 _LINE: Final = 88
 _TEST: Final = '''\
@@ -49,14 +49,14 @@ class Rerun(NamedTuple):
     outcomes: list[tuple[str, ...]]
     """In call order: the tool, the outcome, and the reason if there is one."""
     findings: list[str]
-    """The rules broken, but for those that only inform."""
+    """The rules broken, except those of severity `info`."""
 
     @classmethod
     def of(cls, turn: TurnRecord) -> Self:
         groups: dict[int | None, list[str]] = {}
         for call in turn.calls:
             groups.setdefault(call.group, []).append(call.name)
-        steps = [(at, step if step == "start" else "end") for at, step in course(turn)]
+        steps = [(at, step if step == "start" else "end") for at, step in starts_and_ends(turn)]
         return cls(
             list(groups.values()),
             [f"{step} {turn.calls[position].name}" for position, step in steps],
@@ -95,22 +95,22 @@ def pin(
 ) -> Pin:
     """Write a pytest to `test`, and its fixture beside it. Neither may exist.
 
-    The test expects the turn to go as recorded, but for `fix`. Where that names no policy and a
-    write would still follow a failure, it expects what `planned` does. `app` is the
+    The test expects the turn to go as recorded, except as `fix` changes it. If `fix` names no
+    policy and a write would still follow a failure, it expects what `planned` does. `app` is the
     `module:attribute` to be tested; without one, the test asks for a fixture named `executor`.
     """
     if record.status == "running":
         raise PinError("the turn is still running; pin it once it has ended")
     fixture = test.with_suffix(".json")
     if test.suffix != ".py":
-        raise PinError(f"a test's file name ends in .py, unlike {test}")
+        raise PinError(f"the test's file name must end in .py: {test}")
     if taken := [path for path in (test, fixture) if path.exists()]:
         raise PinError(f"{taken[0]} exists already; remove it, or choose another file")
     events = _fixture_events(record)
     kept = TurnRecord.from_events(events)
     kept.mark_recorder_gone()
     today = App.of(app) if app else None
-    fix = structs.replace(fix or Changes(), app=today and _source_of_tags(kept, today))
+    fix = structs.replace(fix or Changes(), app=today and _app_for_missing_tags(kept, today))
     fixed = what_if(kept, fix).simulated
     if fix.policy is None and "write_after_failure" in Rerun.of(fixed).findings:
         fix = structs.replace(fix, policy="planned")
@@ -127,8 +127,8 @@ def pin(
     )
 
 
-def _source_of_tags(record: TurnRecord, today: App) -> App | None:
-    """The code under test has no say in what is expected, but for tags that were never recorded."""
+def _app_for_missing_tags(record: TurnRecord, today: App) -> App | None:
+    """The code under test must not decide what is expected, except for unrecorded tags."""
     if record.policy:
         return None
     revised = TurnRecord.from_events(today.revise(record).log)

@@ -24,7 +24,7 @@ _TAG_OPTIONS: Final = ("mode", "concurrency_safe", "on_interrupt", "touches", "a
 class Divergence(Struct, frozen=True):
     aspect: Aspect
     step: int
-    """The index in the turn's log at which the two part."""
+    """The index in the turn's log at which the replay first differs from the record."""
     position: int | None
     """The call concerned, if there is one."""
     recorded: str
@@ -94,14 +94,14 @@ def _re_execute(record: TurnRecord, log: list[Event], engine: Engine) -> Diverge
                 if isinstance(event, Input):
                     engine.feed(event)
                 elif type(event) is Decision:
-                    return _parting(record, step, None)
+                    return _divergence_at(record, step, None)
                 else:
                     turn.apply(event)
             except (ValueError, LookupError) as error:
                 said = _describe(event, record)
                 return Divergence("input", step, _position(event), said, f"impossible: {error}")
         if replayed[step] is not recorded[step] and replayed[step] != recorded[step]:
-            return _parting(record, step, replayed[step])
+            return _divergence_at(record, step, replayed[step])
     # A process can die between an input and its decisions: go no further than the record does.
     if len(replayed) > len(recorded):
         engine.record = TurnRecord.from_events(replayed[: len(recorded)])
@@ -110,7 +110,7 @@ def _re_execute(record: TurnRecord, log: list[Event], engine: Engine) -> Diverge
     return None
 
 
-def _parting(record: TurnRecord, step: int, replayed: Event | None) -> Divergence:
+def _divergence_at(record: TurnRecord, step: int, replayed: Event | None) -> Divergence:
     recorded = record.events[step]
     both = (recorded, replayed)
     aspect: Aspect = "decision"

@@ -1,4 +1,4 @@
-"""Plays a script on the real engine with a virtual clock. No handler runs."""
+"""Runs a scenario on the real engine with a virtual clock. No handler runs."""
 
 from collections.abc import Callable, Sequence
 from heapq import heapify, heappop, heappush
@@ -21,7 +21,7 @@ from ..model import (
 )
 from ..tracer.core.engine import Engine
 from .changes import Changes
-from .script import Cue, Part, Script, StrayChange
+from .scenario import Behaviour, Scenario, StrayChange, TimedInput
 
 Chooser = Callable[[dict[int, int]], int]
 """Picks the next call to end, given when each running call is due to."""
@@ -29,85 +29,93 @@ Chooser = Callable[[dict[int, int]], int]
 _OUTSIDE: Final = -1
 
 
-def simulate(script: Script, changes: Changes) -> TurnRecord:
+def simulate(scenario: Scenario, changes: Changes) -> TurnRecord:
     if changes.order is None and changes.interrupt_after is None:
-        return run_by_the_clock(script)
-    return run_by_choice(script, in_order(changes.order or ()), changes.interrupt_after)
+        return run_by_the_clock(scenario)
+    return run_by_choice(scenario, in_order(changes.order or ()), changes.interrupt_after)
 
 
-def run_by_the_clock(script: Script) -> TurnRecord:
+def run_by_the_clock(scenario: Scenario) -> TurnRecord:
     """Each call takes as long as it did. One whose result was lost never ends."""
-    stage = _Stage(script)
-    engine, parts = stage.engine, script.parts
-    # Time, rank, whose cue it is, whether it follows that call's cancellation, and the event.
-    agenda = [(delay, rank, _OUTSIDE, False, event) for delay, rank, event in script.outside]
+    virtual = _VirtualTurn(scenario)
+    engine, behaviours = virtual.engine, scenario.behaviours
+    # Each entry: time, rank, the call that causes it, whether it follows a cancellation, the event.
+    agenda = [(delay, rank, _OUTSIDE, False, event) for delay, rank, event in scenario.outside]
     heapify(agenda)
     cancelled: set[int] = set()
     while agenda:
         at, rank, owner, after_cancel, event = heappop(agenda)
         if (owner in cancelled) != after_cancel:
             continue
-        if type(event) in (Interrupted, StrayChange) and rank < script.last_needed and engine.done:
+        if (
+            type(event) in (Interrupted, StrayChange)
+            and rank < scenario.last_needed
+            and engine.done
+        ):
             continue  # the turn has ended sooner than it did, and before this came
-        for decision in stage.play(event, at):
+        for decision in virtual.play(event, at):
             position = decision.position
-            if decision.action == "start" and parts[position].doubt != "lost":
-                cues = parts[position].run
+            if decision.action == "start" and behaviours[position].doubt != "lost":
+                inputs = behaviours[position].run
             elif decision.action == "cancel":
                 cancelled.add(position)
-                cues = _cancellation(parts[position], position)
+                inputs = _cancellation(behaviours[position], position)
             else:
                 continue
-            for delay, rank, event in cues:
-                heappush(agenda, (stage.now + delay, rank, position, position in cancelled, event))
-    return stage.close()
+            for delay, rank, event in inputs:
+                heappush(
+                    agenda, (virtual.now + delay, rank, position, position in cancelled, event)
+                )
+    return virtual.close()
 
 
-def run_by_choice(script: Script, choose: Chooser, interrupt_after: int | None) -> TurnRecord:
+def run_by_choice(scenario: Scenario, choose: Chooser, interrupt_after: int | None) -> TurnRecord:
     """The whole response comes first; then calls end one by one, in the order chosen.
 
     Recorded interrupts belong to the recorded timing, and are left out; a call's pause is not.
     """
-    stage = _Stage(script)
-    parts = script.parts
+    virtual = _VirtualTurn(scenario)
+    behaviours = scenario.behaviours
     due: dict[int, int] = {}
 
     def play(event: Input | StrayChange, at: int) -> None:
         stopped: list[int] = []
-        for decision in stage.play(event, at):
+        for decision in virtual.play(event, at):
             if decision.action == "start":
-                due[decision.position] = stage.now + parts[decision.position].ending.delay
+                due[decision.position] = virtual.now + behaviours[decision.position].ending.delay
             elif decision.action == "cancel":
                 stopped.append(decision.position)
         for position in stopped:
             if due.pop(position, None) is not None:  # else it is ending now, by its own pause
-                end(_cancellation(parts[position], position), stage.now)
+                end(_cancellation(behaviours[position], position), virtual.now)
 
-    def end(cues: list[Cue], at: int) -> None:
-        for cue in cues:
-            play(cue.event, at)
-            if type(cue.event) is CallFinished:
-                break  # an abandoned thread is taken to outlast the turn
+    def end(inputs: list[TimedInput], at: int) -> None:
+        for timed in inputs:
+            play(timed.event, at)
+            if type(timed.event) is CallFinished:
+                break  # a stray write is assumed to outlast the turn
 
-    for at, _, event in script.outside:
+    for at, _, event in scenario.outside:
         if type(event) is not Interrupted:
             play(event, at)
         if type(event) is ResponseEnded:
             break
-    paused = any(type(cue.event) is Interrupted and cue.event.paused for cue in script.outside)
+    paused = any(
+        type(timed.event) is Interrupted and timed.event.paused for timed in scenario.outside
+    )
     ended = 0
     while due:
         if ended == interrupt_after:
-            play(Interrupted(None, paused=paused), stage.now)
+            play(Interrupted(None, paused=paused), virtual.now)
         if due:
             position = choose(due)
-            end(parts[position].run, due.pop(position))
+            end(behaviours[position].run, due.pop(position))
             ended += 1
-    return stage.close()
+    return virtual.close()
 
 
 def in_order(order: Sequence[int]) -> Chooser:
-    """The calls listed end first; the others as they fall due."""
+    """The calls listed end first. The others end in the order of their recorded durations."""
     ranks = {position: rank for rank, position in reversed(list(enumerate(order)))}
     return by_priority(lambda position, due: (ranks.get(position, len(order)), due))
 
@@ -130,19 +138,19 @@ def by_priority(priority: Callable[[int, int], tuple[int, float]]) -> Chooser:
     return choose
 
 
-def _cancellation(part: Part, position: int) -> list[Cue]:
-    if part.on_cancel is not None:
-        return part.on_cancel
-    return [Cue(0, 0, CallFinished(None, position, "cancelled", effect="unknown"))]
+def _cancellation(behaviour: Behaviour, position: int) -> list[TimedInput]:
+    if behaviour.on_cancel is not None:
+        return behaviour.on_cancel
+    return [TimedInput(0, 0, CallFinished(None, position, "cancelled", effect="unknown"))]
 
 
-class _Stage:
-    __slots__ = ("_script", "_strays", "engine", "now")
+class _VirtualTurn:
+    __slots__ = ("_scenario", "_strays", "engine", "now")
 
-    def __init__(self, script: Script) -> None:
-        self._script = script
+    def __init__(self, scenario: Scenario) -> None:
+        self._scenario = scenario
         self._strays: tuple[Stray, ...] = ()
-        self.engine = Engine(script.opened)
+        self.engine = Engine(scenario.opened)
         self.now = 0
 
     def play(self, event: Input | StrayChange, at: int) -> list[Decision]:
@@ -157,14 +165,14 @@ class _Stage:
         return self.engine.feed(event)
 
     def close(self) -> TurnRecord:
-        record, turn = self._script.record, self.engine.record
-        for fault in record.faults:  # no schedule mends a history
+        record, turn = self._scenario.record, self.engine.record
+        for fault in record.faults:  # a fault in the history is there under any schedule
             turn.apply(fault)
         if self.engine.done:
-            turn.apply(TurnClosed(self.now + self._script.closing_time))
+            turn.apply(TurnClosed(self.now + self._scenario.closing_time))
         elif record.status != "running":
             turn.mark_recorder_gone()
-        for late in filter(None, (part.late for part in self._script.parts)):
+        for late in filter(None, (behaviour.late for behaviour in self._scenario.behaviours)):
             before, after = record.calls[late.position], turn.calls[late.position]
             if after.outcome in ("timeout", "cancelled"):
                 at = (late.at or 0) + (after.started_at or 0) - (before.started_at or 0)

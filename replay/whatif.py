@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 from ..model import CallArrived, CallFinished, CallRecord, Decision, TurnRecord
 from .changes import Changes
 from .comparison import Diff, diff
-from .script import Part, Script
+from .scenario import Behaviour, Scenario
 from .simulation import simulate
 
 
@@ -29,7 +29,9 @@ _LABELS: Final = {
     ),
     "lost": _Label(("outcome",), ("output", "duration"), "{}, so assumed to succeed"),
     "hangs": _Label((), ("outcome", "output", "duration"), "{}, so it never ends here"),
-    "ran_on": _Label(("outcome", "output"), (), "ends as its abandoned thread really did"),
+    "ran_on": _Label(
+        ("outcome", "output"), (), "ends as its thread really did, after the turn stopped waiting"
+    ),
     "timed_out": _Label(("outcome",), (), "assumed as slow as recorded, so over today's timeout"),
     "stretched": _Label(("duration",), (), "duration stretched, so as to end in this order"),
     "untimed": _Label(("outcome", "output"), ("duration",), "recorded without times"),
@@ -41,13 +43,13 @@ _LABELS: Final = {
 
 
 class Assumption(Struct, frozen=True):
-    """Where a simulated call rests on something other than the record."""
+    """Something about a simulated call that the record does not show."""
 
     position: int
     assumed: tuple[str, ...]
     """Among `outcome`, `output`, `duration` and `tags`."""
     unknown: tuple[str, ...]
-    """Among `outcome`, `output`, `duration` and `mode`. An unknown duration is at its least."""
+    """Among `outcome`, `output`, `duration` and `mode`. An unknown duration is a lower bound."""
     why: str
 
 
@@ -66,19 +68,19 @@ def what_if(record: TurnRecord, changes: Changes | None = None) -> WhatIf:
     """Simulate a turn on a virtual clock. With no changes, the simulation is the record."""
     changes = changes or Changes()
     changes.check_against(record)
-    script = Script.of(record, changes)
-    simulated = simulate(script, changes)
-    recorded = baseline(script)
-    settled = _settled(record, simulated)
+    scenario = Scenario.of(record, changes)
+    simulated = simulate(scenario, changes)
+    recorded = baseline(scenario)
+    as_recorded = _ended_as_recorded(record, simulated)
     doubts = [
         (call.position, doubt)
-        for call, part in zip(simulated.calls, script.parts, strict=True)
-        for doubt in _doubts(call, part, settled)
+        for call, behaviour in zip(simulated.calls, scenario.behaviours, strict=True)
+        for doubt in _doubts(call, behaviour, as_recorded)
     ]
     assumptions = [_assumption(record.calls[at], doubt) for at, doubt in doubts]
     assumptions += [
         Assumption(each.position, ("tags",), (), f"kept as recorded: {each.what}")
-        for each in script.unverifiable
+        for each in scenario.unverifiable
     ]
     difference = diff(recorded, simulated)
     for at in {each.position for each in assumptions if "duration" in each.unknown}:
@@ -88,12 +90,12 @@ def what_if(record: TurnRecord, changes: Changes | None = None) -> WhatIf:
     return WhatIf(recorded, simulated, difference, assumptions)
 
 
-def baseline(script: Script) -> TurnRecord:
-    """The record to compare with. For an observed turn, tags that are given are news about it."""
-    record = script.record
+def baseline(scenario: Scenario) -> TurnRecord:
+    """The record to compare with. An observed turn has no tags of its own, so it takes the new."""
+    record = scenario.record
     if record.policy:
         return record
-    arrivals = [cue.event for cue in script.outside if isinstance(cue.event, CallArrived)]
+    arrivals = [timed.event for timed in scenario.outside if isinstance(timed.event, CallArrived)]
     return TurnRecord.from_events(
         arrivals[event.position] if isinstance(event, CallArrived) else event
         for event in record.events
@@ -111,7 +113,7 @@ def _assumption(recorded: CallRecord, doubt: str) -> Assumption:
     return Assumption(recorded.position, assumed, unknown, why)
 
 
-def _doubts(call: CallRecord, part: Part, settled: set[int]) -> Iterator[str]:
+def _doubts(call: CallRecord, behaviour: Behaviour, as_recorded: set[int]) -> Iterator[str]:
     if call.tags.mode is None:
         yield "mode"
     if not call.started:
@@ -119,24 +121,24 @@ def _doubts(call: CallRecord, part: Part, settled: set[int]) -> Iterator[str]:
     was_cancelled = call.stopped_by is not None
     if call.finish is None:
         yield "hangs"
-    elif was_cancelled and part.on_cancel is None:
+    elif was_cancelled and behaviour.on_cancel is None:
         yield "cancelled"
-    elif part.doubt and not was_cancelled:
-        yield part.doubt
-    elif call.position not in settled:
+    elif behaviour.doubt and not was_cancelled:
+        yield behaviour.doubt
+    elif call.position not in as_recorded:
         yield "reordered"
-    if not was_cancelled and (call.duration or 0) > part.ending.delay:
+    if not was_cancelled and (call.duration or 0) > behaviour.ending.delay:
         yield "stretched"
 
 
-def _settled(record: TurnRecord, simulated: TurnRecord) -> set[int]:
-    """The calls that ended before the simulation first left the recorded course."""
-    steps = zip(course(record), course(simulated), strict=False)
+def _ended_as_recorded(record: TurnRecord, simulated: TurnRecord) -> set[int]:
+    """The calls that ended before the simulation first differed from the record."""
+    steps = zip(starts_and_ends(record), starts_and_ends(simulated), strict=False)
     shared = takewhile(lambda pair: pair[0] == pair[1], steps)
     return {position for (position, step), _ in shared if step != "start"}
 
 
-def course(turn: TurnRecord) -> Iterator[tuple[int, str]]:
+def starts_and_ends(turn: TurnRecord) -> Iterator[tuple[int, str]]:
     """Each handler's `start`, and then its outcome, by position and in the order they came."""
     for event in turn.events:
         if isinstance(event, CallFinished):

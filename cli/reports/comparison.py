@@ -16,7 +16,7 @@ from .verdict import print_finding
 def print_what_if(page: Page, result: WhatIf) -> None:
     difference, turn = result.diff, result.simulated
     verdict, names = verdict_of(turn, difference.after.findings), Names(turn)
-    page.headline(*_upshot(difference, verdict.severity))
+    page.headline(*_headline(difference, verdict.severity))
     page.say(verdict.headline, 0)
     _print_diff(page, difference, ("recorded", "what-if"), result.latency_is_lower_bound)
     page.heading("Simulated timeline")
@@ -37,8 +37,8 @@ def print_what_if(page: Page, result: WhatIf) -> None:
         _print_assumptions(page, result.assumptions, names)
 
 
-def _upshot(difference: Diff, severity: str | None) -> tuple[str, str | None]:
-    """The headline, and what colours it."""
+def _headline(difference: Diff, severity: str | None) -> tuple[str, str | None]:
+    """The headline, and the severity that gives it its colour."""
     prevented, caused, left = (
         [found.rule for found in findings if found.severity != "info"]
         for findings in (difference.gone, difference.new, difference.after.findings)

@@ -1,4 +1,4 @@
-"""`replay`: identical, or where the replay and the record first part."""
+"""`replay`: identical, or the first difference between the replay and the record."""
 
 from collections import Counter
 from difflib import unified_diff

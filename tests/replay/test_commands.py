@@ -232,7 +232,7 @@ def test_stats(run):
         ("whatif {} --switch speed=1", "no switch speed"),
         ("whatif {} --order first", "takes positions"),
         ("explore {} --budget 0", "at least 1"),
-        ("pin {} -o notes.txt", "ends in .py"),
+        ("pin {} -o notes.txt", "must end in .py"),
     ],
 )
 def test_bad_usage_gets_one_line(run, turns, arguments, message):

@@ -1,8 +1,10 @@
 """Today's timeouts, and calls that timed out."""
 
 import pytest
+from msgspec.structs import replace
 
 from support.turns import executed, fates, timed_out
+from turnscope.model import TurnRecord
 from turnscope.replay import App, Changes, replay, what_if
 from turnscope.tracer import Executor, tool
 
@@ -64,3 +66,13 @@ def test_replay_says_what_it_does_not_know_of_a_timeout():
 def test_the_executors_timeout_holds_for_tools_that_set_none():
     today = Executor([tool(awaited, name="W")], store=None, timeout=0.0004)
     assert "times out after 400 µs" in replay(executed("W"), today).divergence.replayed
+
+
+def test_a_timeout_is_known_by_its_limit_whatever_its_message_says():
+    def reworded(event):
+        timeout = getattr(event, "outcome", None) == "timeout"
+        return replace(event, error="Too slow.", time_limit=0.001) if timeout else event
+
+    record = TurnRecord.from_events(map(reworded, timed_out("W").events))
+    assert replay(record, app(awaited, timeout=0.001)).status == "identical"
+    assert replay(record, app(awaited, timeout=0.0009)).status == "diverged"
