@@ -7,7 +7,7 @@ shows without waiting for them.
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 import msgspec
 from textual.app import SystemCommand
@@ -17,11 +17,9 @@ from ..model.report.markdown import markdown_report
 from ..model.wording import count
 from ..storage import TurnFilter
 from .exporting import FORMATS, FileFormat, has_endpoint, send
+from .loaded_turn import LoadedTurn
 from .session import Session
 from .widgets import Menu, Prompt, View
-
-if TYPE_CHECKING:
-    from .case import Case
 
 WHAT_IF: Final = Binding("w", "what_if", "What if", tooltip="What if: try a change")
 TURN_BINDINGS: Final = [
@@ -33,42 +31,26 @@ TURN_BINDINGS: Final = [
 ]
 TURN_ACTIONS: Final = {binding.action for binding in (WHAT_IF, *TURN_BINDINGS)}
 
-_COPIES: Final[dict[str, tuple[str, Callable[["Case"], str]]]] = {
-    "Response ID": ("the provider's", lambda case: case.name),
-    "Turn ID": ("for other turnscope commands", lambda case: case.record.id),
+_COPIES: Final[dict[str, tuple[str, Callable[[LoadedTurn], str]]]] = {
+    "Response ID": ("the provider's", lambda turn: turn.name),
+    "Turn ID": ("for other turnscope commands", lambda turn: turn.record.id),
     "Markdown": ("a report for a post-mortem", lambda c: markdown_report(c.record, c.verdict)),
-    "JSON": ("the verdict and every call", lambda case: _as_json(case)),
+    "JSON": ("the verdict and every call", lambda turn: _as_json(turn)),
 }
 
 
 class TurnActions(View):
-    def __init__(self, crumb: str, session: Session) -> None:
-        super().__init__(crumb)
+    def __init__(self, breadcrumb: str, session: Session) -> None:
+        super().__init__(breadcrumb)
         self.session = session
 
-    def with_case(self, then: Callable[["Case"], object]) -> None:
+    def with_turn(self, then: Callable[[LoadedTurn], object]) -> None:
         """Call `then` with the turn that the keys act on, once it is loaded."""
         raise NotImplementedError
 
     def exported(self) -> tuple[TurnFilter, int]:
         """Which turns an export takes, and how many they are."""
         raise NotImplementedError
-
-    def load_case(self, turn_id: str, then: Callable[["Case"], object]) -> None:
-        def load() -> "Case":
-            from .case import Case
-
-            return Case.load(self.session.store, turn_id)
-
-        self.fetch("case", load, then)
-
-    def open_turn(self, turn_id: str, search: str = "") -> None:
-        def show(case: "Case") -> None:
-            from .turn.screen import TurnScreen
-
-            self.open(TurnScreen(self.session, case, search))
-
-        self.load_case(turn_id, show)
 
     def commands(self) -> Iterator[SystemCommand]:
         yield from super().commands()
@@ -77,40 +59,37 @@ class TurnActions(View):
                 yield SystemCommand(f"Copy {what}", note.capitalize(), partial(self._copy, what))
 
     def action_what_if(self) -> None:
-        def show(case: "Case") -> None:
-            from ..replay import Changes
-            from .compare.whatif import WhatIfScreen
+        from ..replay import Changes
+        from .compare.whatif import WhatIfScreen
 
-            self.open(WhatIfScreen(case.record, Changes(policy=case.verdict.policy_to_try)))
+        def show(turn: LoadedTurn) -> None:
+            self.open(WhatIfScreen(turn.record, Changes(policy=turn.verdict.policy_to_try)))
 
-        self.with_case(show)
+        self.with_turn(show)
 
     def action_explore(self) -> None:
-        def show(case: "Case") -> None:
-            from .compare.explore import ExploreScreen
+        from .compare.explore import ExploreScreen
 
-            self.open(ExploreScreen(case.record))
-
-        self.with_case(show)
+        self.with_turn(lambda turn: self.open(ExploreScreen(turn.record)))
 
     def action_diff(self) -> None:
-        def compare(case: "Case") -> None:
-            from .compare.diff import Comparison, DiffScreen
+        from .compare.diff import Comparison, DiffScreen
 
+        def compare(turn: LoadedTurn) -> None:
             session, first = self.session, self.session.marked
-            session.marked = case.record.id if first is None else None
+            session.marked = turn.record.id if first is None else None
             self.title_bar.redraw()
             self.app.clear_notifications()
             if first is None:
                 self.say("Marked. Press d on another turn to compare the two.")
-            elif first != case.record.id:
+            elif first != turn.record.id:
                 self.fetch(
                     "diff",
-                    lambda: Comparison.of_stored(session.store, first, case.record.id),
+                    lambda: Comparison.of_stored(session.store, first, turn.record.id),
                     lambda comparison: self.open(DiffScreen("Diff", comparison)),
                 )
 
-        self.with_case(compare)
+        self.with_turn(compare)
 
     def action_copy(self) -> None:
         self.open(Menu("Copy", [(what, note) for what, (note, _) in _COPIES.items()]), self._copy)
@@ -119,28 +98,28 @@ class TurnActions(View):
         if what:
             _, text_of = _COPIES[what]
             done = partial(self.copy, what=what)
-            self.with_case(lambda case: self.fetch("copy", partial(text_of, case), done))
+            self.with_turn(lambda turn: self.fetch("copy", partial(text_of, turn), done))
 
     def action_pin(self) -> None:
-        def ask(case: "Case") -> None:
+        def ask(turn: LoadedTurn) -> None:
             explanation = (
                 "Writes a pytest and its fixture. The test runs this turn's schedule under the "
                 "tools and policy of your `executor` fixture, and calls no handler."
             )
-            path = f"tests/test_turn_{case.record.id[:8]}.py"
-            self.open(Prompt("Pin as a test", explanation, path), partial(write, case))
+            path = f"tests/test_turn_{turn.record.id[:8]}.py"
+            self.open(Prompt("Pin as a test", explanation, path), partial(write, turn))
 
-        def write(case: "Case", path: str | None) -> None:
+        def write(turn: LoadedTurn, path: str | None) -> None:
             from ..replay import pin
 
             if path:
                 self.fetch(
                     f"pin {path}",
-                    lambda: pin(case.record, Path(path).expanduser()),
+                    lambda: pin(turn.record, Path(path).expanduser()),
                     lambda made: self.say(f"Wrote {made.test}, which expects {made.policy}"),
                 )
 
-        self.with_case(ask)
+        self.with_turn(ask)
 
     def action_export(self) -> None:
         turns, how_many = self.exported()
@@ -169,10 +148,10 @@ class TurnActions(View):
         self.open(Menu(title, choices), ask)
 
 
-def _as_json(case: "Case") -> str:
+def _as_json(turn: LoadedTurn) -> str:
     from ..model.report.verdict import particulars
     from ..replay.comparison import CallSummary
 
-    calls = [*map(CallSummary.of, case.record.calls)]
-    whole = {**particulars(case.record, case.verdict), "verdict": case.verdict, "calls": calls}
+    calls = [*map(CallSummary.of, turn.record.calls)]
+    whole = {**particulars(turn.record, turn.verdict), "verdict": turn.verdict, "calls": calls}
     return msgspec.json.format(msgspec.json.encode(whole)).decode()

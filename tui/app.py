@@ -10,7 +10,7 @@ from textual.app import App, SystemCommand
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
 
-from .browser import BrowserScreen
+from .browser.screen import BrowserScreen
 from .help import HelpScreen
 from .session import Session
 from .theme import DARK, LIGHT

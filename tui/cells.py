@@ -1,7 +1,7 @@
 """Lines of styled text, measured in terminal cells.
 
-All that the app shows is made of spans, and a span spells out control characters and is never read
-as markup. That is what keeps recorded text from driving the terminal or breaking a column.
+Everything that the app shows is made of `Text`, which spells out control characters and is never
+read as markup. That keeps recorded text from driving the terminal or breaking a column.
 """
 
 import re
@@ -12,58 +12,58 @@ from rich.cells import cell_len, chop_cells, set_cell_size
 
 from ..model.text import printable
 
-_LONGEST_SPAN: Final = 4000
+_LONGEST_TEXT: Final = 4000
 
 
-class Span:
+class Text:
     __slots__ = ("action", "role", "text")
 
     def __init__(self, text: str, role: str = "", action: str = "") -> None:
-        text = text[:_LONGEST_SPAN]
+        text = text[:_LONGEST_TEXT]
         self.text = text if text.isprintable() else printable(text)
         self.role = role
         self.action = action
-        """What a click runs."""
+        """The Textual action that a click on it runs."""
 
-    def saying(self, text: str) -> "Span":
-        return Span(text, self.role, self.action)
+    def with_text(self, text: str) -> "Text":
+        return Text(text, self.role, self.action)
 
 
-Line = list[Span]
+Line = list[Text]
 
 
 def width_of(line: Line) -> int:
-    return sum(cell_len(span.text) for span in line)
+    return sum(cell_len(piece.text) for piece in line)
 
 
 def fit(line: Line, width: int, *, right: bool = False) -> Line:
     """The line padded, or cut with an ellipsis, to exactly `width` cells."""
     spare = width - width_of(line)
     if spare >= 0:
-        return [Span(" " * spare), *line] if right else [*line, Span(" " * spare)]
+        return [Text(" " * spare), *line] if right else [*line, Text(" " * spare)]
     kept: Line = []
-    for span in line if width > 0 else ():
-        size = cell_len(span.text)
+    for piece in line if width > 0 else ():
+        size = cell_len(piece.text)
         if size >= width:
-            return [*kept, span.saying(set_cell_size(span.text, width - 1) + "…")]
-        kept.append(span)
+            return [*kept, piece.with_text(set_cell_size(piece.text, width - 1) + "…")]
+        kept.append(piece)
         width -= size
     return kept
 
 
 def cell(text: str, width: int, role: str = "", *, right: bool = False) -> Line:
-    return fit([Span(text, role)], width, right=right)
+    return fit([Text(text, role)], width, right=right)
 
 
 def spread(left: Line, right: Line, width: int) -> Line:
-    """`right` flush with the right edge; `left` gives way to it."""
-    return [*fit(left, width - width_of(right) - 1), Span(" "), *right]
+    """Put `right` at the right edge, and pad or cut `left` to fill the rest."""
+    return [*fit(left, width - width_of(right) - 1), Text(" "), *right]
 
 
 def joined(parts: Iterable[Line], separator: str = " · ") -> Line:
     line: Line = []
     for part in filter(None, parts):
-        line += [Span(separator, "faint"), *part] if line else part
+        line += [Text(separator, "faint"), *part] if line else part
     return line
 
 
@@ -95,38 +95,38 @@ def row_starts(text: str, width: int) -> Iterator[int]:
 
 
 def wrap(line: Line, width: int, lead: Line | None = None, *, most: int = 200) -> list[Line]:
-    """The line in at most `most` rows, each indented as far as `lead`, which opens the first."""
+    """Wrap into at most `most` rows. The first starts with `lead`; the rest are indented to it."""
     lead = lead or []
     indent = width_of(lead)
-    text = "".join(span.text for span in line)
+    text = "".join(piece.text for piece in line)
     starts = [*row_starts(text, width - indent)][:most]
     rows = [excerpt(line, *ends) for ends in zip(starts, [*starts[1:], len(text)], strict=True)]
     if len(starts) == most:
         rows[-1] = fit(rows[-1], width - indent)
-    return [[*(lead if at == 0 else [Span(" " * indent)]), *row] for at, row in enumerate(rows)]
+    return [[*(lead if at == 0 else [Text(" " * indent)]), *row] for at, row in enumerate(rows)]
 
 
 def excerpt(line: Line, start: int, end: int) -> Line:
     """The characters from `start` up to `end`."""
     part: Line = []
-    for span in line:
-        if text := span.text[max(start, 0) : max(end, 0)]:
-            part.append(span.saying(text))
-        start, end = start - len(span.text), end - len(span.text)
+    for piece in line:
+        if text := piece.text[max(start, 0) : max(end, 0)]:
+            part.append(piece.with_text(text))
+        start, end = start - len(piece.text), end - len(piece.text)
     return part
 
 
 def action_at(line: Line, x: int) -> str:
-    for span in line:
-        x -= cell_len(span.text)
+    for piece in line:
+        x -= cell_len(piece.text)
         if x < 0:
-            return span.action
+            return piece.action
     return ""
 
 
-def heading(title: str, note: str = "") -> Line:
-    return [Span(title, "primary bold"), Span(f"  {note}", "muted")]
+def heading(title: str) -> Line:
+    return [Text(title, "primary bold")]
 
 
 def labelled(label: str, value: Line, width: int, indent: int = 14) -> list[Line]:
-    return wrap(value, width, [*cell(label, indent - 1, "muted"), Span(" ")])
+    return wrap(value, width, [*cell(label, indent - 1, "muted"), Text(" ")])

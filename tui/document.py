@@ -10,7 +10,7 @@ from typing import Final
 import msgspec
 
 from ..model.text import printable, well_formed
-from .cells import Line, Span, excerpt, row_starts
+from .cells import Line, Text, excerpt, row_starts
 
 # A group is named after the role that it gets.
 _JSON: Final = re.compile(
@@ -54,23 +54,23 @@ class Document:
         text, start, end = self.text, self.offset_of(index), self.offset_of(index + 1)
         end -= text.endswith("\n", start, end)
         if self._syntax is None:
-            return [Span(text[start:end], role)]
+            return [Text(text[start:end], role)]
         earliest, latest = max(start - _LONGEST_HIGHLIGHTED, 0), end + _LONGEST_HIGHLIGHTED
         first = text.rfind("\n", earliest, start) + 1
         if first == 0 and earliest:
-            return [Span(text[start:end], role)]
+            return [Text(text[start:end], role)]
         source = text[first:latest].partition("\n")[0]
-        spans: Line = []
+        pieces: Line = []
         done = 0
         for token in self._syntax.finditer(source):
             if first + done >= end:
                 break
-            spans += (
-                Span(source[done : token.start()], role),
-                Span(token[0], token.lastgroup or ""),
+            pieces += (
+                Text(source[done : token.start()], role),
+                Text(token[0], token.lastgroup or ""),
             )
             done = token.end()
-        return excerpt([*spans, Span(source[done:], role)], start - first, end - first)
+        return excerpt([*pieces, Text(source[done:], role)], start - first, end - first)
 
     def marked_row(self, index: int, matches: Sequence[int], length: int, current: int) -> Line:
         """The row with the matches in it marked; `current` is the offset of one to stand out."""
@@ -78,6 +78,6 @@ class Document:
         for at in matches[bisect_right(matches, start - length) : bisect_left(matches, end)]:
             role = "warning reverse bold" if at == current else "warning underline bold"
             first, last = at - start, at - start + length
-            found = [Span(span.text, role) for span in excerpt(line, first, last)]
+            found = [Text(piece.text, role) for piece in excerpt(line, first, last)]
             line = [*excerpt(line, 0, first), *found, *excerpt(line, last, end - start)]
         return line

@@ -7,29 +7,29 @@ from typing import ClassVar, Final
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from .cells import Line, Span, cell, fit, heading, wrap
+from .cells import Line, Text, cell, fit, heading, wrap
 from .marks import MODES, SEVERITIES, STATUSES
 from .timeline import lane
 from .widgets import Page, View
 
-_SYMBOLS: Final[dict[str, list[tuple[Span, str]]]] = {
+_SYMBOLS: Final[dict[str, list[tuple[Text, str]]]] = {
     "Calls": [(mark, status) for status, mark in STATUSES.items()],
     "Modes": [(mark, mode or "unknown") for mode, mark in MODES.items()],
     "Findings": [(mark, severity) for severity, mark in SEVERITIES.items()],
     "Timeline": [
         (lane.ARRIVAL, "the call arrives"),
         (lane.WAITING, "it waits"),
-        (Span(lane.RUNNING, "ok"), "it runs"),
-        (Span(lane.CRITICAL, "ok"), "on the critical path"),
-        (Span(lane.RUNS_ON, "error"), "given up on, but running"),
-        (Span(lane.START_UNKNOWN, "ok"), "its start was not recorded"),
-        (Span("╭", "muted"), "a planner group"),
-        (Span(lane.BARRIER, "muted"), "a barrier: runs alone"),
+        (Text(lane.RUNNING, "ok"), "it runs"),
+        (Text(lane.CRITICAL, "ok"), "on the critical path"),
+        (Text(lane.STRAY, "error"), "a stray write, still running"),
+        (Text(lane.START_UNKNOWN, "ok"), "its start was not recorded"),
+        (Text("╭", "muted"), "a planner group"),
+        (Text(lane.BARRIER, "muted"), "a barrier: runs alone"),
         (lane.RESPONSE_END, "the response ends"),
         (lane.INTERRUPT, "an interrupt"),
         (lane.PLAYHEAD, "the replay's position"),
         (lane.TO_COME, "yet to come in the replay"),
-        (Span("≠", "accent"), "a difference"),
+        (Text("≠", "accent"), "a difference"),
     ],
 }
 _COLUMN: Final = 32
@@ -43,7 +43,7 @@ class HelpScreen(View):
         super().__init__("Help")
         self._notes = about.NOTES
         keys: dict[str, tuple[list[str], str]] = {}
-        for _, binding, _, _ in about.keys_now():
+        for _, binding, _, _ in about.active_keys():
             if meaning := binding.tooltip or binding.description:
                 shown = about.app.get_key_display(replace(binding, key_display=None))
                 action = binding.action.removeprefix("app.")
@@ -54,15 +54,15 @@ class HelpScreen(View):
         yield Page(self._draw, name="help", title="Help")
 
     def _draw(self, width: int) -> list[Line]:
-        keys = [[*cell(key, 9, "accent bold"), Span(f" {meaning}")] for key, meaning in self._keys]
+        keys = [[*cell(key, 9, "accent bold"), Text(f" {meaning}")] for key, meaning in self._keys]
         lines = [heading("Keys"), *_columns(keys, 37 if width < 120 else 40, width)]
         for title, notes in self._notes.items():
             lines += [[], heading(title)]
             for term, meaning in notes:
-                lines += wrap([Span(meaning)], width, cell(term, 30, "accent"))
+                lines += wrap([Text(meaning)], width, cell(term, 30, "accent"))
         lines += [[], heading("Symbols")]
         for title, symbols in _SYMBOLS.items():
-            entries = ([mark, Span(f" {meaning}")] for mark, meaning in symbols)
+            entries = ([mark, Text(f" {meaning}")] for mark, meaning in symbols)
             for at, row in enumerate(
                 _columns(entries, 14 if title != "Timeline" else _COLUMN, width - 11)
             ):
@@ -76,10 +76,10 @@ def _shortlist(keys: list[str]) -> str:
 
 
 def _columns(entries: Iterable[Line], column: int, width: int) -> list[Line]:
-    """Down, then across."""
+    """Lay the entries out in columns, filling each column before the next."""
     listed, across = [*entries], max(width // column, 1)
     down = -(-len(listed) // across)
     size = column if across > 1 else width
     return [
-        [span for entry in listed[row::down] for span in fit(entry, size)] for row in range(down)
+        [piece for entry in listed[row::down] for piece in fit(entry, size)] for row in range(down)
     ]

@@ -6,40 +6,40 @@ from typing import Final
 
 from ..model import Mode
 from ..model.findings import RULES
-from .cells import Line, Span, those_that_fit
+from .cells import Line, Text, those_that_fit
 
 STATUSES: Final = {
-    "ok": Span("✓", "ok"),
-    "error": Span("✗", "error"),
-    "timeout": Span("◔", "error"),
-    "cancelled": Span("⊘", "warning"),
-    "skipped": Span("○", "warning"),
-    "lost": Span("?", "error"),
-    "running": Span("●", "primary"),
-    "waiting": Span("◌", "muted"),
-    "pending": Span("…", "primary"),
+    "ok": Text("✓", "ok"),
+    "error": Text("✗", "error"),
+    "timeout": Text("◔", "error"),
+    "cancelled": Text("⊘", "warning"),
+    "skipped": Text("○", "warning"),
+    "lost": Text("?", "error"),
+    "running": Text("●", "primary"),
+    "waiting": Text("◌", "muted"),
+    "pending": Text("…", "primary"),
 }
 SEVERITIES: Final = {
-    "error": Span("◆", "error"),
-    "warning": Span("▲", "warning"),
-    "info": Span("◇", "muted"),
+    "error": Text("◆", "error"),
+    "warning": Text("▲", "warning"),
+    "info": Text("◇", "muted"),
 }
-MODES: Final[dict[Mode | None, Span]] = {
-    "read": Span("R", "muted"),
-    "write": Span("W", "primary"),
-    "exclusive": Span("X", "accent"),
-    None: Span("-", "muted"),
+MODES: Final[dict[Mode | None, Text]] = {
+    "read": Text("R", "muted"),
+    "write": Text("W", "primary"),
+    "exclusive": Text("X", "accent"),
+    None: Text("-", "muted"),
 }
 
 
-def status_label(status: str) -> Span:
+def status_label(status: str) -> Text:
     mark = STATUSES[status]
-    return mark.saying(f"{mark.text} {status}")
+    return mark.with_text(f"{mark.text} {status}")
 
 
-def finding_label(rule: str, prefix: str = "") -> Span:
+def finding_label(rule: str, prefix: str = "") -> Text:
     mark = SEVERITIES[RULES[rule].severity if rule in RULES else "info"]
-    return mark.saying(f"{mark.text} {prefix}{rule}")
+    return mark.with_text(f"{mark.text} {prefix}{rule}")
 
 
 def outcome_strip(statuses: Sequence[str], width: int) -> Line:
@@ -47,7 +47,7 @@ def outcome_strip(statuses: Sequence[str], width: int) -> Line:
     if len(statuses) <= width:
         return [STATUSES[status] for status in statuses]
     counts = sorted(Counter(statuses).items(), key=lambda item: (item[0] == "ok", item[1]))
-    parts = ([STATUSES[status].saying(f"{STATUSES[status].text}{n}")] for status, n in counts)
+    parts = ([STATUSES[status].with_text(f"{STATUSES[status].text}{n}")] for status, n in counts)
     return those_that_fit(parts, width, " ")
 
 
@@ -56,4 +56,4 @@ def meter(share: float, width: int, role: str) -> Line:
     room = max(width - 5, 1)
     filled = max(round(share * room), share > 0)
     percent = "<1%" if 0 < share < 0.005 else ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
-    return [Span("━" * filled, role), Span("─" * (room - filled), "faint"), Span(f"{percent:>5}")]
+    return [Text("━" * filled, role), Text("─" * (room - filled), "faint"), Text(f"{percent:>5}")]

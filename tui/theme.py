@@ -6,38 +6,30 @@ from typing import Final
 from rich.style import Style
 from textual.theme import Theme
 
-_DARK: Final = {
-    "background": "#10141c",
-    "surface": "#181e29",
-    "selection": "#25324a",
-    "text": "#d7deea",
-    "muted": "#8b97ac",
-    "faint": "#445066",
-    "primary": "#70b4ff",
-    "accent": "#c0a3ff",
-    "ok": "#5fd3a0",
-    "warning": "#f0be64",
-    "error": "#ff7a8a",
-}
-_LIGHT: Final = {
-    "background": "#fcfcfd",
-    "surface": "#edf0f5",
-    "selection": "#dae6f8",
-    "text": "#1f2735",
-    "muted": "#586478",
-    "faint": "#b0b9c8",
-    "primary": "#135fc0",
-    "accent": "#6d3fd0",
-    "ok": "#0d7549",
-    "warning": "#8f5c00",
-    "error": "#c2213a",
+_COLOURS: Final = {  # in the dark theme, and in the light one
+    "background": ("#10141c", "#fcfcfd"),
+    "surface": ("#181e29", "#edf0f5"),
+    "selection": ("#25324a", "#dae6f8"),
+    "text": ("#d7deea", "#1f2735"),
+    "muted": ("#8b97ac", "#586478"),
+    "faint": ("#445066", "#b0b9c8"),
+    "primary": ("#70b4ff", "#135fc0"),
+    "accent": ("#c0a3ff", "#6d3fd0"),
+    "ok": ("#5fd3a0", "#0d7549"),
+    "warning": ("#f0be64", "#8f5c00"),
+    "error": ("#ff7a8a", "#c2213a"),
 }
 
 
-def _theme(name: str, colours: dict[str, str]) -> Theme:
+def _palette(dark: bool) -> dict[str, str]:
+    return {name: pair[0 if dark else 1] for name, pair in _COLOURS.items()}
+
+
+def _theme(name: str, *, dark: bool) -> Theme:
+    colours = _palette(dark)
     return Theme(
         name=name,
-        dark=colours is _DARK,
+        dark=dark,
         primary=colours["primary"],
         accent=colours["accent"],
         success=colours["ok"],
@@ -65,13 +57,13 @@ def _theme(name: str, colours: dict[str, str]) -> Theme:
     )
 
 
-DARK: Final = _theme("turnscope-dark", _DARK)
-LIGHT: Final = _theme("turnscope-light", _LIGHT)
+DARK: Final = _theme("turnscope-dark", dark=True)
+LIGHT: Final = _theme("turnscope-light", dark=False)
 
 
 @lru_cache(maxsize=1024)
 def style_of(role: str, dark: bool, base: Style) -> Style:
     """A role's words are colours of the palette, `on-` and a colour, or attributes like `bold`."""
-    colours = _DARK if dark else _LIGHT
+    colours = _palette(dark)
     words = role.replace("on-", "on ").split()
     return base + Style.parse(" ".join(colours.get(word, word) for word in words) or "none")

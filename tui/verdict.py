@@ -5,14 +5,14 @@ from typing import Final
 from ..model import Effect, TurnRecord
 from ..model.report.verdict import Verdict
 from ..model.wording import listing, short_id
-from .cells import Line, Span, joined, wrap
+from .cells import Line, Text, joined, wrap
 from .marks import SEVERITIES, STATUSES, finding_label
 
 _MOST_SUB_TURNS: Final = 10
-_EFFECTS: Final[dict[Effect, Span]] = {
-    "unknown": Span(" may have happened", "error bold"),
-    "done": Span(" happened", "bold"),
-    "none": Span(" did not", "bold"),
+_EFFECTS: Final[dict[Effect, Text]] = {
+    "unknown": Text(" may have happened", "error bold"),
+    "done": Text(" happened", "bold"),
+    "none": Text(" did not", "bold"),
 }
 
 
@@ -22,10 +22,10 @@ def verdict_lines(turn: TurnRecord, verdict: Verdict, width: int, most: int) -> 
     for label, line in (
         ("Child", sub_turn_line(verdict)),
         ("Writes", _writes(verdict)),
-        ("Fix", [Span(verdict.fix)] if verdict.fix else []),
+        ("Fix", [Text(verdict.fix)] if verdict.fix else []),
     ):
         if line:
-            lines += wrap(line, width, [Span(f"  {label:8}", "muted")], most=most)
+            lines += wrap(line, width, [Text(f"  {label:8}", "muted")], most=most)
     return lines
 
 
@@ -33,7 +33,7 @@ def sub_turn_line(verdict: Verdict) -> Line:
     """The sub-agents' turns that have a finding, each with its worst."""
     flagged = [sub for sub in verdict.sub_turns if sub.findings][:_MOST_SUB_TURNS]
     return joined(
-        [Span(f"{short_id(sub.turn_id)} "), finding_label(sub.findings[0])] for sub in flagged
+        [Text(f"{short_id(sub.turn_id)} "), finding_label(sub.findings[0])] for sub in flagged
     )
 
 
@@ -44,8 +44,8 @@ def _headline(turn: TurnRecord, verdict: Verdict, width: int, most: int) -> list
         unusual = [call for call in turn.calls if call.outcome != "ok"]
         worst = next((call for call in unusual if call.failed), unusual[0] if unusual else None)
         mark = STATUSES[worst.status if worst else "error" if turn.error else "ok"]
-    text = Span(verdict.headline, f"{mark.role if verdict.severity else ''} bold")
-    return wrap([text], width, [mark, Span(" ")], most=most)
+    text = Text(verdict.headline, f"{mark.role if verdict.severity else ''} bold")
+    return wrap([text], width, [mark, Text(" ")], most=most)
 
 
 def _writes(verdict: Verdict) -> Line:
@@ -53,5 +53,5 @@ def _writes(verdict: Verdict) -> Line:
     for effect, verb in _EFFECTS.items():
         if names := [write.name for write in verdict.writes if write.effect == effect]:
             alone = effect == "none" and not clauses
-            clauses.append([Span(listing(names)), verb.saying(verb.text + " happen" * alone)])
+            clauses.append([Text(listing(names)), verb.with_text(verb.text + " happen" * alone)])
     return joined(clauses, "; ")

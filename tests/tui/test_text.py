@@ -7,7 +7,7 @@ from rich.cells import cell_len
 
 from support.tui import driving, stocked, turn
 from turnscope.model.text import printable
-from turnscope.tui.cells import Span, fit, width_of, wrap
+from turnscope.tui.cells import Text, fit, width_of, wrap
 from turnscope.tui.document import Document
 
 AWKWARD = "[bold red]検索🙂[/]\x1b[2J\x07\u202e[@click=app.quit]e\u0301"
@@ -16,13 +16,13 @@ texts = st.text(st.sampled_from([*'ab "{}[]:,1\\\n\t\x1b検🙂\u0301']), max_si
 
 @given(st.lists(texts, max_size=4), st.integers(0, 60))
 def test_a_line_is_fitted_to_the_cell(parts, width):
-    assert width_of(fit([Span(part) for part in parts], width)) == width
+    assert width_of(fit([Text(part) for part in parts], width)) == width
 
 
 @given(texts, st.integers(4, 40))
 def test_wrapping_loses_nothing_and_never_overflows(text, width):
-    rows = wrap([Span(text)], width)
-    assert "".join(span.text for row in rows for span in row) == printable(text)
+    rows = wrap([Text(text)], width)
+    assert "".join(piece.text for row in rows for piece in row) == printable(text)
     assert all(width_of(row) <= width for row in rows)
 
 
@@ -31,8 +31,8 @@ def test_highlighting_and_marking_change_no_character(text, width):
     document = Document("{" + text, width, indent=False)
     matches = document.find("A")
     rows = [document.marked_row(at, matches, 1, -1) for at in range(len(document))]
-    assert "".join(span.text for row in rows for span in row) == document.text.replace("\n", "")
-    assert sum("underline" in span.role for row in rows for span in row) == text.count("a")
+    assert "".join(piece.text for row in rows for piece in row) == document.text.replace("\n", "")
+    assert sum("underline" in piece.role for row in rows for piece in row) == text.count("a")
 
 
 @pytest.mark.parametrize("no_colour", [False, True])

@@ -144,7 +144,7 @@ async def test_a_write_that_runs_on_is_drawn_to_its_end(tmp_path):
     async with driving(stocked(tmp_path, record.events), f"id:{record.id}") as tui:
         assert "ran on, ended ok at 3 ms" in tui.line("░░░")
         await tui.press("left")
-        assert "given up on" in tui.line("Running")
+        assert "a stray write" in tui.line("Running")
 
 
 async def test_exploring_a_turn_whose_process_died_gives_no_all_clear(tmp_path):

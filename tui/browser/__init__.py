@@ -1,5 +1,1 @@
 """The list of turns."""
-
-from .screen import BrowserScreen
-
-__all__ = ["BrowserScreen"]

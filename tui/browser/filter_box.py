@@ -9,7 +9,7 @@ from textual.widgets import Input
 
 from ...model import PRESETS, Reason
 from ...storage.query.filters import CHOICES
-from ..cells import Line, Span, those_that_fit
+from ..cells import Line, Text, those_that_fit
 from ..marks import finding_label
 from .search import term
 
@@ -63,5 +63,5 @@ def tally_line(tally: Mapping[str, int], chosen: str | None, width: int) -> Line
     for rule, turns in tally.items():
         label = finding_label(rule, f"{turns:,} ")
         role = f"{label.role} bold underline" if rule == chosen else label.role
-        chips.append([Span(label.text, role, f"filter({term('finding', rule)!r})")])
+        chips.append([Text(label.text, role, f"filter({term('finding', rule)!r})")])
     return those_that_fit(chips, width, "   ")

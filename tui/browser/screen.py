@@ -1,8 +1,9 @@
 """The first screen: find a turn."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from importlib import import_module
-from typing import TYPE_CHECKING, ClassVar, Final, NamedTuple
+from typing import ClassVar, Final, NamedTuple
 
 from textual import on
 from textual.app import ComposeResult
@@ -13,19 +14,17 @@ from ...model.wording import count
 from ...storage import QueryError, StoreNotFoundError, TurnFilter, TurnSummary
 from ...storage.query.stats import finding_counts, recorded_values
 from ..actions import TURN_ACTIONS, TURN_BINDINGS, WHAT_IF, TurnActions
-from ..cells import Line, Span, those_that_fit, wrap
-from ..overview import OverviewScreen
+from ..cells import Line, Text, those_that_fit, wrap
+from ..loaded_turn import LoadedTurn
+from ..overview.screen import OverviewScreen
 from ..session import Session
 from ..timeline import Timeline
-from ..widgets import Board, Menu, Rows
+from ..widgets import Menu, Panel, Rows
 from . import search
 from .filter_box import Completer, FilterBox, tally_line
 from .listing import GROUPED, NEWEST, ORDERS, PAGE, Listing
-from .preview import MOST_CALLS, Preview, empty_lines, preview_lines
+from .preview import MOST_CALLS, empty_lines, preview_lines
 from .table import TurnTable
-
-if TYPE_CHECKING:
-    from ..case import Case
 
 _TYPING_PAUSE: Final = 0.08
 _READ_AHEAD: Final = 60
@@ -61,25 +60,25 @@ class BrowserScreen(TurnActions):
         self._wanted, self._order = TurnFilter(), NEWEST
         self._following, self._loaded = True, False
         self._version: int | None = None
-        self._learned: int | None = None
+        self._completer_version: int | None = None
         """The version of the store whose tools and models the completer knows."""
         self._problem = self._failure = ""
         self._tally: dict[str, int] = {}
-        self._preview: Preview | None = None
+        self._preview: LoadedTurn | None = None
         self._completer = Completer()
         self._box = FilterBox(self._completer)
-        self._digest = Board(self._draw_digest, name="digest")
+        self._hint = Panel(self._draw_hint, name="hint")
         self._table = TurnTable()
-        self._about = Board(self._draw_preview, name="preview")
+        self._preview_panel = Panel(self._draw_preview, name="preview")
         self._lanes = Timeline(name="preview-lanes", passive=True)
 
     def body(self) -> ComposeResult:
-        sign = Board(lambda _: [[Span(" / ", "primary bold", "search")]], name="filter-sign")
+        sign = Panel(lambda _: [[Text(" / ", "primary bold", "search")]], name="filter-sign")
         yield Horizontal(sign, self._box, id="filter-bar")
-        yield self._digest
+        yield self._hint
         yield self._table
-        yield Board(lambda width: empty_lines(self.session.folder, width), name="empty")
-        yield self._about
+        yield Panel(lambda width: empty_lines(self.session.folder, width), name="empty")
+        yield self._preview_panel
         yield self._lanes
 
     def on_mount(self) -> None:
@@ -88,25 +87,22 @@ class BrowserScreen(TurnActions):
 
     def on_resize(self) -> None:
         self.set_class(self.size.height >= 36, "-tall")
-        self._about.redraw()
+        self._preview_panel.redraw()
 
     def on_descendant_focus(self) -> None:
-        self._digest.redraw()
+        self._hint.redraw()
 
     def on_screen_resume(self) -> None:
         self.title_bar.redraw()
 
     def status(self) -> Iterable[Line]:
         listing = self._table.listing
-        yield [Span(count(listing.count, "turn") if self._loaded else "loading…", "bold")]
-        yield [
-            Span("● live", "ok", "follow")
-            if self._following
-            else Span("‖ paused", "muted", "follow")
-        ]
+        yield [Text(count(listing.count, "turn") if self._loaded else "loading…", "bold")]
+        label, role = ("● live", "ok") if self._following else ("‖ paused", "muted")
+        yield [Text(label, role, "follow")]
         if self.session.marked:
-            yield [Span("one marked for diff", "accent")]
-        yield [Span("by ID" if listing.by_id else listing.order, "muted", "sort")]
+            yield [Text("one marked for diff", "accent")]
+        yield [Text("by ID" if listing.by_id else listing.order, "muted", "sort")]
 
     @property
     def _typing(self) -> bool:
@@ -122,9 +118,9 @@ class BrowserScreen(TurnActions):
         }
         return applies.get(action, action in ("follow", "reload") or not self.has_class("-empty"))
 
-    def with_case(self, then: Callable[["Case"], object]) -> None:
+    def with_turn(self, then: Callable[[LoadedTurn], object]) -> None:
         if turn := self._table.selected:
-            self.load_case(turn.turn_id, then)
+            self.fetch("turn", lambda: LoadedTurn(self.session.store, turn.turn_id), then)
 
     def exported(self) -> tuple[TurnFilter, int]:
         listing = self._table.listing
@@ -145,11 +141,11 @@ class BrowserScreen(TurnActions):
             if wanted != self._wanted or not (self._loaded or self.busy_with("list")):
                 self._wanted = wanted
                 self._load(after=after)
-        self._digest.redraw()
+        self._hint.redraw()
         self.refresh_bindings()
 
     def _load(self, *, after: float = 0, in_place: bool = False) -> None:
-        """`in_place` keeps the cursor on its turn, unless it is at the top, where turns come in."""
+        """`in_place` keeps the cursor on its turn, except at the top, where new turns appear."""
         wanted, order, table = self._wanted, self._order, self._table
         before, cursor = table.listing, table.cursor if in_place else 0
         turn = table.selected if cursor else None
@@ -191,19 +187,19 @@ class BrowserScreen(TurnActions):
         self._version, self._loaded, self._first_search = loaded.version, True, ""
         self._read_pages()
         self._select()
-        self._digest.redraw()
+        self._hint.redraw()
         self.title_bar.redraw()
 
     def _show_tally(self, counts: dict[str, int]) -> None:
         self._tally = counts
-        self._digest.redraw()
+        self._hint.redraw()
         self.refresh_bindings()
         # Now that the user has something to read, get the next screen ready.
         self.fetch("warm up", lambda: import_module("..turn.screen", __package__), id, after=0.1)
 
     def _fail(self, problem: str) -> None:
         self._failure, self._version = problem, None
-        self._digest.redraw()
+        self._hint.redraw()
 
     def _poll(self) -> None:
         def version() -> int | None:
@@ -250,33 +246,33 @@ class BrowserScreen(TurnActions):
         if turn and len(turn.tools) <= MOST_CALLS:
             self.fetch(
                 "preview",
-                lambda: Preview.load(self.session.store, turn.turn_id),
+                lambda: LoadedTurn(self.session.store, turn.turn_id),
                 self._show_preview,
                 after=0.03,
                 queue=self.queue,
             )
         else:
-            self.abandon("preview")
+            self.cancel("preview")
         self.refresh_bindings()
 
-    def _show_preview(self, preview: Preview | None) -> None:
+    def _show_preview(self, preview: LoadedTurn | None) -> None:
         self._preview = preview
         self._lanes.show(preview.lanes if preview else [])
-        self._about.redraw()
+        self._preview_panel.redraw()
 
     def _draw_preview(self, width: int) -> list[Line]:
         if turn := self._table.selected:
             return preview_lines(turn, self._preview, width, 4 if self.has_class("-tall") else 2)
         return []
 
-    def _draw_digest(self, width: int) -> list[Line]:
+    def _draw_hint(self, width: int) -> list[Line]:
         """One line under the filter: what can be typed, what is wrong, or the store's findings."""
         if self._typing and (choices := self._completer.choices(self._box.value)):
-            return [those_that_fit(([Span(choice, "accent")] for choice in choices), width, "  ")]
+            return [those_that_fit(([Text(choice, "accent")] for choice in choices), width, "  ")]
         if problem := self._problem or self._failure:
-            return wrap([Span(problem, "error")], width, [Span("✗ ", "error")], most=3)
+            return wrap([Text(problem, "error")], width, [Text("✗ ", "error")], most=3)
         if self._loaded and not self._table.count:
-            return [[Span("No turn fits this filter. Escape clears it.", "warning")]]
+            return [[Text("No turn fits this filter. Escape clears it.", "warning")]]
         return [tally_line(self._tally, self._wanted.finding, width)]
 
     def action_filter(self, text: str) -> None:
@@ -287,8 +283,8 @@ class BrowserScreen(TurnActions):
 
     def action_search(self) -> None:
         self.set_focus(self._box)
-        if self._version not in (None, self._learned):
-            store, self._learned = self.session.store, self._version
+        if self._version not in (None, self._completer_version):
+            store, self._completer_version = self.session.store, self._version
             self.fetch("values", lambda: recorded_values(store), self._completer.learn)
 
     def on_input_submitted(self) -> None:
@@ -305,7 +301,15 @@ class BrowserScreen(TurnActions):
         if self.busy_with("list") and self._table.listing.filter != self._wanted:
             self._open_when_listed = True
         elif turn := self._table.selected:
-            self.open_turn(turn.turn_id, self._wanted.id or self._wanted.text or "")
+            self._open_turn(turn.turn_id, self._wanted.id or self._wanted.text or "")
+
+    def _open_turn(self, turn_id: str, text: str) -> None:
+        # Imported late, so that the list shows without waiting for the replay engine.
+        from ..turn.replayed import ReplayedTurn
+        from ..turn.screen import TurnScreen
+
+        load = partial(ReplayedTurn, self.session.store, turn_id)
+        self.fetch("turn", load, lambda turn: self.open(TurnScreen(self.session, turn, text)))
 
     def action_incidents(self) -> None:
         rules = [*self._tally]

@@ -11,7 +11,7 @@ from textual.message import Message
 from ...model.text import format_duration
 from ...storage import TurnSummary
 from ...storage.query.filters import as_datetime
-from ..cells import Line, Span, cell, fit, joined, those_that_fit
+from ..cells import Line, Text, cell, fit, joined, those_that_fit
 from ..marks import finding_label, outcome_strip
 from ..widgets import Rows
 from .listing import GROUPED, Listing
@@ -19,10 +19,10 @@ from .listing import GROUPED, Listing
 
 def _time(turn: TurnSummary, width: int) -> Line:
     if turn.started_at is None:
-        return [Span("unknown", "muted")]
+        return [Text("unknown", "muted")]
     moment = as_datetime(turn.started_at)
     form = "%m-%d %H:%M:%S" if width >= 14 else "%m-%d %H:%M" if width >= 11 else "%H:%M:%S"
-    return [Span(moment.strftime(form), "muted")]
+    return [Text(moment.strftime(form), "muted")]
 
 
 def _response(turn: TurnSummary, width: int) -> Line:
@@ -30,7 +30,7 @@ def _response(turn: TurnSummary, width: int) -> Line:
     name = turn.response_id or turn.turn_id
     if len(name) > width:
         name = f"{name[: width - 9]}…{name[-8:]}"
-    return [Span(name, "" if turn.response_id else "muted")]
+    return [Text(name, "" if turn.response_id else "muted")]
 
 
 def _calls(turn: TurnSummary, width: int) -> Line:
@@ -45,11 +45,11 @@ def _took(turn: TurnSummary) -> str | None:
 
 def _findings(turn: TurnSummary, width: int) -> Line:
     if not turn.findings:
-        return [] if turn.status == "complete" else [Span(turn.status, "muted italic")]
+        return [] if turn.status == "complete" else [Text(turn.status, "muted italic")]
     worst, *others = map(finding_label, turn.findings)
     if sum(len(label.text) + 2 for label in (worst, *others)) - 2 <= width:
         return joined([[worst], *([label] for label in others)], "  ")
-    more = [Span(f"+{len(others)}", "muted")]
+    more = [Text(f"+{len(others)}", "muted")]
     return those_that_fit([[worst], more], width, " ") or [worst]
 
 
@@ -61,36 +61,28 @@ def tools_of(turn: TurnSummary) -> str:
 class _Column(NamedTuple):
     title: str
     width: int
+    priority: int
+    """When not all columns fit, those with the highest numbers are left out."""
     draw: Callable[[TurnSummary, int], Line]
     right: bool = False
 
 
 def _plain(value: Callable[[TurnSummary], str | None]) -> Callable[[TurnSummary, int], Line]:
-    return lambda turn, _: [Span(value(turn) or "", "muted")]
+    return lambda turn, _: [Text(value(turn) or "", "muted")]
 
 
 _COLUMNS: Final = [
-    _Column("Conversation", 18, _plain(lambda turn: turn.conversation)),
-    _Column("Time UTC", 8, _time),
-    _Column("Response ID", 28, _response),
-    _Column("Model", 16, _plain(lambda turn: turn.model)),
-    _Column("Policy", 9, _plain(lambda turn: turn.policy or "observed")),
-    _Column("Calls", 5, _calls),
-    _Column("Took", 8, _plain(_took), True),
-    _Column("Findings", 21, _findings),
-    _Column("Tools", 16, _plain(tools_of)),
+    _Column("Conversation", 18, 8, _plain(lambda turn: turn.conversation)),
+    _Column("Time UTC", 8, 4, _time),
+    _Column("Response ID", 28, 1, _response),
+    _Column("Model", 16, 6, _plain(lambda turn: turn.model)),
+    _Column("Policy", 9, 7, _plain(lambda turn: turn.policy or "observed")),
+    _Column("Calls", 5, 2, _calls),
+    _Column("Took", 8, 5, _plain(_took), True),
+    _Column("Findings", 21, 3, _findings),
+    _Column("Tools", 16, 9, _plain(tools_of)),
 ]
-_BY_NEED: Final = (
-    "Response ID",
-    "Calls",
-    "Findings",
-    "Time UTC",
-    "Took",
-    "Model",
-    "Policy",
-    "Conversation",
-    "Tools",
-)
+_BY_PRIORITY: Final = [column.title for column in sorted(_COLUMNS, key=lambda c: c.priority)]
 _GROWTH: Final = (
     ("Findings", 3),
     ("Calls", 3),
@@ -100,10 +92,11 @@ _GROWTH: Final = (
     ("Findings", 19),
     ("Response ID", 10),
 )
+"""Which columns get the spare width, in order, and how many cells each time."""
 
 
 @lru_cache(maxsize=8)
-def _layout(width: int, grouped: bool, dated: bool) -> tuple[list[_Column], Span]:
+def _layout(width: int, grouped: bool, dated: bool) -> tuple[list[_Column], Text]:
     """The columns that fit, and the gap between them."""
     gap = 1 if width < 110 and (dated or grouped) else 2
     widths: dict[str, int] = {}
@@ -111,7 +104,7 @@ def _layout(width: int, grouped: bool, dated: bool) -> tuple[list[_Column], Span
     least = {column.title: column.width for column in _COLUMNS}
     if dated:
         least["Time UTC"] = 14 if gap == 2 else 11
-    for title in dict.fromkeys((_BY_NEED[0], *["Conversation"] * grouped, *_BY_NEED)):
+    for title in dict.fromkeys((_BY_PRIORITY[0], *["Conversation"] * grouped, *_BY_PRIORITY)):
         if widths and least[title] + gap > spare:
             break
         widths[title] = least[title]
@@ -123,7 +116,7 @@ def _layout(width: int, grouped: bool, dated: bool) -> tuple[list[_Column], Span
     columns = [c._replace(width=widths[c.title]) for c in _COLUMNS if c.title in widths]
     if not grouped:
         columns.sort(key=lambda column: ("Conversation", "Tools").count(column.title))
-    return columns, Span(" " * gap)
+    return columns, Text(" " * gap)
 
 
 class TurnTable(Rows):
@@ -151,7 +144,7 @@ class TurnTable(Rows):
 
     def row(self, index: int, width: int) -> Line:
         if (turn := self.listing.at(index)) is None:
-            return [Span("…", "faint")]
+            return [Text("…", "faint")]
         grouped = self.listing.order == GROUPED
         columns, gap = _layout(width, grouped, self.listing.dated)
         cells = [column.draw(turn, column.width) for column in columns]
@@ -162,9 +155,9 @@ class TurnTable(Rows):
 
     def _bracket(self, index: int, turn: TurnSummary) -> Line:
         if turn.conversation is None:
-            return [Span("  none", "muted italic")]
+            return [Text("  none", "muted italic")]
         neighbours = (self.listing.at(index - 1), self.listing.at(index + 1))
         above, below = (bool(n and n.conversation == turn.conversation) for n in neighbours)
         if above:
-            return [Span("│" if below else "╰", "accent")]
-        return [Span(f"{'╭' if below else '╶'} {turn.conversation}", "accent")]
+            return [Text("│" if below else "╰", "accent")]
+        return [Text(f"{'╭' if below else '╶'} {turn.conversation}", "accent")]

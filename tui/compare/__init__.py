@@ -1,1 +1,1 @@
-"""Two turns on one axis: a what-if or a diff. And the search for schedules worth comparing."""
+"""The screens that compare a turn with another: diff, what-if and explore."""

@@ -11,15 +11,15 @@ from ...model.wording import count, listing, shorten
 from ...replay import Assumption, CallDiff, Diff, diff
 from ...replay.comparison import CallSummary
 from ...storage import Store
-from ..cells import Line, Span, heading, joined, labelled, wrap
+from ..cells import Line, Text, heading, joined, labelled, wrap
 from ..marks import finding_label, status_label
 from ..timeline import Lane, Timeline, lanes_of
-from ..widgets import Board, Page, View
+from ..widgets import Page, Panel, View
 
 _STACKED: Final = 8
 """Turns with more calls than this are shown call by call, not one above the other."""
 _LISTED: Final = 100
-_DIFFERS: Final = Span("≠", "accent bold")
+_DIFFERS: Final = Text("≠", "accent bold")
 
 
 class Comparison:
@@ -57,17 +57,17 @@ class Comparison:
         return cls((first, second), (f"A {a}", f"B {b}"), diff(first, second, findings))
 
     def summary(self, width: int) -> list[Line]:
-        diff, arrow = self.diff, Span(" → ", "muted")
-        gone = [[Span(f"✓ no {finding.rule}", "ok bold")] for finding in diff.gone]
+        diff, arrow = self.diff, Text(" → ", "muted")
+        gone = [[Text(f"✓ no {finding.rule}", "ok bold")] for finding in diff.gone]
         new = [[finding_label(finding.rule, "new ")] for finding in diff.new]
         kept = [[finding_label(f.rule, "still ")] for f in diff.after.findings if f not in diff.new]
-        findings = joined([*new, *gone, *kept], "  ") or [Span("none in either", "muted")]
+        findings = joined([*new, *gone, *kept], "  ") or [Text("none in either", "muted")]
         at_least = any("duration" in assumption.unknown for assumption in self._assumptions)
         after = (format_lower_bound if at_least else format_duration)(diff.after.latency)
-        cost = [Span(format_duration(diff.before.latency)), arrow, Span(after, "bold")]
+        cost = [Text(format_duration(diff.before.latency)), arrow, Text(after, "bold")]
         if trips := diff.after.round_trips - diff.before.round_trips:
             more = count(abs(trips), f"{'more' if trips > 0 else 'fewer'} model round trip")
-            cost.append(Span(f", and {more}", "warning" if trips > 0 else "ok"))
+            cost.append(Text(f", and {more}", "warning" if trips > 0 else "ok"))
         return [*labelled("Findings", findings, width, 10), *labelled("Latency", cost, width, 10)]
 
     def details(self, width: int) -> list[Line]:
@@ -76,27 +76,26 @@ class Comparison:
         changed.sort(key=lambda pair: _differences(pair) == ["group"])
         for pair in changed[:_LISTED]:
             if call := pair.before or pair.after:
-                name = Span(f"#{call.position} {shorten(call.name, 40)}  ", "bold")
-                lines += wrap([name, *joined(_changes(pair))], width, [_DIFFERS, Span(" ")])
+                name = Text(f"#{call.position} {shorten(call.name, 40)}  ", "bold")
+                lines += wrap([name, *joined(_changes(pair))], width, [_DIFFERS, Text(" ")])
         if len(changed) > _LISTED:
-            lines.append([Span(f"  and {len(changed) - _LISTED:,} more", "muted")])
+            lines.append([Text(f"  and {len(changed) - _LISTED:,} more", "muted")])
         if not changed:
-            lines.append([Span("Every call ends the same way in both.", "muted")])
+            lines.append([Text("Every call ends the same way in both.", "muted")])
         for finding in self.diff.new:
-            lines += wrap([Span(finding.message)], width, [finding_label(finding.rule), Span("  ")])
+            lines += wrap([Text(finding.message)], width, [finding_label(finding.rule), Text("  ")])
         reasons: dict[str, list[str]] = {}
         for assumption in self._assumptions:
             call = self._turns[1].calls[assumption.position]
             reasons.setdefault(assumption.why, []).append(f"#{call.position} {call.name}")
         lines += [[], heading("Assumed")] if reasons else []
         for why, calls in reasons.items():
-            lines += wrap([Span(listing(calls)), Span(f": {why}", "muted")], width, [Span("~ ")])
+            lines += wrap([Text(listing(calls)), Text(f": {why}", "muted")], width, [Text("~ ")])
         return lines
 
 
 def _differences(pair: CallDiff) -> list[str]:
-    """A reason is part of the outcome, a new outcome explains a new output, and an observed call
-    has no group to differ in."""
+    """The changed fields worth showing. A new outcome accounts for a new reason and output."""
     grouped = all(call and call.group is not None for call in (pair.before, pair.after))
     fields = [field for field in pair.changed if grouped or field != "group"]
     if {"outcome", "reason"}.isdisjoint(fields):
@@ -107,28 +106,28 @@ def _differences(pair: CallDiff) -> list[str]:
 def _changes(pair: CallDiff) -> Iterable[Line]:
     before, after = pair.before, pair.after
     if before is None or after is None:
-        yield [Span(f"only in {'A' if before else 'B'}")]
+        yield [Text(f"only in {'A' if before else 'B'}")]
         return
     for field in _differences(pair):
-        label = Span("" if field == "outcome" else f"{field} ", "muted")
-        yield [label, _value(before, field), Span(" → ", "muted"), _value(after, field)]
+        label = Text("" if field == "outcome" else f"{field} ", "muted")
+        yield [label, _value(before, field), Text(" → ", "muted"), _value(after, field)]
 
 
-def _value(call: CallSummary, field: str) -> Span:
+def _value(call: CallSummary, field: str) -> Text:
     if field == "outcome":
         label = status_label(call.outcome or "running")
-        return label.saying(f"{label.text} ({call.reason})") if call.reason else label
+        return label.with_text(f"{label.text} ({call.reason})") if call.reason else label
     value = getattr(call, field)
-    return Span("unknown" if value is None else shorten(str(value), 100))
+    return Text("unknown" if value is None else shorten(str(value), 100))
 
 
 class DiffScreen(View):
     AUTO_FOCUS = "Timeline"
 
-    def __init__(self, crumb: str, comparison: Comparison | None = None) -> None:
-        super().__init__(crumb)
+    def __init__(self, breadcrumb: str, comparison: Comparison | None = None) -> None:
+        super().__init__(breadcrumb)
         self._first = comparison
-        self._summary = Board(name="summary")
+        self._summary = Panel(name="summary")
         self.timeline = Timeline()
         self._details = Page(name="differences", title="Differences")
 

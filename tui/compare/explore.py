@@ -10,17 +10,17 @@ from ...model import PRESETS, TurnRecord
 from ...model.wording import count
 from ...replay import Changes, Exploration, Reachable, explore
 from ...replay.exploration import caveats
-from ..cells import Line, Span, cell, fit, labelled
+from ..cells import Line, Text, cell, fit, labelled
 from ..marks import finding_label, meter
-from ..widgets import Board, Page, Rows, View
-from .whatif import POLICY_BINDING, WhatIfScreen, describe, following, policy_line, under
+from ..widgets import Page, Panel, Rows, View
+from .whatif import POLICY_BINDING, WhatIfScreen, describe, next_option, policy_line, with_policy
 
 
 class _Reachable(Rows):
     HEADER_HEIGHT = 1
 
     def __init__(self) -> None:
-        super().__init__(name="reachable", title="Findings within reach")
+        super().__init__(name="reachable", title="Possible findings")
         self.result: Exploration | None = None
 
     @property
@@ -29,25 +29,22 @@ class _Reachable(Rows):
 
     def header(self, y: int, width: int) -> Line:
         if self.result and self.result.unfinished and not self.count:
-            return [Span("? None, if the calls with no result succeed", "warning")]
+            return [Text("? None, if the calls with no result succeed", "warning")]
         if not self.count:
-            return [Span("✓ None", "ok") if self.result else Span("Exploring…", "muted")]
-        return [Span(f"{'Finding':24}{'Schedules':>9}{'':23}In the record", "muted")]
+            return [Text("✓ None", "ok") if self.result else Text("Exploring…", "muted")]
+        return [Text(f"{'Finding':24}{'Schedules':>9}{'':23}In the record", "muted")]
 
     def row(self, index: int, width: int) -> Line:
         assert self.result
         reachable = self.result.reachable[index]
-        label, share = (
-            finding_label(reachable.finding.rule),
-            reachable.schedules / self.result.schedules,
-        )
+        label = finding_label(reachable.finding.rule)
         return [
             *fit([label], 24),
             *cell(f"{reachable.schedules:,}", 9, right=True),
-            Span("  "),
-            *meter(share, 18, label.role),
-            Span("   "),
-            Span("yes", "muted") if reachable.recorded else Span("no: latent", "warning"),
+            Text("  "),
+            *meter(reachable.schedules / self.result.schedules, 18, label.role),
+            Text("   "),
+            Text("yes", "muted") if reachable.recorded else Text("no: latent", "warning"),
         ]
 
 
@@ -61,9 +58,9 @@ class ExploreScreen(View):
     def __init__(self, record: TurnRecord) -> None:
         super().__init__("Explore")
         self._record, self._changes = record, Changes()
-        self._controls = Board(self._draw_controls, name="controls")
+        self._controls = Panel(self._draw_controls, name="controls")
         self._rows = _Reachable()
-        self._example = Page(self._draw_example, name="example", title="The shortest way there")
+        self._example = Page(self._draw_example, name="example", title="Shortest example")
 
     def body(self) -> ComposeResult:
         yield self._controls
@@ -74,7 +71,7 @@ class ExploreScreen(View):
         self._explore()
 
     def status(self) -> Iterable[Line]:
-        yield [Span("simulated", "accent")]
+        yield [Text("simulated", "accent")]
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return action != "show" or self._rows.selected is not None
@@ -92,16 +89,16 @@ class ExploreScreen(View):
         self.refresh_bindings()
 
     def _draw_controls(self, width: int) -> list[Line]:
-        tried, doubts = "…", ""
+        tried, caveat = "…", ""
         if result := self._rows.result:
             schedules = count(result.schedules, "schedule")
             tried = f"all {schedules}" if result.exhaustive else f"a sample of {schedules}"
-            doubts = " ".join(caveats(result, self._record))
-        what = Span(": orders, plus one failure or one interrupt", "muted")
+            caveat = " ".join(caveats(result, self._record))
+        what = Text(": orders, plus one failure or one interrupt", "muted")
         return [
             *policy_line(self._record, self._changes, width),
-            *labelled("Tried", [Span(tried, "bold"), what], width, 10),
-            *(labelled("But", [Span(doubts, "warning")], width, 10) if doubts else ()),
+            *labelled("Tried", [Text(tried, "bold"), what], width, 10),
+            *(labelled("But", [Text(caveat, "warning")], width, 10) if caveat else ()),
         ]
 
     def _draw_example(self, width: int) -> list[Line]:
@@ -113,7 +110,7 @@ class ExploreScreen(View):
             "Then": reachable.finding.message,
             "Fix": reachable.finding.fix,
         }
-        return [row for label, x in facts.items() for row in labelled(label, [Span(x)], width, 6)]
+        return [row for label, x in facts.items() for row in labelled(label, [Text(x)], width, 6)]
 
     def on_rows_moved(self) -> None:
         self._example.redraw()
@@ -123,8 +120,8 @@ class ExploreScreen(View):
             self.open(WhatIfScreen(self._record, reachable.shortest.applied_to(self._changes)))
 
     def action_policy(self, name: str) -> None:
-        self._changes = under(name, self._record, self._changes)
+        self._changes = with_policy(name, self._record, self._changes)
         self._explore()
 
     def action_next_policy(self) -> None:
-        self.action_policy(following(PRESETS, self._changes.policy_for(self._record).name))
+        self.action_policy(next_option(PRESETS, self._changes.policy_for(self._record).name))

@@ -10,8 +10,8 @@ from textual.binding import Binding, BindingType
 from ...model import PRESETS, CallRecord, Mode, TurnRecord
 from ...model.wording import count, listing
 from ...replay import Changes, what_if
-from ..cells import Line, Span, joined, labelled
-from ..widgets import Board
+from ..cells import Line, Text, joined, labelled
+from ..widgets import Panel
 from .diff import Comparison, DiffScreen
 
 T = TypeVar("T")
@@ -20,8 +20,8 @@ POLICY_BINDING: Final = Binding("p", "next_policy", "Policy", tooltip="Try the n
 _MODES: Final[tuple[Mode, ...]] = ("read", "write", "exclusive")
 
 
-def following(options: Iterable[T], current: object) -> T:
-    """The option after the current one, going round."""
+def next_option(options: Iterable[T], current: object) -> T:
+    """The option after the current one. The first comes after the last."""
     listed = [*options]
     return listed[next((at + 1 for at, x in enumerate(listed) if x == current), 0) % len(listed)]
 
@@ -29,22 +29,22 @@ def following(options: Iterable[T], current: object) -> T:
 def policy_line(record: TurnRecord, changes: Changes, width: int) -> list[Line]:
     chosen = changes.policy_for(record).name
     options = [
-        Span(f"● {name}  ", "primary bold")
+        Text(f"● {name}  ", "primary bold")
         if name == chosen
-        else Span(f"○ {name}  ", "muted", f"policy({name!r})")
+        else Text(f"○ {name}  ", "muted", f"policy({name!r})")
         for name in dict.fromkeys([*PRESETS, chosen])
     ]
     return labelled("Policy", options, width, 10)
 
 
-def under(policy: str, record: TurnRecord, changes: Changes) -> Changes:
-    """The recorded policy stands for its preset, so that its cap is kept."""
+def with_policy(policy: str, record: TurnRecord, changes: Changes) -> Changes:
+    """Choosing the recorded preset restores the recorded policy, with its concurrency cap."""
     recorded = record.policy is not None and record.policy.name == policy
     return structs.replace(changes, policy=None if recorded else PRESETS[policy])
 
 
 def describe(record: TurnRecord, changes: Changes) -> list[str]:
-    """All that is changed but the policy."""
+    """A phrase for each change, apart from the policy."""
 
     def named(position: object) -> str:
         return f"#{position} {record.calls[int(str(position))].name}"
@@ -72,7 +72,7 @@ class WhatIfScreen(DiffScreen):
     def __init__(self, record: TurnRecord, changes: Changes) -> None:
         super().__init__("What if")
         self._record, self._changes = record, changes
-        self._controls = Board(self._draw_controls, name="controls")
+        self._controls = Panel(self._draw_controls, name="controls")
 
     def body(self) -> ComposeResult:
         yield self._controls
@@ -82,12 +82,12 @@ class WhatIfScreen(DiffScreen):
         self._simulate(self._changes)
 
     def status(self) -> Iterable[Line]:
-        yield [Span("simulated", "accent")]
-        yield [Span("no handler runs", "muted")]
+        yield [Text("simulated", "accent")]
+        yield [Text("no handler runs", "muted")]
 
     def _draw_controls(self, width: int) -> list[Line]:
-        changed = joined([Span(part)] for part in describe(self._record, self._changes))
-        hint = [Span("none; pick a call, then o for its outcome or m for its mode", "muted")]
+        changed = joined([Text(part)] for part in describe(self._record, self._changes))
+        hint = [Text("none; pick a call, then o for its outcome or m for its mode", "muted")]
         return [
             *policy_line(self._record, self._changes, width),
             *labelled("Changes", changed or hint, width, 10)[:3],
@@ -114,15 +114,15 @@ class WhatIfScreen(DiffScreen):
         return self._record.calls[lane.position]
 
     def action_policy(self, name: str) -> None:
-        self._simulate(under(name, self._record, self._changes))
+        self._simulate(with_policy(name, self._record, self._changes))
 
     def action_next_policy(self) -> None:
-        self.action_policy(following(PRESETS, self._changes.policy_for(self._record).name))
+        self.action_policy(next_option(PRESETS, self._changes.policy_for(self._record).name))
 
     def action_mode(self) -> None:
         if call := self._selected():
             modes = dict(self._changes.modes)
-            mode = following(_MODES, modes.pop(call.name, call.tags.mode))
+            mode = next_option(_MODES, modes.pop(call.name, call.tags.mode))
             modes |= {} if mode == call.tags.mode else {call.name: mode}
             self._simulate(structs.replace(self._changes, modes=modes))
 

@@ -16,7 +16,7 @@ from ...storage.query.stats import (
     model_stats,
     tool_stats,
 )
-from ..cells import Line, Span, cell, fit, spread
+from ..cells import Line, Text, cell, fit, spread
 from ..marks import finding_label, meter
 
 PERIODS: Final = 40
@@ -37,13 +37,13 @@ class Figures(NamedTuple):
 
 class Entry(NamedTuple):
     line: Line
-    narrows: dict[str, str] | None = None
+    terms: dict[str, str] | None = None
     """The filter terms that lead to its turns; `None` for a row that leads nowhere."""
     timed: bool = False
 
 
 def entries(figures: Figures, period: int | None, width: int) -> Iterator[Entry]:
-    """`period` is the one that is picked, if any."""
+    """All rows of the overview. `period` is the index of the selected period, if any."""
     yield from _over_time(figures.trend, period, width)
     yield Entry([])
     yield from _tools(figures.tools, width)
@@ -52,7 +52,7 @@ def entries(figures: Figures, period: int | None, width: int) -> Iterator[Entry]
 
 
 def _head(title: str, *columns: tuple[str, int]) -> Line:
-    labels = (span for text, size in columns for span in cell(text, size, "muted", right=True))
+    labels = (piece for text, size in columns for piece in cell(text, size, "muted", right=True))
     return [*cell(title, _NAME, "primary bold"), *labels]
 
 
@@ -66,27 +66,27 @@ def _over_time(trend: Trend, picked: int | None, width: int) -> Iterator[Entry]:
     since, until = (format_time(trend.start + n * trend.period) for n in (first, last))
     role = "muted" if picked is None else "accent bold"
     until = until.removeprefix(since[:11])
-    span = spread([Span(since[:-4], role)], [Span(until, role)], thick * PERIODS)
-    yield Entry([*_head("Findings over time", ("Turns", 9)), Span("  "), *span])
+    piece = spread([Text(since[:-4], role)], [Text(until, role)], thick * PERIODS)
+    yield Entry([*_head("Findings over time", ("Turns", 9)), Text("  "), *piece])
     for rule, counts in trend.series.items():
-        label = Span(f"  {rule}", "primary") if rule == ALL_TURNS else finding_label(rule)
+        label = Text(f"  {rule}", "primary") if rule == ALL_TURNS else finding_label(rule)
         peak = max(counts)
         bars = [
-            Span(
+            Text(
                 (_HEIGHTS[ceil(n / peak * len(_HEIGHTS)) - 1] if n else "·") * thick,
                 "accent on-selection" if at == picked else label.role if n else "faint",
             )
             for at, n in enumerate(counts)
         ]
-        name = fit([Span(label.text) if rule == ALL_TURNS else label], _NAME)
-        line = [*name, *_number(sum(counts[first:last]), 9), Span("  "), *bars]
+        name = fit([Text(label.text) if rule == ALL_TURNS else label], _NAME)
+        line = [*name, *_number(sum(counts[first:last]), 9), Text("  "), *bars]
         yield Entry(line, {} if rule == ALL_TURNS else {"finding": rule}, timed=True)
 
 
 def _tools(tools: list[ToolStats], width: int) -> Iterator[Entry]:
     head = _head("Tool latency", ("Calls", 9), ("Failed", 8), ("p50", 9), ("p95", 9))
     room = min(width - _NAME - 37, 90)
-    yield Entry([*head, Span("  ━ p50  ─ p95", "muted")])
+    yield Entry([*head, Text("  ━ p50  ─ p95", "muted")])
     slowest = max((tool.latency_p95 or 0 for tool in tools), default=0) or 1
     for tool in tools:
         line = [*cell(f"  {tool.tool}", _NAME), *_number(tool.calls, 9)]
@@ -96,14 +96,14 @@ def _tools(tools: list[ToolStats], width: int) -> Iterator[Entry]:
         usual, slow = (
             ceil((t or 0) / slowest * room) for t in (tool.latency_p50, tool.latency_p95)
         )
-        bar = [Span("  " + "━" * usual, "primary"), Span("─" * (slow - usual), "muted")]
+        bar = [Text("  " + "━" * usual, "primary"), Text("─" * (slow - usual), "muted")]
         yield Entry([*line, *bar], {"tool": tool.tool})
 
 
 def _models(models: list[ModelStats], width: int) -> Iterator[Entry]:
     size = min((width - _NAME - 9) // 3 - 1, 36)
     titles = ("2+ calls", "2+ writes", "◆ finding")
-    labels = (span for title in titles for span in cell(f"  {title}", size + 1, "muted"))
+    labels = (piece for title in titles for piece in cell(f"  {title}", size + 1, "muted"))
     yield Entry([*_head("Models", ("Turns", 9)), *labels])
     for model in models:
         line = [*cell(f"  {model.model or 'unknown'}", _NAME), *_number(model.turns, 9)]
@@ -113,5 +113,5 @@ def _models(models: list[ModelStats], width: int) -> Iterator[Entry]:
             "error": model.bad,
         }
         for role, turns in shares.items():
-            line += [Span("  "), *meter(turns / model.turns, size - 1, role)]
+            line += [Text("  "), *meter(turns / model.turns, size - 1, role)]
         yield Entry(line, {"model": model.model} if model.model else None)

@@ -7,7 +7,7 @@ from textual.binding import Binding, BindingType
 from ...model.wording import shorten
 from ...storage import Store, TurnFilter
 from ...storage.query.filters import as_datetime
-from ..cells import Line, Span
+from ..cells import Line, Text
 from ..widgets import Rows, View
 from .charts import PERIODS, Entry, Figures, entries
 
@@ -17,7 +17,7 @@ class _Charts(Rows):
         super().__init__(name="charts", title="Overview")
         self.figures: Figures | None = None
         self.period: int | None = None
-        self.entries = [Entry([Span("Counting…", "muted")])]
+        self.entries = [Entry([Text("Counting…", "muted")])]
 
     def lay_out(self) -> None:
         if self.figures:
@@ -28,7 +28,7 @@ class _Charts(Rows):
         self.lay_out()
 
     def selectable(self, index: int) -> bool:
-        return self.entries[index].narrows is not None
+        return self.entries[index].terms is not None
 
     def row(self, index: int, width: int) -> Line:
         return self.entries[index].line
@@ -56,7 +56,7 @@ class OverviewScreen(View):
         self.fetch("figures", lambda: Figures.load(self._store, self._turns), self._show)
 
     def status(self) -> Iterable[Line]:
-        yield [Span(shorten(self._search, 40) or "the whole store", "muted")]
+        yield [Text(shorten(self._search, 40) or "the whole store", "muted")]
 
     def _show(self, figures: Figures) -> None:
         self._charts.figures = figures
@@ -64,7 +64,7 @@ class OverviewScreen(View):
         self._charts.action_move(0)
 
     def action_period(self, by: int) -> None:
-        """Past either end, the pick is the whole time again."""
+        """Moving past either end selects the whole time range again."""
         charts = self._charts
         period = ((PERIODS if charts.period is None else charts.period) + by) % (PERIODS + 1)
         charts.period = None if period == PERIODS else period
@@ -73,9 +73,9 @@ class OverviewScreen(View):
     def action_show(self) -> None:
         charts = self._charts
         entry, figures = charts.entries[charts.cursor], charts.figures
-        if figures is None or entry.narrows is None:
+        if figures is None or entry.terms is None:
             return
-        terms = dict(entry.narrows)
+        terms = dict(entry.terms)
         if entry.timed and charts.period is not None:
             trend = figures.trend
             for key, period in (("since", charts.period), ("until", charts.period + 1)):

@@ -10,7 +10,7 @@ _TICK_SPACING: Final = 9
 
 
 class Window(NamedTuple):
-    """In microseconds. It always lies within the `whole`, which starts at 0."""
+    """The visible part of the time from 0 to `whole`, in microseconds."""
 
     start: float
     length: float
@@ -39,7 +39,7 @@ class Window(NamedTuple):
         return self.showing(self.start + share * self.length, self.length)
 
     def column(self, at: float, width: int) -> int:
-        """May lie outside the track, on either side."""
+        """The column of a time. It may lie outside the track, on either side."""
         return round((at - self.start) / self.length * (width - 1))
 
     def time(self, column: int, width: int) -> float:
@@ -52,9 +52,9 @@ class Window(NamedTuple):
         step = next(decade * n for n in (1, 2, 5, 10) if decade * n >= least)
         first = int(-(-self.start // step) * step)
         times = range(first, int(self.start + self.length) + 1, step)
-        blurred = first > 90 * step
+        relative = first > 90 * step
         return [
-            (self.column(at, width), f"+{_label(at - first)}" if blurred and n else _label(at))
+            (self.column(at, width), f"+{_label(at - first)}" if relative and n else _label(at))
             for n, at in enumerate(times)
         ]
 

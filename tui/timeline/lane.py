@@ -11,30 +11,30 @@ from ...model.report.critical_path import critical_path
 from ...model.report.timing import running_for
 from ...model.text import format_duration
 from ...model.wording import shorten
-from ..cells import Line, Span, fit, width_of
+from ..cells import Line, Text, fit, width_of
 from ..marks import SEVERITIES, STATUSES
 from .axis import Window
 
-ARRIVAL: Final = Span("›", "muted")  # noqa: RUF001
-WAITING: Final = Span("┄", "muted")
+ARRIVAL: Final = Text("›", "muted")  # noqa: RUF001
+WAITING: Final = Text("┄", "muted")
 RUNNING: Final = "━"
 START_UNKNOWN: Final = "╍"
 CRITICAL: Final = "█"
-RUNS_ON: Final = "░"
-TO_COME: Final = Span("─", "faint")
-RESPONSE_END: Final = Span("┊", "faint")
-INTERRUPT: Final = Span("╏", "warning")
-PLAYHEAD: Final = Span("│", "accent")
+STRAY: Final = "░"
+TO_COME: Final = Text("─", "faint")
+RESPONSE_END: Final = Text("┊", "faint")
+INTERRUPT: Final = Text("╏", "warning")
+PLAYHEAD: Final = Text("│", "accent")
 BARRIER: Final = "╪"
-_BLANK: Final = Span(" ")
-_FAINT: Final = {
+_BLANK: Final = Text(" ")
+_BACKDROP: Final = {
     m.text for m in (_BLANK, ARRIVAL, WAITING, TO_COME, RESPONSE_END, INTERRUPT, PLAYHEAD)
 }
 
 
 @dataclass(slots=True)
 class Lane:
-    """A call of `turn`, or with no position its response."""
+    """One call of `turn`, or its response if `position` is `None`."""
 
     turn: TurnRecord
     position: int | None
@@ -63,7 +63,7 @@ class Lane:
         known = [at + self.offset for at in times if at is not None]
         return (known[0], known[-1]) if known else None
 
-    def group_bracket(self) -> Span:
+    def group_bracket(self) -> Text:
         """Joins the calls of a planner group. A call that must run alone is a barrier."""
         call, policy = self.call, self.turn.policy
         if call is None or call.group is None or policy is None:
@@ -72,9 +72,9 @@ class Lane:
         above = at > 0 and calls[at - 1].group == call.group
         below = at + 1 < len(calls) and calls[at + 1].group == call.group
         if above or below:
-            return Span("│" if above and below else "╰" if above else "╭", "muted")
+            return Text("│" if above and below else "╰" if above else "╭", "muted")
         may_overlap = policy.overlap == "all" or (policy.overlap == "safe" and call.tags.safe)
-        return Span("╶" if may_overlap else BARRIER, "muted")
+        return Text("╶" if may_overlap else BARRIER, "muted")
 
 
 def lanes_of(
@@ -105,7 +105,7 @@ class Track:
         """The last `tail` cells lie past the window's end, to give notes some room."""
         self._lane, self._window, self._scale = lane, window, width - tail
         self._cells = [_BLANK] * width
-        self._inked: list[int] = []
+        self._bar_ends: list[int] = []
 
     def draw(self, state: TurnRecord, now: int | None) -> Line:
         """`state` is the lane's turn as far as a replay has got, `now` its playhead."""
@@ -118,75 +118,75 @@ class Track:
             self._fill(lane.call.started_at, lane.call.ended_at or turn.duration or 0, TO_COME)
         if now is not None:
             self._put(now - lane.offset, PLAYHEAD)
-        self._inked.clear()
+        self._bar_ends.clear()
         until = (lane.elapsed or turn.duration or 0) if now is None else now - lane.offset
         if lane.position is None:
             note = self._response(state, until)
         else:
             arrived = lane.position < len(state.calls)
             note = self._call(state.calls[lane.position], until) if arrived else None
-        return self._with_note(Span(lane.note, "muted italic") if lane.note else note)
+        return self._with_note(Text(lane.note, "muted italic") if lane.note else note)
 
-    def _response(self, state: TurnRecord, until: int) -> Span | None:
+    def _response(self, state: TurnRecord, until: int) -> Text | None:
         ended = state.ended
         if state.response.streamed and (end := ended.at if ended else until) is not None:
-            self._fill(0, end, Span(CRITICAL if self._lane.critical else RUNNING, "accent"))
+            self._fill(0, end, Text(CRITICAL if self._lane.critical else RUNNING, "accent"))
         elif ended:
-            self._put(ended.at, Span("╹", "accent"))
+            self._put(ended.at, Text("╹", "accent"))
         if ended and ended.error:
-            return Span(f"✗ broke: {shorten(ended.error, 80)}", "error")
+            return Text(f"✗ broke: {shorten(ended.error, 80)}", "error")
         if ended and state.policy and not state.response.streamed:
-            return Span("arrived whole", "muted")
+            return Text("arrived whole", "muted")
         return None
 
-    def _call(self, call: CallRecord, until: int) -> Span | None:
+    def _call(self, call: CallRecord, until: int) -> Text | None:
         status = STATUSES[call.status]
         end = until if call.ended_at is None else call.ended_at
         untimed = call.started_at is None and (call.started or call.arrival.at is None)
         if untimed:
             if call.ended_at is not None:
-                self._fill(call.arrival.at, call.ended_at, status.saying(START_UNKNOWN))
+                self._fill(call.arrival.at, call.ended_at, status.with_text(START_UNKNOWN))
                 self._put(call.ended_at, status)
-            return _remark(call) or Span("not timed" if call.ended_at is None else "", "muted")
+            return _remark(call) or Text("not timed" if call.ended_at is None else "", "muted")
         waited = end if call.started_at is None else call.started_at
         self._fill(call.arrival.at, waited, WAITING)
         self._put(call.arrival.at, ARRIVAL)
         bar = CRITICAL if self._lane.critical else RUNNING
-        self._fill(call.started_at, end, Span(bar, status.role))
+        self._fill(call.started_at, end, Text(bar, status.role))
         if call.outcome and (recorded := self._lane.call) and recorded.late:
             ran_until = call.late.at if call.late else until
-            self._fill(end, ran_until or end, Span(RUNS_ON, status.role))
+            self._fill(end, ran_until or end, Text(STRAY, status.role))
         if call.outcome and not call.started:
             self._put(end, status)
         return _remark(call)
 
-    def _put(self, at: int | None, mark: Span) -> None:
+    def _put(self, at: int | None, mark: Text) -> None:
         if at is not None:
             self._fill(at, at, mark)
 
-    def _fill(self, start: int | None, end: int, mark: Span) -> None:
+    def _fill(self, start: int | None, end: int, mark: Text) -> None:
         if start is None:
             return
         first, last = (
             self._window.column(at + self._lane.offset, self._scale) for at in (start, end)
         )
         last = max(last, first + 1)  # however short, it shows
-        self._inked += (first, last)
+        self._bar_ends += (first, last)
         first, last = max(first, 0), min(last, len(self._cells))
         if first < last:
             self._cells[first:last] = [mark] * (last - first)
 
-    def _with_note(self, note: Span | None) -> Line:
+    def _with_note(self, note: Text | None) -> Line:
         """The note goes after the bar if there is room, else before it, else on it."""
         cells, width = self._cells, len(self._cells)
-        first, last = min(self._inked, default=0), max(self._inked, default=-1)
-        if self._inked and (last <= 0 or first >= width):
-            arrow = [Span("◂" if last <= 0 else "▸", "muted")]
+        first, last = min(self._bar_ends, default=0), max(self._bar_ends, default=-1)
+        if self._bar_ends and (last <= 0 or first >= width):
+            arrow = [Text("◂" if last <= 0 else "▸", "muted")]
             return [*arrow, *_runs(cells[1:])] if last <= 0 else [*_runs(cells[:-1]), *arrow]
         if note is None or not note.text:
             return _runs(cells)
         needed = width_of([note])
-        solid = next((x for x, mark in enumerate(cells) if mark.text not in _FAINT), width)
+        solid = next((x for x, mark in enumerate(cells) if mark.text not in _BACKDROP), width)
         # It may cover the wait, which is the least telling part, or the middle of a long bar.
         after, before, within = width - last - 1, solid - 3, min(last, width) - solid - 6
         size = min(needed, max(after, before, within))
@@ -196,22 +196,22 @@ class Track:
             return _runs(cells[: last + 1]) + fit([note], size) + _runs(cells[last + 1 + size :])
         start = next((x - size - 2 for x in (min(first, solid), solid) if x - 3 >= size), solid + 2)
         role = f"{cells[start].role} reverse" if cells[start].text == CRITICAL else note.role
-        padded = [Span(" ", role), *fit([Span(note.text, role)], size), Span(" ", role)]
+        padded = [Text(" ", role), *fit([Text(note.text, role)], size), Text(" ", role)]
         return _runs(cells[:start]) + padded + _runs(cells[start + size + 2 :])
 
 
-def _remark(call: CallRecord) -> Span | None:
+def _remark(call: CallRecord) -> Text | None:
     role = STATUSES[call.status].role
     if call.late:
-        return Span(f"ran on, ended {call.late.outcome} at {format_duration(call.late.at)}", role)
+        return Text(f"ran on, ended {call.late.outcome} at {format_duration(call.late.at)}", role)
     if call.reason:
-        return Span(call.reason, role)
+        return Text(call.reason, role)
     if call.error:
-        return Span(shorten(call.error, 100), role)
+        return Text(shorten(call.error, 100), role)
     if call.outcome is None and not call.started and call.decisions:
-        return Span(f"waits: {call.decisions[-1].rule}", "muted")
-    return None if call.outcome in ("ok", None) else Span(call.outcome, role)
+        return Text(f"waits: {call.decisions[-1].rule}", "muted")
+    return None if call.outcome in ("ok", None) else Text(call.outcome, role)
 
 
-def _runs(cells: list[Span]) -> Line:
-    return [mark.saying(mark.text * len([*run])) for mark, run in groupby(cells)]
+def _runs(cells: list[Text]) -> Line:
+    return [mark.with_text(mark.text * len([*run])) for mark, run in groupby(cells)]

@@ -12,7 +12,7 @@ from ...model import TurnRecord
 from ...model.report.timing import horizon
 from ...model.report.verdict import took
 from ...model.text import format_duration
-from ..cells import Line, Span, cell, fit
+from ..cells import Line, Text, cell, fit
 from ..marks import MODES, STATUSES
 from ..widgets import Rows
 from .axis import Window
@@ -36,9 +36,7 @@ class Timeline(Rows):
     ]
 
     @dataclass
-    class Sought(Message):
-        """The ruler was clicked at this time."""
-
+    class RulerClicked(Message):
         at: float
 
     def __init__(self, *, name: str | None = None, passive: bool = False) -> None:
@@ -86,11 +84,11 @@ class Timeline(Rows):
             if column + len(label) < track and not column < at <= column + len(label):
                 ruler[column : column + len(label) + 1] = f"╷{label}"
         title = cell(f"  {'#':>{self._digits}}     Call", labels - _TOOK - 1, "muted")
-        line = [*title, *cell("Took ", _TOOK + 1, "muted", right=True), Span(" ")]
+        line = [*title, *cell("Took ", _TOOK + 1, "muted", right=True), Text(" ")]
         if not 0 <= at < track:
-            return [*line, Span("".join(ruler), "muted")]
+            return [*line, Text("".join(ruler), "muted")]
         before, after = "".join(ruler[:at]), "".join(ruler[at + 1 :])
-        return [*line, Span(before, "muted"), Span("▼", "accent"), Span(after, "muted")]
+        return [*line, Text(before, "muted"), Text("▼", "accent"), Text(after, "muted")]
 
     def row(self, index: int, width: int) -> Line:
         lane = self.lanes[index]
@@ -99,14 +97,14 @@ class Timeline(Rows):
             state = self._replayed[1]
         labels, track, tail = self._layout(width)
         bars = Track(lane, self.window, track, tail).draw(state, self._now)
-        return [*self._label(lane, state, labels), Span(" "), *bars]
+        return [*self._label(lane, state, labels), Text(" "), *bars]
 
     def _label(self, lane: Lane, state: TurnRecord, width: int) -> Line:
-        indent = Span("  " * lane.depth)
+        indent = Text("  " * lane.depth)
         if lane.position is None:
             ended = state.ended.at if state.ended and state.response.streamed else None
             length = "" if ended is None else format_duration(ended)
-            name = [Span(" " * (self._digits + 7)), indent, Span(lane.label, "accent")]
+            name = [Text(" " * (self._digits + 7)), indent, Text(lane.label, "accent")]
         else:
             arrived = lane.position < len(state.calls)
             call = (state if arrived else lane.turn).calls[lane.position]
@@ -114,18 +112,18 @@ class Timeline(Rows):
             name = [
                 indent,
                 lane.group_bracket(),
-                Span(f" {lane.position:>{self._digits}} ", "muted"),
-                STATUSES[call.status] if arrived else Span(" "),
-                Span(" "),
+                Text(f" {lane.position:>{self._digits}} ", "muted"),
+                STATUSES[call.status] if arrived else Text(" "),
+                Text(" "),
                 MODES[call.tags.mode],
-                Span(f" {lane.label}", "" if arrived else "muted"),
+                Text(f" {lane.label}", "" if arrived else "muted"),
             ]
         return [
             *fit(name, width - _TOOK - 3),
-            Span(" "),
+            Text(" "),
             *fit(lane.flag, 1),
             *cell(length, _TOOK, "muted", right=True),
-            Span(" "),
+            Text(" "),
         ]
 
     def _layout(self, width: int) -> tuple[int, int, int]:
@@ -161,7 +159,7 @@ class Timeline(Rows):
     def on_click(self, event: events.Click) -> None:
         on_ruler = event.get_content_offset_capture(self).y == 0
         if on_ruler and (at := self._time_under(event)) is not None:
-            self.post_message(self.Sought(at))
+            self.post_message(self.RulerClicked(at))
 
     def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
         self._wheel(event, 1.5)

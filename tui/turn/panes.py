@@ -14,32 +14,32 @@ from ...model.report.verdict import Verdict, particulars
 from ...model.text import format_duration
 from ...model.wording import Names, count, shorten
 from ...replay import Divergence
-from ..cells import Line, Span, cell, fit, heading, labelled, wrap
+from ..cells import Line, Text, cell, fit, heading, labelled, wrap
 from ..marks import STATUSES, finding_label
 from ..verdict import sub_turn_line
 from ..widgets import Rows
 from .player import Player
-from .values import told
+from .values import result_text
 
 _LISTED: Final = 10
 _LATEST: Final = 4
-_RUNS_ON: Final = Span("given up on, but its thread runs on", "warning")
+_STRAY: Final = Text("a stray write: its thread still runs", "warning")
 
 
 def divergence_lines(divergence: Divergence, width: int) -> list[Line]:
     title = f"≠ The replay diverges at step {divergence.step + 1} ({divergence.aspect})"
     return [
-        [Span(title, "error bold", f"seek({divergence.step + 1})")],
-        *wrap([Span(divergence.recorded)], width, [Span("  Recorded  ", "muted")], most=2),
-        *wrap([Span(divergence.replayed)], width, [Span("  Replayed  ", "muted")], most=2),
+        [Text(title, "error bold", f"seek({divergence.step + 1})")],
+        *wrap([Text(divergence.recorded)], width, [Text("  Recorded  ", "muted")], most=2),
+        *wrap([Text(divergence.replayed)], width, [Text("  Replayed  ", "muted")], most=2),
     ]
 
 
 def finding_lines(finding: Finding, width: int) -> list[Line]:
     return [
         [finding_label(finding.rule)],
-        *wrap([Span(finding.message)], width, [Span("  ")]),
-        *wrap([Span(finding.fix, "muted")], width, [Span("  ")]),
+        *wrap([Text(finding.message)], width, [Text("  ")]),
+        *wrap([Text(finding.fix, "muted")], width, [Text("  ")]),
     ]
 
 
@@ -47,12 +47,12 @@ def turn_lines(turn: TurnRecord, verdict: Verdict, width: int) -> list[Line]:
     lines = [line for found in verdict.findings for line in (*finding_lines(found, width), [])]
     if nested := sub_turn_line(verdict):
         lines += [*labelled("Sub-agents", nested, width, 15), []]
-    lines = lines or [[Span("✓ No findings", "ok")], []]
+    lines = lines or [[Text("✓ No findings", "ok")], []]
     facts = particulars(turn, verdict)
     if verdict.critical_path:
         facts["critical path"] = describe_path(verdict.critical_path, Names(turn))
     for label, fact in facts.items():
-        lines += labelled(label.capitalize(), [Span(fact)], width, 15)
+        lines += labelled(label.capitalize(), [Text(fact)], width, 15)
     return lines
 
 
@@ -79,16 +79,16 @@ def scheduler_lines(player: Player, elapsed: int | None, width: int) -> list[Lin
         return f"{ending} · not handed out yet" if held else ending
 
     def entry(call: CallRecord, note: str) -> Line:
-        return [STATUSES[call.status], Span(f" {names[call.position]}  "), Span(note, "muted")]
+        return [STATUSES[call.status], Text(f" {names[call.position]}  "), Text(note, "muted")]
 
     def section(title: str, entries: list[Line], total: int, most: int = 1) -> Iterator[Line]:
         if total > len(entries):
-            entries.append([Span(f"and {total - len(entries):,} more", "muted")])
-        for at, line in enumerate(entries or [[Span("none", "faint")]]):
+            entries.append([Text(f"and {total - len(entries):,} more", "muted")])
+        for at, line in enumerate(entries or [[Text("none", "faint")]]):
             yield from wrap(line, width, cell("" if at else title, 9, "primary bold"), most=most)
 
     strays = [
-        [STATUSES["running"], Span(f" {names.anywhere(stray.call)}  "), _RUNS_ON]
+        [STATUSES["running"], Text(f" {names.anywhere(stray.call)}  "), _STRAY]
         for stray in strays_running(state)
     ]
     lines: list[Line] = []
@@ -98,11 +98,11 @@ def scheduler_lines(player: Player, elapsed: int | None, width: int) -> list[Lin
         entries = [*extra, *(entry(call, note(call)) for call in listed)]
         lines += section(title.capitalize(), entries, len(found) + len(extra), 2)
     context = [
-        [Span(f"{key} ", "accent"), Span(shorten(msgspec.json.encode(value).decode(), 200))]
+        [Text(f"{key} ", "accent"), Text(shorten(msgspec.json.encode(value).decode(), 200))]
         for key, value in [*state.context.items()][:_LISTED]
     ]
     latest = [state.calls[position] for position in state.emitted[-_LATEST:]]
-    results = [entry(call, shorten(told(state, call) or "", 200)) for call in latest]
+    results = [entry(call, shorten(result_text(state, call) or "", 200)) for call in latest]
     lines += section("Context", context, len(state.context))
     return [*lines, *section("Results", results, len(state.emitted))]
 
@@ -110,22 +110,22 @@ def scheduler_lines(player: Player, elapsed: int | None, width: int) -> list[Lin
 class Log(Rows):
     """Every event of the replay in words. The cursor is the replay's step."""
 
-    def __init__(self, player: Player, marks: dict[int, Span]) -> None:
+    def __init__(self, player: Player, marks: dict[int, Text]) -> None:
         super().__init__(name="log")
         self.player, self.marks = player, marks
 
     def row(self, index: int, width: int) -> Line:
         events: Sequence[Event] = self.player.replay.events
         if index >= len(events):
-            return [Span(" " * 11), Span("The rest is shown as it was recorded", "muted italic")]
+            return [Text(" " * 11), Text("The rest is shown as it was recorded", "muted italic")]
         event = events[index]
         routine = isinstance(event, Decision) and event.action == "emit"
         role = "muted" if routine or index >= self.player.step else ""
         return [
             *cell("" if event.at is None else format_duration(event.at), 8, "muted", right=True),
-            Span(" "),
+            Text(" "),
             *fit([self.marks[index + 1]] if index + 1 in self.marks else [], 2),
-            Span(self.player.sentence(event), role),
+            Text(self.player.sentence(event), role),
         ]
 
 
@@ -142,5 +142,5 @@ def response_lines(turn: TurnRecord, width: int) -> list[Line]:
         "Stop reason": ended and ended.stop_reason,
         "Error": turn.error,
     }
-    rows = (labelled(label, [Span(fact)], width) for label, fact in facts.items() if fact)
+    rows = (labelled(label, [Text(fact)], width) for label, fact in facts.items() if fact)
     return [heading("The response"), *(line for lines in rows for line in lines)]

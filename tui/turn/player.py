@@ -1,4 +1,4 @@
-"""Where a replay stands. Every state is the reducer over re-executed events."""
+"""The position in a replay, and the turn's state at that position."""
 
 from collections.abc import Iterable
 from typing import Final
@@ -8,7 +8,7 @@ from ...model.report.narration import narrate
 from ...model.text import format_duration
 from ...model.wording import Names
 from ...replay import Replay
-from ..cells import Line, Span, cell, wrap
+from ..cells import Line, Text, cell, wrap
 
 SPEEDS: Final = (0.5, 1, 2, 4, 8, 16, 64)
 _STEPS_A_SECOND: Final = 2
@@ -33,7 +33,7 @@ class Player:
 
     @property
     def event(self) -> Event | None:
-        """The one that was applied last."""
+        """The event that was applied last."""
         return self.replay.events[self.step - 1] if self.step <= len(self.replay.events) else None
 
     @property
@@ -67,7 +67,7 @@ class Player:
         return (n for n, event in steps if isinstance(event, Decision) and event.action != "emit")
 
     def next_of(self, steps: Iterable[int], direction: int) -> int:
-        """The nearest of `steps` that way, going round at the ends."""
+        """The nearest of `steps` in that direction, wrapping around at the ends."""
         return min(
             steps, key=lambda n: (direction * (n - self.step) - 1) % self.last, default=self.step
         )
@@ -75,33 +75,29 @@ class Player:
     def sentence(self, event: Event) -> str:
         return narrate(event, self.record, self.names)
 
-    def draw(self, width: int, marks: dict[int, Span]) -> list[Line]:
+    def draw(self, width: int, marks: dict[int, Text]) -> list[Line]:
         """A bar to seek on, with `marks` at their steps, and what happened at this step."""
         count = f"{self.step:>{len(str(self.last))}}/{self.last}"
         left = [
-            Span(" ‖ " if self.playing else " ▶ ", "accent bold", "play"),
-            Span("Replay " if self.record.policy else "Observed ", "bold", "play"),
+            Text(" ‖ " if self.playing else " ▶ ", "accent bold", "play"),
+            Text("Replay " if self.record.policy else "Observed ", "bold", "play"),
         ]
-        right = [Span(f" {count} ", "muted"), *cell(f"{self.speed:g}×", 5, "muted")]  # noqa: RUF001
-        cells = max(width - sum(len(span.text) for span in left + right), 2)
+        right = [Text(f" {count} ", "muted"), *cell(f"{self.speed:g}×", 5, "muted")]  # noqa: RUF001
+        cells = max(width - sum(len(piece.text) for piece in left + right), 2)
         scale = (cells - 1) / max(self.last - 1, 1)
         here = round((self.step - 1) * scale)
-        bar = [
-            Span(
-                *(("━", "accent") if x < here else ("─", "faint")), f"seek({round(x / scale) + 1})"
-            )
-            for x in range(cells)
-        ]
+        track = [("━", "accent")] * here + [("─", "faint")] * (cells - here)
+        bar = [Text(*look, f"seek({round(x / scale) + 1})") for x, look in enumerate(track)]
         for step, mark in marks.items():
-            bar[round((step - 1) * scale)] = Span(mark.text, mark.role, f"seek({step})")
-        bar[here] = Span("●", "accent")
-        return [[*left, *bar, *right], *wrap(self._caption(), width - 1, [Span("   ")], most=1)]
+            bar[round((step - 1) * scale)] = Text(mark.text, mark.role, f"seek({step})")
+        bar[here] = Text("●", "accent")
+        return [[*left, *bar, *right], *wrap(self._caption(), width - 1, [Text("   ")], most=1)]
 
     def _caption(self) -> Line:
         if self.at_end or self.event is None:
-            return [Span("The whole turn. Press → to step through it, or space to play.", "muted")]
+            return [Text("The whole turn. Press → to step through it, or space to play.", "muted")]
         at = "" if self.event.at is None else f"{format_duration(self.event.at)}  "
         divergence = self.replay.divergence
         if divergence and self.step > divergence.step:
-            return [Span("≠ diverged  ", "error bold"), Span(self.sentence(self.event))]
-        return [Span(at, "muted"), Span(self.sentence(self.event))]
+            return [Text("≠ diverged  ", "error bold"), Text(self.sentence(self.event))]
+        return [Text(at, "muted"), Text(self.sentence(self.event))]

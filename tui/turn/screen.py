@@ -1,6 +1,7 @@
 """The screen of one turn."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import ClassVar, Final
 
 from textual import on
@@ -14,24 +15,25 @@ from ...model import CallArrived, CallFinished, CallStarted, Decision
 from ...model.wording import shorten
 from ...storage import TurnFilter
 from ..actions import TURN_BINDINGS, WHAT_IF, TurnActions
-from ..case import Case
-from ..cells import Line, Span
+from ..cells import Line, Text
+from ..loaded_turn import LoadedTurn
 from ..marks import SEVERITIES
 from ..session import Session
 from ..timeline import Timeline
 from ..verdict import verdict_lines
-from ..widgets import Board, Page, Rows, Scroller, tab_title
+from ..widgets import Page, Panel, Rows, Scroller, tab_title
 from . import panes
 from .player import SPEEDS, Player
+from .replayed import ReplayedTurn
 from .values import call_lines, call_values, response_values
 from .viewer import ViewerScreen
 
 _TABS: Final = ("Call", "Scheduler", "Log", "Findings")
 _CALL, _SCHEDULER = 0, 1
 _BADGES: Final = {
-    "identical": Span("✓ replay identical", "ok bold"),
-    "diverged": Span("≠ replay diverged", "error bold"),
-    "observed": Span("observed", "muted"),
+    "identical": Text("✓ replay identical", "ok bold"),
+    "diverged": Text("≠ replay diverged", "error bold"),
+    "observed": Text("observed", "muted"),
 }
 
 
@@ -55,20 +57,20 @@ class TurnScreen(TurnActions):
         Binding("less_than_sign", "speed(-1)", "Slower", tooltip="Play slower", show=False),
         *TURN_BINDINGS,
         Binding("u", "parent", "Parent", tooltip="Open the parent turn"),
-        Binding("f", "fill", "Full screen", tooltip="Maximise the pane", show=False),
+        Binding("f", "maximize", "Full screen", tooltip="Maximise the pane", show=False),
     ]
 
-    def __init__(self, session: Session, case: Case, search: str = "") -> None:
+    def __init__(self, session: Session, turn: ReplayedTurn, search: str = "") -> None:
         """The cursor starts on the call that `search` names, else on one that went wrong."""
-        super().__init__(shorten(case.name, 60), session)
-        self._case, self._wanted = case, search
-        self._player = Player(case.record, case.replay)
-        self._marks: dict[int, Span] = {}
+        super().__init__(shorten(turn.name, 60), session)
+        self._turn, self._search = turn, search
+        self._player = Player(turn.record, turn.replay)
+        self._marks: dict[int, Text] = {}
         self._timer: Timer | None = None
         self._tab = _CALL
-        self._verdict = Board(self._draw_verdict, name="verdict")
+        self._verdict = Panel(self._draw_verdict, name="verdict")
         self._timeline = Timeline()
-        self._transport = Board(lambda w: self._player.draw(w, self._marks), name="transport")
+        self._transport = Panel(lambda w: self._player.draw(w, self._marks), name="transport")
         self._call = Page(self._draw_call, name="call")
         self._scheduler = Page(self._draw_scheduler, name="scheduler")
         self._log = panes.Log(self._player, self._marks)
@@ -83,40 +85,40 @@ class TurnScreen(TurnActions):
 
     def on_mount(self) -> None:
         self._arrange()
-        self._show(self._case)
-        self._timeline.place_cursor(self._case.lane_to_start_on(self._wanted))
+        self._show(self._turn)
+        self._timeline.place_cursor(self._turn.lane_to_start_on(self._search))
         self.set_interval(self.session.poll_seconds, self._follow)
 
-    def with_case(self, then: Callable[[Case], object]) -> None:
-        then(self._case)
+    def with_turn(self, then: Callable[[LoadedTurn], object]) -> None:
+        then(self._turn)
 
     def exported(self) -> tuple[TurnFilter, int]:
-        return TurnFilter(id=self._case.record.id), 1
+        return TurnFilter(id=self._turn.record.id), 1
 
     def status(self) -> Iterable[Line]:
-        record = self._case.record
-        yield [_BADGES[self._case.replay.status]]
+        record = self._turn.record
+        yield [_BADGES[self._turn.replay.status]]
         if record.status != "complete":
-            yield [Span(record.status, "warning")]
+            yield [Text(record.status, "warning")]
         for fact in (
             record.policy and record.policy.name,
             record.response.model,
             record.opened.conversation,
         ):
             if fact:
-                yield [Span(shorten(fact, 40), "muted")]
+                yield [Text(shorten(fact, 40), "muted")]
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         applies = {
-            "finding": bool(self._case.finding_steps),
-            "parent": self._case.record.opened.parent is not None,
-            "decision": self._case.record.policy is not None,
-            "turn_tab": not self._roomy,
+            "finding": bool(self._turn.finding_steps),
+            "parent": self._turn.record.opened.parent is not None,
+            "decision": self._turn.record.policy is not None,
+            "turn_tab": not self._fits_all_panes,
         }
         return applies.get(action, True)
 
     @property
-    def _roomy(self) -> bool:
+    def _fits_all_panes(self) -> bool:
         width, height = self.app.size
         return width >= 120 and height >= 36
 
@@ -126,7 +128,7 @@ class TurnScreen(TurnActions):
 
     def _arrange(self) -> None:
         """All four panes side by side if there is room, else one at a time under tabs."""
-        roomy = self._roomy
+        roomy = self._fits_all_panes
         self.set_class(roomy, "-roomy")
         for at, pane in enumerate(self._panes):
             pane.border_title = _TABS[at] if roomy else tab_title(_TABS, at)
@@ -136,30 +138,28 @@ class TurnScreen(TurnActions):
             self._panes[self._tab].focus()
         self.refresh_bindings()
 
-    def _show(self, case: Case) -> None:
-        self._case = case
-        self._player = self._log.player = Player(case.record, case.replay)
+    def _show(self, turn: ReplayedTurn) -> None:
+        self._turn = turn
+        self._player = self._log.player = Player(turn.record, turn.replay)
         self._marks.clear()
-        self._marks.update(
-            {n: SEVERITIES[found.severity] for n, found in case.finding_steps.items()}
-        )
-        if divergence := case.replay.divergence:
-            self._marks[min(divergence.step + 1, self._player.last)] = Span("≠", "error bold")
-        self._timeline.show(case.lanes)
-        for board in (self.title_bar, self._verdict, self._findings):
-            board.redraw()
+        self._marks |= {n: SEVERITIES[found.severity] for n, found in turn.finding_steps.items()}
+        if divergence := turn.replay.divergence:
+            self._marks[min(divergence.step + 1, self._player.last)] = Text("≠", "error bold")
+        self._timeline.show(turn.lanes)
+        for widget in (self.title_bar, self._verdict, self._findings):
+            widget.redraw()
         self._show_step()
 
     def _follow(self) -> None:
         """A turn that is still running is read again, unless it is being stepped through."""
 
-        def refresh(case: Case) -> None:
+        def refresh(turn: ReplayedTurn) -> None:
             if self._player.at_end:
-                self._show(case)
+                self._show(turn)
 
-        record = self._case.record
+        record = self._turn.record
         if record.status == "running" and self.is_active and not self.busy_with("follow"):
-            self.fetch("follow", lambda: Case.load(self.session.store, record.id), refresh)
+            self.fetch("follow", lambda: ReplayedTurn(self.session.store, record.id), refresh)
 
     def _show_step(self) -> None:
         player = self._player
@@ -175,25 +175,25 @@ class TurnScreen(TurnActions):
             self._timer = self.set_timer(pause, lambda: self._seek(player.step + steps))
 
     def _draw_verdict(self, width: int) -> list[Line]:
-        case = self._case
-        lines = verdict_lines(case.record, case.verdict, width, 1 + (self.app.size.height > 22))
-        if divergence := case.replay.divergence:
+        turn = self._turn
+        lines = verdict_lines(turn.record, turn.verdict, width, 1 + (self.app.size.height > 22))
+        if divergence := turn.replay.divergence:
             return [*panes.divergence_lines(divergence, width), lines[0]]
         return lines
 
     def _draw_scheduler(self, width: int) -> list[Line]:
-        return panes.scheduler_lines(self._player, self._case.verdict.running_for, width)
+        return panes.scheduler_lines(self._player, self._turn.verdict.running_for, width)
 
     def _draw_findings(self, width: int) -> list[Line]:
-        return panes.turn_lines(self._case.record, self._case.verdict, width)
+        return panes.turn_lines(self._turn.record, self._turn.verdict, width)
 
     def _draw_call(self, width: int) -> list[Line]:
-        lane = self._timeline.lane or self._case.lanes[0]
-        state = self._player.state if lane.turn is self._case.record else lane.turn
+        lane = self._timeline.lane or self._turn.lanes[0]
+        state = self._player.state if lane.turn is self._turn.record else lane.turn
         if lane.position is None:
             return panes.response_lines(state, width)
         if lane.position >= len(state.calls):
-            return [[Span(lane.label, "bold"), Span("  has not arrived yet", "muted")]]
+            return [[Text(lane.label, "bold"), Text("  has not arrived yet", "muted")]]
         return call_lines(state, state.calls[lane.position], width)
 
     def _seek(self, step: int) -> None:
@@ -201,7 +201,7 @@ class TurnScreen(TurnActions):
         player = self._player
         player.seek(step)
         if isinstance(event := player.event, CallArrived | Decision | CallStarted | CallFinished):
-            self._timeline.place_cursor(self._case.lane_of(event.position))
+            self._timeline.place_cursor(self._turn.lane_of(event.position))
         self._show_step()
 
     def action_seek(self, step: int) -> None:
@@ -223,7 +223,7 @@ class TurnScreen(TurnActions):
         self.action_seek(self._player.next_of(self._player.decisions(), direction))
 
     def action_finding(self, direction: int) -> None:
-        self.action_seek(self._player.next_of(self._case.finding_steps, direction))
+        self.action_seek(self._player.next_of(self._turn.finding_steps, direction))
 
     def action_play(self) -> None:
         player = self._player
@@ -245,28 +245,32 @@ class TurnScreen(TurnActions):
     def action_turn_tab(self, by: int) -> None:
         self.action_tab((self._tab + by) % len(_TABS))
 
-    def action_fill(self) -> None:
+    def action_maximize(self) -> None:
         if self.maximized or self.focused is None:
             self.minimize()
         else:
             self.maximize(self.focused, container=False)
 
+    def _open_turn(self, turn_id: str) -> None:
+        load = partial(ReplayedTurn, self.session.store, turn_id)
+        self.fetch("turn", load, lambda turn: self.open(TurnScreen(self.session, turn)))
+
     def action_parent(self) -> None:
-        if parent := self._case.record.opened.parent:
-            self.open_turn(parent.turn_id)
+        if parent := self._turn.record.opened.parent:
+            self._open_turn(parent.turn_id)
 
     def action_details(self) -> None:
-        lane = self._timeline.lane or self._case.lanes[0]
+        lane = self._timeline.lane or self._turn.lanes[0]
         if lane.call:
             first = "Error" if lane.call.error else "Output"
             values = call_values(lane.turn, lane.call)
             self.open(ViewerScreen(shorten(lane.label, 40), values, first))
-        elif lane.turn is self._case.record:
+        elif lane.turn is self._turn.record:
             self.open(ViewerScreen("response", response_values(lane.turn), "Assistant"))
         else:
-            self.open_turn(lane.turn.id)
+            self._open_turn(lane.turn.id)
 
-    def on_timeline_sought(self, event: Timeline.Sought) -> None:
+    def on_timeline_ruler_clicked(self, event: Timeline.RulerClicked) -> None:
         self.action_seek(self._player.step_at(event.at))
 
     @on(Rows.Moved, "Timeline")

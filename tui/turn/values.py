@@ -12,19 +12,19 @@ from ...model.text import format_duration
 from ...model.wording import Names, listing, shorten
 from ...tracer.core.results import result_messages, result_of
 from ...wire import FORMATS
-from ..cells import Line, Span, joined, labelled, wrap
+from ..cells import Line, Text, joined, labelled, wrap
 from ..document import Document
 from ..marks import MODES, status_label
 
 Values = dict[str, str | Callable[[], str]]
-"""By title. One that takes work is built only when it is looked at."""
+"""Texts by title. A function stands for one that is built only when it is shown."""
 
 _PREVIEW_CHARACTERS: Final = 3000
 _PREVIEW_ROWS: Final = 10
 _INDENT: Final = 11
 
 
-def told(turn: TurnRecord, call: CallRecord) -> str | None:
+def result_text(turn: TurnRecord, call: CallRecord) -> str | None:
     """The text that the model got, if that is known."""
     if _can_rebuild(turn, call):
         return result_of(turn, call).text
@@ -32,7 +32,7 @@ def told(turn: TurnRecord, call: CallRecord) -> str | None:
 
 
 def _can_rebuild(turn: TurnRecord, call: CallRecord) -> bool:
-    """Not if the turn was only observed, or came from spans that left its content out."""
+    """A result cannot be rebuilt for an observed turn, or from spans without content."""
     return turn.policy is not None and call.arguments is not None
 
 
@@ -60,53 +60,51 @@ def response_values(turn: TurnRecord) -> Values:
 def call_lines(turn: TurnRecord, call: CallRecord, width: int) -> list[Line]:
     """All about a call, with only the start of each long value."""
     tags, finish = call.tags, call.finish
-    lines = wrap([Span(f"{call.name}  ", "bold"), *joined([span] for span in _facts(call))], width)
+    lines = wrap([Text(f"{call.name}  ", "bold"), *joined([span] for span in _facts(call))], width)
 
     def add(label: str, value: Line) -> None:
         lines.extend(labelled(label, value, width, _INDENT))
 
     def add_text(label: str, text: str) -> None:
         for at, row in enumerate(_preview(text, width - _INDENT, label)):
-            lines.append([Span(f"{'' if at else label:{_INDENT}}", "muted"), *row])
+            lines.append([Text(f"{'' if at else label:{_INDENT}}", "muted"), *row])
 
     texts = _texts(call)
     traceback = texts.pop("Traceback", None)
     for label, text in texts.items():
         add_text(label, text)
     if finish and finish.clip:
-        add("", [Span(f"Only the start of {finish.clip.size:,} bytes was stored.", "warning")])
+        add("", [Text(f"Only the start of {finish.clip.size:,} bytes was stored.", "warning")])
     if finish and finish.change:
         change = {"set": finish.change.set, "delete": finish.change.delete}
         add_text("Context", _json({verb: keys for verb, keys in change.items() if keys}))
     if tags.mode != "read" and call.outcome:
-        add("Effect", [Span(EFFECTS[effect_of(turn, call)])])
+        add("Effect", [Text(EFFECTS[effect_of(turn, call)])])
     for at, sentence in enumerate(_decisions(turn, call)[-_PREVIEW_ROWS:]):
-        add("" if at else "Decisions", [Span(sentence)])
-    if call.position in turn.emitted and (result := told(turn, call)) is not None:
+        add("" if at else "Decisions", [Text(sentence)])
+    if call.position in turn.emitted and (result := result_text(turn, call)) is not None:
         if result in (call.output, call.error):
-            add(
-                "Model got",
-                [Span(f"the {'output' if call.output else 'error'}, as it is", "muted")],
-            )
+            source = "output" if call.output else "error"
+            add("Model got", [Text(f"the {source}, as it is", "muted")])
         else:
             add_text("Model got", result)
-    mode = MODES[tags.mode].saying(tags.mode or "unknown")
-    add("Mode", joined([[mode], *([Span(option)] for option in _options(turn, call))]))
+    mode = MODES[tags.mode].with_text(tags.mode or "unknown")
+    add("Mode", joined([[mode], *([Text(option)] for option in _options(turn, call))]))
     original = call.arrival.original_id
-    add("ID", [Span(call.id), Span(f"  (sent as {original})" if original else "", "muted")])
+    add("ID", [Text(call.id), Text(f"  (sent as {original})" if original else "", "muted")])
     if traceback:
         add_text("Traceback", traceback)
     return lines
 
 
-def _facts(call: CallRecord) -> Iterator[Span]:
+def _facts(call: CallRecord) -> Iterator[Text]:
     yield status_label(call.status)
     if call.reason:
-        yield Span(call.reason, "warning")
+        yield Text(call.reason, "warning")
     if call.duration is not None:
-        yield Span(f"took {format_duration(call.duration)}")
+        yield Text(f"took {format_duration(call.duration)}")
     if call.queue_time:
-        yield Span(f"waited {format_duration(call.queue_time)}", "muted")
+        yield Text(f"waited {format_duration(call.queue_time)}", "muted")
 
 
 def _options(turn: TurnRecord, call: CallRecord) -> Iterator[str]:
@@ -148,7 +146,7 @@ def _preview(text: str, width: int, label: str) -> list[Line]:
     role = "error" if label == "Error" else ""
     rows = [document.row(at, role) for at in range(min(len(document), _PREVIEW_ROWS))]
     if len(document) > _PREVIEW_ROWS or len(text) > _PREVIEW_CHARACTERS:
-        rows.append([Span(f"… {len(text):,} characters; enter shows all", "muted italic")])
+        rows.append([Text(f"… {len(text):,} characters; enter shows all", "muted italic")])
     return rows
 
 

@@ -12,7 +12,7 @@ from textual.widgets import Input
 
 from ...model.text import printable
 from ...model.wording import count
-from ..cells import Line, Span
+from ..cells import Line, Text
 from ..document import Document
 from ..widgets import Scroller, View, paint, tab_title
 from .values import Values
@@ -20,10 +20,10 @@ from .values import Values
 _AT_ONCE: Final = 16_000
 """So many characters are shown straight away; a worker lays out the rest."""
 _FRAME: Final = 5
-"""The columns that the border, padding and scrollbar take, for the layout before the first."""
+"""The width of the border, padding and scrollbar, for use until the widget has a size."""
 
 
-class Reader(Scroller):
+class DocumentView(Scroller):
     class Resized(Message):
         pass
 
@@ -58,12 +58,12 @@ class ViewerScreen(View):
         Binding("y,c", "copy", "Copy", tooltip="Copy this value"),
     ]
 
-    def __init__(self, crumb: str, values: Values, first: str) -> None:
-        super().__init__(crumb)
+    def __init__(self, breadcrumb: str, values: Values, first: str) -> None:
+        super().__init__(breadcrumb)
         self._values, self._titles = values, [*values]
         self._tab = self._titles.index(first) if first in values else 0
         self._value = ""
-        self._text = Reader()
+        self._text = DocumentView()
         self._search = Input(placeholder="Search", id="search", compact=True)
         self._search.display = False
 
@@ -77,10 +77,10 @@ class ViewerScreen(View):
     def status(self) -> Iterable[Line]:
         text = self._text
         if text.matches:
-            yield [Span(f"match {text.current + 1:,} of {len(text.matches):,}", "warning")]
+            yield [Text(f"match {text.current + 1:,} of {len(text.matches):,}", "warning")]
         elif self._search.value:
-            yield [Span("no match", "error")]
-        yield [Span(count(len(self._value), "character"), "muted")]
+            yield [Text("no match", "error")]
+        yield [Text(count(len(self._value), "character"), "muted")]
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         reading = self.focused is self._text
@@ -93,8 +93,8 @@ class ViewerScreen(View):
     def action_tab(self, index: int) -> None:
         self._tab = index
         self._text.border_title = tab_title(self._titles, index)
-        self.abandon("layout")
-        self.abandon("value")
+        self.cancel("layout")
+        self.cancel("value")
         if isinstance(value := self._values[self._titles[index]], str):
             self._take(value)
         else:
@@ -107,13 +107,13 @@ class ViewerScreen(View):
         if len(value) > _AT_ONCE:
             self._lay_out(width, after=0.05)  # the start is painted first
 
-    def on_reader_resized(self) -> None:
+    def on_document_view_resized(self) -> None:
         self._lay_out(self._text.line_width)
 
     def _lay_out(self, width: int, after: float = 0) -> None:
         text, value = self._text, self._value
         if width > 0:
-            self.abandon("search")
+            self.cancel("search")
             self.fetch(
                 "layout",
                 lambda: Document(value, width),
@@ -146,7 +146,7 @@ class ViewerScreen(View):
         if needle or text.matches:
             self.fetch("search", lambda: document.find(needle), found)
         else:
-            self.abandon("search")
+            self.cancel("search")
             self.title_bar.redraw()
 
     def on_input_submitted(self) -> None:
@@ -166,9 +166,9 @@ class ViewerScreen(View):
         self.copy(self._value, f"the {self._titles[self._tab].lower()}")
 
     def action_back(self) -> None:
-        if not self._search.display:
-            return super().action_back()
-        self._search.clear()
-        self._search.display = False
-        self._text.focus()
-        return None
+        if self._search.display:
+            self._search.clear()
+            self._search.display = False
+            self._text.focus()
+        else:
+            super().action_back()

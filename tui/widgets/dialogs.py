@@ -1,4 +1,4 @@
-"""Small questions put over a screen."""
+"""Dialogs that ask for a choice or a line of text."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -9,8 +9,8 @@ from textual.containers import Vertical
 from textual.screen import ModalScreen
 from textual.widgets import Input
 
-from ..cells import Line, Span, cell, wrap
-from .lines import Board, Rows
+from ..cells import Line, Text, cell, wrap
+from .lines import Panel, Rows
 
 
 class _Dialog(ModalScreen[str]):
@@ -35,9 +35,9 @@ class _Choices(Rows):
         label, note = self.choices[index]
         widest = max(len(label) for label, _ in self.choices)
         return [
-            Span(f"{index + 1} ", "primary bold"),
+            Text(f"{index + 1} ", "primary bold"),
             *cell(label, widest + 2),
-            Span(note, "muted"),
+            Text(note, "muted"),
         ]
 
 
@@ -74,7 +74,7 @@ class Prompt(_Dialog):
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog") as box:
             box.border_title, box.border_subtitle = self._title, "enter confirm · esc cancel"
-            yield Board(lambda width: [*wrap([Span(self._explanation, "muted")], width), []])
+            yield Panel(lambda width: [*wrap([Text(self._explanation, "muted")], width), []])
             yield Input(self._suggestion, compact=True)
 
     def on_input_submitted(self, event: Input.Submitted) -> None:

@@ -1,4 +1,4 @@
-"""Widgets that paint lines of spans. They build only the rows that are on the screen."""
+"""Widgets that paint lines of styled text. They build only the rows that are on the screen."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 from textual.widget import Widget
 
-from ..cells import Line, Span, action_at, fit
+from ..cells import Line, Text, action_at, fit
 from ..theme import style_of
 
 Draw = Callable[[int], list[Line]]
@@ -32,8 +32,8 @@ def _app(widget: Widget) -> App[Any]:
 def paint(widget: Widget, line: Line, width: int, backdrop: str = "") -> Strip:
     dark = _app(widget).current_theme.dark
     base = style_of(backdrop, dark, widget.visual_style.rich_style)
-    spans = fit(line, width)
-    return Strip([Segment(s.text, style_of(s.role, dark, base)) for s in spans if s.text], width)
+    pieces = fit(line, width)
+    return Strip([Segment(s.text, style_of(s.role, dark, base)) for s in pieces if s.text], width)
 
 
 class _Drawing:
@@ -50,7 +50,7 @@ class _Drawing:
             try:
                 self._lines = self.draw(width)
             except (LookupError, ValueError) as error:  # an altered record may name any call
-                self._lines = [[Span(f"This cannot be shown: {error!r}", "error")]]
+                self._lines = [[Text(f"This cannot be shown: {error!r}", "error")]]
         return self._lines
 
     def line(self, index: int, width: int) -> Line:
@@ -58,8 +58,8 @@ class _Drawing:
         return lines[index] if index < len(lines) else []
 
 
-class Board(Widget):
-    """A few lines, as tall as they need to be. Spans with an action can be clicked."""
+class Panel(Widget):
+    """A few lines, as tall as they need to be. Text with an action can be clicked."""
 
     ALLOW_SELECT = False
 
@@ -202,7 +202,7 @@ class Rows(Scroller):
     def render_line(self, y: int) -> Strip:
         width = self.line_width
         if y < self.HEADER_HEIGHT:
-            return paint(self, [Span(" "), *self.header(y, width - 1)], width)
+            return paint(self, [Text(" "), *self.header(y, width - 1)], width)
         index = y - self.HEADER_HEIGHT + self.scroll_offset.y
         if index >= self.count:
             return paint(self, [], width)
@@ -210,7 +210,7 @@ class Rows(Scroller):
         if key not in self._painted:
             if len(self._painted) > 500:
                 self._painted.clear()
-            line = [Span("▌" if current else " ", "primary"), *self.row(index, width - 1)]
+            line = [Text("▌" if current else " ", "primary"), *self.row(index, width - 1)]
             self._painted[key] = paint(self, line, width, "on-selection" if current else "")
         return self._painted[key]
 

@@ -1,4 +1,4 @@
-"""What all screens share: a title bar, a key bar, and slow work done off the interface."""
+"""What all screens share: a title bar, a key bar, and slow work done in threads."""
 
 import asyncio
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,8 +13,8 @@ from textual.signal import Signal
 
 from ...model import TurnscopeError
 from ...model.text import printable, well_formed
-from ..cells import Line, Span, fit, joined, spread, those_that_fit, width_of
-from .lines import Board
+from ..cells import Line, Text, fit, joined, spread, those_that_fit, width_of
+from .lines import Panel
 
 T = TypeVar("T")
 
@@ -45,28 +45,28 @@ class View(Screen[None], inherit_bindings=False):
     app: App[None]  # pyright: ignore[reportIncompatibleVariableOverride]
     bindings_updated_signal: Signal[Screen[Any]]
 
-    def __init__(self, crumb: str) -> None:
+    def __init__(self, breadcrumb: str) -> None:
         super().__init__()
-        self.crumb = crumb
+        self.breadcrumb = breadcrumb
         self.queue = ThreadPoolExecutor(1)
-        """For jobs that keys set off in quick succession: those replaced in it never start."""
-        self.title_bar = Board(self._draw_title, name="title")
-        self._key_bar = Board(self._draw_keys, name="keys")
+        """Runs jobs one by one, so that a job that a later key press replaces never starts."""
+        self.title_bar = Panel(self._draw_title, name="title")
+        self._key_bar = Panel(self._draw_keys, name="keys")
 
     def body(self) -> ComposeResult:
         raise NotImplementedError
 
     def status(self) -> Iterable[Line]:
-        """For the right of the title bar, the most important first."""
+        """The facts shown at the right of the title bar, the most important first."""
         return ()
 
-    def keys_now(self) -> list[ActiveBinding]:
+    def active_keys(self) -> list[ActiveBinding]:
         """The keys that apply at this moment, the screen's own first."""
         return sorted(self.active_bindings.values(), key=lambda active: active.node is not self)
 
     def commands(self) -> Iterator[SystemCommand]:
-        """For the palette: every key that has a tooltip and now applies."""
-        keys = {active.binding.action: active for active in reversed(self.keys_now())}
+        """The command palette's entries: every key that has a tooltip and now applies."""
+        keys = {active.binding.action: active for active in reversed(self.active_keys())}
         for node, binding, enabled, tooltip in keys.values():
             if tooltip and enabled:
                 run = partial(self.app.run_action, binding.action, node)
@@ -113,7 +113,7 @@ class View(Screen[None], inherit_bindings=False):
                 result = await asyncio.get_running_loop().run_in_executor(queue, job)
             except Exception as error:
                 expected = isinstance(error, TurnscopeError | OSError)
-                (otherwise or self.complain)(str(error) if expected else repr(error))
+                (otherwise or self.show_error)(str(error) if expected else repr(error))
             else:
                 then(result)
 
@@ -123,10 +123,8 @@ class View(Screen[None], inherit_bindings=False):
         mine = (worker for worker in self.workers if worker.node is self)
         return any(worker.group == group and not worker.is_finished for worker in mine)
 
-    def abandon(self, group: str) -> None:
-        for worker in self.workers:
-            if worker.node is self and worker.group == group:
-                worker.cancel()
+    def cancel(self, group: str) -> None:
+        self.workers.cancel_group(self, group)
 
     def say(self, message: str) -> None:
         self.notify(printable(message), markup=False, timeout=4)
@@ -135,32 +133,30 @@ class View(Screen[None], inherit_bindings=False):
         self.app.copy_to_clipboard(well_formed(text))
         self.say(f"Copied {what}")
 
-    def complain(self, message: str) -> None:
+    def show_error(self, message: str) -> None:
         text = printable(message, multiline=True)
         self.notify(text, title="That did not work", severity="error", markup=False, timeout=8)
 
     def _draw_title(self, width: int) -> list[Line]:
         views = [screen for screen in self.app.screen_stack if isinstance(screen, View)]
-        trail = [
-            [Span(view.crumb, "muted")] for view in views[: views.index(self)] if self in views
-        ]
-        name = [Span(" turnscope ", "background on-primary bold"), Span(" ")]
-        here = [Span(self.crumb, "bold")]
+        trail = [[Text(view.breadcrumb, "muted")] for view in views[: views.index(self)]]
+        name = [Text(" turnscope ", "background on-primary bold"), Text(" ")]
+        here = [Text(self.breadcrumb, "bold")]
         status = [*self.status()]
         room = width - width_of(name + here) - 3
         right = those_that_fit(status, max(room, width_of(status[0]) if status else 0))
         while trail and width_of(joined([*trail, here])) + width_of(name + right) + 3 > width:
             del trail[0]
         left = name + joined([*trail, here], " › ")  # noqa: RUF001
-        return [spread(left, [*right, Span(" ")], width)]
+        return [spread(left, [*right, Text(" ")], width)]
 
     def _draw_keys(self, width: int) -> list[Line]:
         hints: dict[str, Line] = {}
-        for _, binding, enabled, _ in self.keys_now():
+        for _, binding, enabled, _ in self.active_keys():
             if binding.show and enabled:
                 press = f"app.simulate_key({binding.key!r})"
-                key = Span(f" {self.app.get_key_display(binding)}", "primary bold", press)
-                hints.setdefault(binding.action, [key, Span(f" {binding.description} ", "", press)])
-        pinned = [span for action in _PINNED[::-1] for span in hints.pop(action, ())]
+                key = Text(f" {self.app.get_key_display(binding)}", "primary bold", press)
+                hints.setdefault(binding.action, [key, Text(f" {binding.description} ", "", press)])
+        pinned = [piece for action in _PINNED[::-1] for piece in hints.pop(action, ())]
         room = width - width_of(pinned)
         return [[*fit(those_that_fit(hints.values(), room, ""), room), *pinned]]

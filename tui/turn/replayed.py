@@ -1,45 +1,30 @@
-"""All that is worked out about a turn before it is shown. It is loaded in a worker."""
+"""What the turn's screen needs beyond a loaded turn: its replay, and its sub-agents' lanes."""
 
 import re
-import time
 from bisect import bisect_left
 from collections import defaultdict
-from dataclasses import dataclass
 from functools import cache
-from typing import Final, Self
+from typing import Final
 
-from ..model import TurnRecord
-from ..model.findings import Finding, check_turn
-from ..model.report.verdict import Verdict, stored_verdict
-from ..model.wording import count
-from ..replay import Replay, replay
-from ..storage import Store
-from .timeline import Lane, lanes_of
+from ...model import TurnRecord
+from ...model.findings import Finding, check_turn
+from ...model.wording import count
+from ...replay import Replay, replay
+from ...storage import Store
+from ..loaded_turn import LoadedTurn
+from ..timeline import Lane, lanes_of
 
 _DEEPEST: Final = 3
 _MOST_SUB_TURNS: Final = 24
 
 
-@dataclass(frozen=True)
-class Case:
-    record: TurnRecord
-    verdict: Verdict
-    replay: Replay
-    lanes: list[Lane]
-    finding_steps: dict[int, Finding]
-    """The most serious finding that first shows at each step of the replay."""
-
-    @classmethod
-    def load(cls, store: Store, turn_id: str) -> Self:
-        record, now = store.load(turn_id), time.time_ns() // 1000
-        verdict = stored_verdict(store, record, now)
-        replayed = replay(record)
-        lanes = _SubAgents(store, now).nested_in(lanes_of(record, verdict.findings, now=now))
-        return cls(record, verdict, replayed, lanes, _finding_steps(replayed, verdict.findings))
-
-    @property
-    def name(self) -> str:
-        return self.record.response_id or self.record.id
+class ReplayedTurn(LoadedTurn):
+    def __init__(self, store: Store, turn_id: str) -> None:
+        super().__init__(store, turn_id)
+        self.replay = replay(self.record)
+        self.lanes = _SubAgents(store, self.loaded_at).nested_in(self.lanes)
+        self.finding_steps = _finding_steps(self.replay, self.verdict.findings)
+        """The most serious finding that first shows at each step of the replay."""
 
     def lane_of(self, position: int) -> int:
         own = (at for at, lane in enumerate(self.lanes) if lane.turn is self.record)
@@ -70,9 +55,8 @@ class _SubAgents:
             nested.append(lane)
             for shown, turn_id in enumerate(children[lane.position]):
                 if not self._room:
-                    lane.note = (
-                        f"{count(len(children[lane.position]) - shown, 'sub-turn')} not shown"
-                    )
+                    hidden = len(children[lane.position]) - shown
+                    lane.note = f"{count(hidden, 'sub-turn')} not shown"
                     break
                 self._room -= 1
                 nested += self.nested_in(self._lanes_under(lane, self._store.load(turn_id)))
