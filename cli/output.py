@@ -3,16 +3,15 @@
 import sys
 from typing import TYPE_CHECKING, Any
 
-import msgspec
+from ..model.report.json_form import json_text
 
 if TYPE_CHECKING:
     from rich.console import Console
 
 
 def print_json(value: Any) -> None:
-    encoded = msgspec.json.encode(value, enc_hook=str)
     sys.stdout.flush()
-    sys.stdout.buffer.write(msgspec.json.format(encoded) + b"\n")
+    sys.stdout.buffer.write(json_text(value).encode() + b"\n")
     sys.stdout.buffer.flush()
 
 

@@ -3,13 +3,13 @@
 from typing import Final
 
 # C0 and C1 controls drive a terminal, and bidirectional overrides reorder what it shows.
-_CONTROLS: Final = [
+CONTROLS: Final = [
     *range(0x20),
     *range(0x7F, 0xA0),
     *range(0x2028, 0x202F),
     *range(0x2066, 0x206A),
 ]
-_ESCAPES: Final = {code: ascii(chr(code))[1:-1] for code in _CONTROLS}
+_ESCAPES: Final = {code: ascii(chr(code))[1:-1] for code in CONTROLS}
 _ESCAPES_KEEPING_LINES: Final = _ESCAPES | {ord("\n"): "\n", ord("\t"): "    "}
 
 

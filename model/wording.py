@@ -17,7 +17,10 @@ class Names:
 
     def __init__(self, turn: TurnRecord) -> None:
         self._turn, self._calls = turn, turn.calls
-        self._uses = Counter(call.name for call in turn.calls)
+
+    @cached_property
+    def _uses(self) -> Counter[str]:
+        return Counter(call.name for call in self._calls)
 
     def __getitem__(self, position: int) -> str:
         name = self._calls[position].name
@@ -29,7 +32,7 @@ class Names:
 
     @cached_property
     def strays(self) -> dict[str, CallRef]:
-        """Where each abandoned write that the turn heard of was made, by its call ID."""
+        """Where each stray write that the turn heard of was made, by its call ID."""
         changes = (event for event in self._turn.events if type(event) is StraysChanged)
         return {stray.call_id: stray.call for change in changes for stray in change.strays}
 

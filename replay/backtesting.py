@@ -8,8 +8,7 @@ from typing import Final, Self
 from msgspec import Struct
 
 from ..model import TurnRecord
-from ..model.findings import RULES
-from ..model.findings.detect import detect
+from ..model.findings import RULES, cases_in
 from .changes import Changes, SimulationError
 from .comparison import round_trips
 from .scenario import Scenario
@@ -98,7 +97,7 @@ class _Sums:
 
     def add(self, before: TurnRecord, after: TurnRecord, scenario: Scenario) -> None:
         self.turns += 1
-        old, new = detect(before).keys(), detect(after).keys()
+        old, new = cases_in(before).keys(), cases_in(after).keys()
         self._rules_before += old
         self._rules_after += new
         was_bad, is_bad = not _BAD.isdisjoint(old), not _BAD.isdisjoint(new)

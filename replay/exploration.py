@@ -10,8 +10,7 @@ from typing import Final, NamedTuple
 from msgspec import Struct, structs
 
 from ..model import TurnRecord
-from ..model.findings import RULES, Finding, check_turn, worst_first
-from ..model.findings.detect import Case, detect
+from ..model.findings import RULES, Case, Finding, cases_in, check_turn, worst_first
 from ..model.wording import Names, count
 from .changes import Changes, SimulationError
 from .scenario import Scenario
@@ -135,7 +134,7 @@ class _Example(NamedTuple):
     cost: tuple[bool, int]
     """Whether it needs a fault, and its number of steps."""
     schedule: Schedule
-    case: Case
+    case: tuple[int, ...]
 
 
 class _Search:
@@ -235,7 +234,7 @@ class _Tally:
     def add_all(self, runs: Iterator[_Run]) -> None:
         for run in runs:
             self.schedules += 1
-            for rule, cases in detect(run.turn).items():
+            for rule, cases in cases_in(run.turn).items():
                 if RULES[rule].severity != "info":  # these only describe the timing or the order
                     self._hits[rule] += 1
                     self._faults[rule].add(run.fault)
@@ -258,11 +257,11 @@ class _Tally:
             fault = _Fault(schedule.fail, schedule.interrupt_after)
             for attempt in (fault, _Fault()):
                 run = search.ending_first(attempt, involved)
-                if _took_place(run) and (cases := detect(run.turn).get(rule)):
+                if _took_place(run) and (cases := cases_in(run.turn).get(rule)):
                     self._keep_if_shorter(rule, run, cases)
 
     def reachable(self, record: TurnRecord, changes: Changes) -> list[Reachable]:
-        recorded = detect(record)
+        recorded = cases_in(record)
         findings: list[Finding] = []
         for rule, (_, schedule, _) in self._best.items():
             rerun = schedule.applied_to(changes)
@@ -277,7 +276,7 @@ class _Tally:
         return Reachable(finding, self._hits[finding.rule], shortest, recorded, sorted(failing))
 
 
-def _first_to_show(run: _Run, cases: list[Case]) -> tuple[int, Case]:
+def _first_to_show(run: _Run, cases: list[Case]) -> tuple[int, tuple[int, ...]]:
     """The case whose calls have all ended first, and how many steps that takes."""
     chosen = set(run.order)
     steps = 0
@@ -285,5 +284,5 @@ def _first_to_show(run: _Run, cases: list[Case]) -> tuple[int, Case]:
     for position in run.turn.emitted:
         steps += position in chosen
         ended_by[position] = steps
-    shown, case = min((max((ended_by.get(at, steps) for at in c), default=0), c) for c in cases)
+    shown, case = min((max((ended_by.get(at, steps) for at in c), default=0), c) for c, *_ in cases)
     return max(shown, run.fault.interrupt_after or 0), case

@@ -97,7 +97,7 @@ def _call_row(call: CallRecord, elapsed: int | None, length: int, bar_width: int
 
 
 def _bar(call: CallRecord, length: int, width: int) -> str:
-    """Dots while the call waits, blocks while it runs, and shades while it runs on abandoned."""
+    """Dots while the call waits, blocks while it runs, and shades while it is a stray write."""
     if not length or (call.started and call.started_at is None):
         return ""
     end = length if call.ended_at is None else call.ended_at

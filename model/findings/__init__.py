@@ -1,29 +1,30 @@
 """Small pure rules over a turn or a conversation. A healthy turn breaks none."""
 
-from .conversation import (
-    Deferred,
-    Write,
+from .checking import (
+    ACROSS_TURNS,
+    RULES,
+    cases_in,
+    check_across_turns,
     check_conversation,
-    deferred_calls,
-    never_reemitted,
-    repeated_write,
-    successful_writes,
+    check_turn,
+    worst_first,
 )
-from .explain import check_turn
-from .rules import RULES, Finding, Rule, Severity, worst_first
+from .facts import TurnFacts, facts_of
+from .rule import SEVERITIES, Case, Finding, Rule, Severity
 
 __all__ = [
+    "ACROSS_TURNS",
     "RULES",
-    "Deferred",
+    "SEVERITIES",
+    "Case",
     "Finding",
     "Rule",
     "Severity",
-    "Write",
+    "TurnFacts",
+    "cases_in",
+    "check_across_turns",
     "check_conversation",
     "check_turn",
-    "deferred_calls",
-    "never_reemitted",
-    "repeated_write",
-    "successful_writes",
+    "facts_of",
     "worst_first",
 ]

@@ -7,19 +7,21 @@ from ..events import CallFinished, Decision
 from ..turn import CallRecord, TurnRecord
 
 
-class Span(NamedTuple):
+class Interval(NamedTuple):
     """When a call ran, on a scale that is only good for comparing."""
 
     start: int
     end: int
     call: CallRecord
 
-    def overlaps(self, other: "Span") -> bool:
+    def overlaps(self, other: "Interval") -> bool:
         return self.start < other.end and other.start < self.end
 
 
 def writes_ran_alone(turn: TurnRecord) -> bool:
-    """A quick way to clear most executed turns, without working out their spans."""
+    """A quick way to clear most turns, without working out their intervals."""
+    if len(turn.calls) < 2 or not any(call.tags.writes for call in turn.calls):
+        return True
     running, writing = 0, False
     for event in turn.events:
         if type(event) is Decision:
@@ -33,16 +35,16 @@ def writes_ran_alone(turn: TurnRecord) -> bool:
     return turn.policy is not None
 
 
-def spans_of(turn: TurnRecord) -> dict[int, Span]:
+def intervals_of(turn: TurnRecord) -> dict[int, Interval]:
     """By position, in order of start. Calls whose times are not known are left out."""
     if turn.policy is None:
         timed = [
-            Span(call.started_at, call.ended_at, call)
+            Interval(call.started_at, call.ended_at, call)
             for call in turn.calls
             if call.started_at is not None and call.ended_at is not None
         ]
-        return {span.call.position: span for span in sorted(timed, key=lambda span: span.start)}
-    # Clock readings can tie; places in the log cannot.
+        return {ran.call.position: ran for ran in sorted(timed, key=lambda ran: ran.start)}
+    # Two clock readings can be equal, so an executed turn is compared by the order of its events.
     starts: dict[int, int] = {}
     ends: dict[int, int] = {}
     for index, event in enumerate(turn.events):
@@ -52,31 +54,29 @@ def spans_of(turn: TurnRecord) -> dict[int, Span]:
         elif type(event) is CallFinished:
             ends[event.position] = index
     last, calls = len(turn.events), turn.calls
-    return {at: Span(start, ends.get(at, last), calls[at]) for at, start in starts.items()}
+    return {at: Interval(start, ends.get(at, last), calls[at]) for at, start in starts.items()}
 
 
-def clashes(subjects: list[Span], others: list[Span]) -> list[tuple[int, int]]:
-    """Pair each subject with one of the others that it overlapped without leave to.
+def clashes(subjects: list[Interval], others: list[Interval]) -> list[tuple[int, int]]:
+    """Pair each subject with one of the others that it overlapped and should not have.
 
-    Two calls have leave if both are declared safe and share no key. Both lists are in order of
+    Two calls may overlap if both are declared safe and share no key. Both lists are in order of
     start. The work is linear, though the overlapping pairs may not be.
     """
-    if not subjects or not others:
-        return []
-    unsafe = [span for span in subjects if not span.call.tags.safe]
-    found = dict(_meetings(unsafe, others))
+    unsafe = [ran for ran in subjects if not ran.call.tags.safe]
+    found = dict(_overlapping(unsafe, others))
     if len(unsafe) < len(subjects):
-        safe = [span for span in subjects if span.call.tags.safe]
-        found.update(_meetings(safe, [span for span in others if not span.call.tags.safe]))
+        safe = [ran for ran in subjects if ran.call.tags.safe]
+        found.update(_overlapping(safe, [ran for ran in others if not ran.call.tags.safe]))
         holders = _by_key(others)
         for key, users in _by_key(safe).items():
-            found.update(_meetings(users, holders.get(key, [])))
+            found.update(_overlapping(users, holders.get(key, [])))
     return sorted(found.items())
 
 
-def _meetings(subjects: list[Span], others: list[Span]) -> Iterator[tuple[int, int]]:
-    """A subject overlaps the longest-lived of those before it, the next to start, or none."""
-    longest: Span | None = None
+def _overlapping(subjects: list[Interval], others: list[Interval]) -> Iterator[tuple[int, int]]:
+    """If a subject overlaps any call, it overlaps the next to start or the last to end so far."""
+    longest: Interval | None = None
     ahead = 0
     for subject in subjects:
         while ahead < len(others) and others[ahead].start < subject.start:
@@ -89,9 +89,9 @@ def _meetings(subjects: list[Span], others: list[Span]) -> Iterator[tuple[int, i
                 break
 
 
-def _by_key(spans: Iterable[Span]) -> dict[str, list[Span]]:
-    users: dict[str, list[Span]] = {}
-    for span in spans:
-        for key in set(span.call.tags.touches):
-            users.setdefault(key, []).append(span)
+def _by_key(intervals: Iterable[Interval]) -> dict[str, list[Interval]]:
+    users: dict[str, list[Interval]] = {}
+    for ran in intervals:
+        for key in set(ran.call.tags.touches):
+            users.setdefault(key, []).append(ran)
     return users

@@ -56,7 +56,7 @@ def why(decision: Decision, names: Names) -> str:
     if decision.stray:
         made = names.strays.get(decision.stray)
         write = names.anywhere(made) if made else shorten(decision.stray, 80)
-        return f"{write}, a write that was given up on, is still running"
+        return f"{write}, a stray write, is still running"
     return _BECAUSE.get(decision.rule or "", "").format(names.of(decision.blockers))
 
 
@@ -95,10 +95,10 @@ def narrate(event: Event, turn: TurnRecord, names: Names) -> str:
         case CallFinished():
             return f"{names[event.position]} {_finish(event, turn)}"
         case LateOutcome():
-            return f"{names[event.finish.position]}, given up on, {_finish(event.finish, turn)}"
+            return f"{names[event.finish.position]}, a stray write, {_finish(event.finish, turn)}"
         case StraysChanged():
             writes = listing([names.anywhere(stray.call) for stray in event.strays])
-            return f"Given up on, but still writing: {writes or 'nothing any more'}"
+            return f"Stray writes still running: {writes or 'none'}"
         case HistoryFault():
             return f"[{event.rule}]: {shorten(event.detail, 200)}"
         case _:

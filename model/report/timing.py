@@ -18,6 +18,6 @@ def horizon(turn: TurnRecord, elapsed: int | None = None) -> int:
 
 
 def strays_running(turn: TurnRecord) -> list[Stray]:
-    """The conversation's abandoned writes that had not ended, when this turn last heard."""
+    """The conversation's stray writes that had not ended, when this turn last heard."""
     latest = next((e.strays for e in reversed(turn.events) if type(e) is StraysChanged), ())
     return [s for s in latest if s.call.turn_id != turn.id or not turn.calls[s.call.position].late]

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from ..events import CallRef, Effect
 from ..findings import Finding, Severity, check_turn, worst_first
-from ..findings.detect import left_in_doubt
+from ..findings.writes import left_in_doubt
 from ..text import format_duration
 from ..turn import CallRecord, TurnRecord
 from ..wording import Names, count, failure_of, format_time, listing, shorten
@@ -28,7 +28,7 @@ EFFECTS: Final[dict[Effect, str]] = {
 _CURED_BY_PLANNED: Final = {"write_after_failure", "overlapping_writes", "read_during_write"}
 _AFTER_A_STRAY: Final = (
     "See how that write ended, then have the model send the skipped calls again. To keep it from "
-    "being given up on, raise its tool's timeout."
+    "becoming a stray write, raise its tool's timeout."
 )
 
 
@@ -54,7 +54,7 @@ class Verdict(Struct, frozen=True):
     critical_path: list[Leg]
     sub_turns: list[SubTurn]
     blocked_by: CallRef | None
-    """An abandoned write of another turn, for which calls of this one were skipped."""
+    """A stray write of another turn, for which calls of this one were skipped."""
     running_for: int | None
     """Microseconds since the turn opened, if it has not ended."""
 
@@ -160,8 +160,8 @@ def _how_it_went(
     if turn.interrupts:
         causes.append(f"{'the' if causes else 'The'} turn was interrupted")
     if blocker:
-        write = f"abandoned write ({names.anywhere(blocker)}) was still running"
-        causes.append(f"{'an' if causes else 'An'} {write}")
+        write = f"stray write ({names.anywhere(blocker)}) was still running"
+        causes.append(f"{'a' if causes else 'A'} {write}")
     failed = [call for call in calls if call.failed]
     if len(failed) == 1:
         error = f" ({shorten(failed[0].error, 80)})" if failed[0].error else ""

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from ...model.findings import Deferred, Write, never_reemitted, repeated_write
+from ...model.findings.conversation import Deferred, Write, never_reemitted, repeated_write
 from .rows import Rows, finding_row
 from .schema import Connection, Row, among, as_json, insert, listed
 

@@ -9,7 +9,8 @@ import msgspec
 from msgspec.structs import force_setattr, replace
 
 from ...model import CallArrived, CallFinished, Decision, Event, ResponseEnded, TurnRecord
-from ...model.findings import Finding, check_turn, deferred_calls, repeated_write, successful_writes
+from ...model.findings import Finding, check_turn
+from ...model.findings.conversation import deferred_calls, repeated_write, successful_writes
 from ...model.text import printable
 from ...model.wording import shorten
 from ..errors import DamagedTurnError

@@ -146,6 +146,13 @@ def test_a_late_outcome_settles_the_doubt():
     assert "ran on and took effect" in rules(turn)["unknown_effect"].message
 
 
+def test_a_swap_late_in_a_long_turn_is_named():
+    ends = [(0, end) for end in (1, 2, 3, 4, 6, 5)]
+    finding = rules(observed("R " * 6, ends, ResponseStarted(None, "anthropic")))["result_order"]
+    assert "#5 and #4" in finding.message
+    assert finding.positions == (4, 5)
+
+
 def test_missing_results_are_named_by_id():
     message = rules(observed("R W", [None, None]))["missing_result"].message
     assert message == "R (id0) and W (id1) got no result"

@@ -64,25 +64,28 @@ def test_the_fix_fits_why_an_effect_is_unknown():
 
 
 @pytest.mark.parametrize(
-    ("stop_reason", "error", "limit"),
+    ("stop_reason", "error", "cause"),
     [
-        ("max_tokens", "the response stopped with max_tokens", True),
-        ("incomplete", "the response stopped with max_output_tokens", True),
-        ("content_filter", "the response stopped with content_filter", False),
-        (None, "the stream raised ConnectionError", False),
+        ("max_tokens", "the response stopped with max_tokens", "token_limit"),
+        ("incomplete", "the response stopped with max_output_tokens", "token_limit"),
+        ("content_filter", "the response stopped with content_filter", "other"),
+        ("max_tokens", "as format 1 stored a token limit", None),
+        (None, "as format 1 stored a broken stream", None),
+        (None, "the stream raised ConnectionError", "other"),
     ],
 )
-def test_only_a_token_limit_is_blamed_on_the_token_limit(stop_reason, error, limit):
+def test_only_a_token_limit_is_blamed_on_the_token_limit(stop_reason, error, cause):
     def cut(event):
         if isinstance(event, ResponseEnded):
-            return replace(event, stop_reason=stop_reason, error=error)
+            return replace(event, stop_reason=stop_reason, error=error, cause=cause)
         return replace(event, defect="truncated") if isinstance(event, CallArrived) else event
 
     verdict = verdict_of(executed("W", edit=cut))
+    limit = stop_reason in ("max_tokens", "incomplete")
     assert ("token limit" in verdict.fix, error in verdict.headline) == (limit, not limit)
 
 
-def test_a_turn_blocked_by_an_abandoned_write_names_its_turn():
+def test_a_turn_blocked_by_a_stray_write_names_its_turn():
     write = CallRef("ab" * 16, 2)
     engine = Engine(opened("").record.opened)
     engine.feed(StraysChanged(0, (Stray(write, "earlier", TAGS["W"]),)))
