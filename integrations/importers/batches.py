@@ -1,12 +1,12 @@
 """Writes turns to the store in batches, each while the next is being read."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Final
 
 from msgspec.structs import replace
 
-from ...model import CallArrived, Event, TurnOpened
+from ...model import CallArrived, Event, TurnClosed, TurnOpened
 from ...storage import Added, Store
 from ...storage.db.copies import SHIELDS
 from ...storage.db.fold import BATCH_BYTES
@@ -17,7 +17,7 @@ from .observed import ObservedTurn
 from .privacy import Privacy
 from .reimport.regrouping import Regrouping
 from .reimport.similar_histories import tell_apart
-from .reimport.stored_turns import earlier_copies
+from .reimport.stored_turns import stored_copies
 
 # A little under what the store writes in one transaction, so that a batch needs only one.
 _BATCH_BYTES: Final = BATCH_BYTES * 9 // 10
@@ -25,14 +25,16 @@ _BYTES_AN_EVENT: Final = 90
 
 
 class Batches:
-    def __init__(self, store: Store, modes: Modes, privacy: Privacy) -> None:
-        self._store, self._modes, self._privacy = store, modes, privacy
+    def __init__(
+        self, store: Store, modes: Modes, privacy: Privacy, on_turn: Callable[[str, bool], None]
+    ) -> None:
+        self._store, self._modes, self._privacy, self._on_turn = store, modes, privacy, on_turn
         self._turns: list[ObservedTurn] = []
         self._logs: list[Sequence[Event]] = []
         self._size = 0
         self._writer = WriteBehind()
         self._calls: dict[str, int] = {}
-        """How many each turn has. One may come many times, as it does in a log of requests."""
+        """The number of calls, by turn ID. A log of requests holds one turn many times."""
 
     def add_turn(self, turn: ObservedTurn) -> None:
         self._turns.append(turn)
@@ -43,6 +45,9 @@ class Batches:
         for event in log:
             text = getattr(event, "output", None) or getattr(event, "arguments", None) or ""
             self._size += _BYTES_AN_EVENT + len(text)
+        if isinstance(opened := log[0], TurnOpened):
+            complete = not (isinstance(last := log[-1], TurnClosed) and last.incomplete)
+            self._count(opened.turn_id, sum(type(e) is CallArrived for e in log), complete)
 
     def write_if_full(self) -> None:
         if self._size > _BATCH_BYTES:
@@ -55,7 +60,7 @@ class Batches:
         self._writer.finish()
 
     def totals(self) -> tuple[Added, int]:
-        """Of the turns written and of their calls, each counted once."""
+        """How many turns and calls were written. Each counts once, however often it was read."""
         written = self._writer.written
         known = len(self._calls) - written.added
         replaced = min(written.replaced, known)
@@ -67,7 +72,6 @@ class Batches:
         self._turns, self._logs, self._size = [], [], 0
         self._writer.wait()  # the last batch may hold earlier copies of these turns
         turns, superseded = self._settle(turns)
-        self._count_logs(logs)
         all_logs = chain(logs, map(self._log_of, turns))
         redaction = self._privacy.redaction
         for write in self._store.stage(all_logs, redaction=redaction, superseded=superseded):
@@ -76,7 +80,7 @@ class Batches:
     def _settle(self, turns: list[ObservedTurn]) -> tuple[list[ObservedTurn], Superseded]:
         """The turns to write, with what the store knows of them, and the fragments they replace."""
         tell_apart([turn for turn in turns if turn.lineage], self._store, self._privacy)
-        earlier = earlier_copies(self._store, turns)
+        earlier = stored_copies(self._store, turns)
         regrouping = Regrouping(turns, earlier)
         regrouping.keep_stored_ids()
         wanted, superseded = regrouping.join_fragments(self._store, self._privacy)
@@ -86,12 +90,8 @@ class Batches:
             self._count(turn.id, len(turn.calls))
         return wanted, superseded
 
-    def _count_logs(self, logs: list[Sequence[Event]]) -> None:
-        for opened, *events in logs:
-            if isinstance(opened, TurnOpened):
-                self._count(opened.turn_id, sum(type(event) is CallArrived for event in events))
-
-    def _count(self, turn_id: str, calls: int) -> None:
+    def _count(self, turn_id: str, calls: int, complete: bool = True) -> None:
+        self._on_turn(turn_id, complete)
         self._calls[turn_id] = max(calls, self._calls.get(turn_id, 0))
 
     def _log_of(self, turn: ObservedTurn) -> Sequence[Event]:

@@ -20,9 +20,9 @@ MAX_DOCUMENT: Final = 512 * 2**20
 READ_ERRORS: Final = (OSError, EOFError, zlib.error, UnicodeError)
 _GZIP: Final = b"\x1f\x8b"
 _CHUNK: Final = 2**20
-_TOO_LARGE: Final = "larger than the limit of 512 MiB for one JSON document or line"
+_TOO_LARGE: Final = "is larger than the limit of 512 MiB for one JSON document or line"
 _SPACE: Final = re.compile(r"[\s\ufeff]*")
-# Valid JSON has these nowhere else, so one broken document does not take the others with it.
+# Splits pretty-printed documents before they are parsed, so that a broken one costs only itself.
 _BETWEEN_DOCUMENTS: Final = re.compile(r"\n(?<=\}\n)(?:(?=\{)|(?<=\n\}\n)(?=\s*+[^,\]}]))")
 _UNDECODED: Final = re.compile("[\udc80-\udcff]")
 _SURROGATE_ESCAPE: Final = re.compile(r"\\u[dD][89a-fA-F]")
@@ -43,7 +43,7 @@ class Document(msgspec.Struct, gc=False):
 
 
 class _Counted(io.RawIOBase):
-    """Tells of each read, and leaves its file open: that may be standard input."""
+    """Reports the size of each read. It never closes the file, which may be standard input."""
 
     def __init__(self, file: io.BufferedIOBase, on_read: Callable[[int], None]) -> None:
         self._file, self._on_read = file, on_read
@@ -57,8 +57,8 @@ class _Counted(io.RawIOBase):
         return count
 
 
-class Source:
-    """A file's content, unzipped if need be. Give `size` for too large a file to fail at once."""
+class InputFile:
+    """A file's content, unzipped if need be. Given `size`, too large a file fails at once."""
 
     def __init__(
         self, file: io.BufferedIOBase, size: int | None, on_read: Callable[[int], None]
@@ -145,7 +145,7 @@ def _read_spread(head: list[tuple[int, str]], rest: io.TextIOBase) -> Iterator[D
 
 
 def _read_piece(piece: str, number: int) -> Iterator[Document]:
-    """Lines that stand by themselves, such as a log's, and then the document that spans lines."""
+    """Parses any leading single lines, such as a log's, and then one multi-line document."""
     start = 0
     while (end := piece.find("\n", start) + 1) and not _is_unfinished(piece[start:end]):
         yield from _parse(piece[start:end], number)

@@ -16,16 +16,17 @@ from ...storage.layout import Layout
 from ...tracer.spans import Span
 from ..bundle import BundleError, is_bundle, read_bundle
 from .batches import Batches
-from .documents import READ_ERRORS, Source, UnreadableError
+from .documents import READ_ERRORS, InputFile, UnreadableError
 from .modes import Modes
 from .observed import ObservedTurn
 from .privacy import Privacy
-from .reading import BrokenFileError, FileReader, UnknownKindError
 from .report import Imported, Problem
+from .routing import BrokenFileError, DocumentRouter, UnknownKindError
 from .sources.rounds import Sink
 from .spans.pool import SpanPool
 
 _PROBLEMS_KEPT_A_FILE: Final = 20
+_BAD_INPUT: Final = (UnreadableError, BundleError, *READ_ERRORS)
 
 
 def files_in(path: Path) -> Iterator[Path]:
@@ -51,40 +52,40 @@ class Importer:
         modes: Mapping[str, Mode] | None = None,
         app: App | None = None,
         on_read: Callable[[int], None] = lambda count: None,
+        on_turn: Callable[[str, bool], None] = lambda turn_id, complete: None,
     ) -> None:
-        """`on_read` is told of each stretch of bytes read from a file."""
+        """`on_read` gets each count of bytes read, and `on_turn` each turn that is to be stored."""
         self._store, self._on_read = store, on_read
         self._key = Layout(store.folder).redaction_key()
         privacy = Privacy(self._key, app and app.redaction)
         self._modes = Modes(modes, app, privacy)
         self._result = Imported()
-        self._batches = batches = Batches(store, self._modes, privacy)
-        self._spans = SpanPool(
-            batches.add_turn, batches.add_log, partial(self._warn, "spans", None)
-        )
+        self._batches = batches = Batches(store, self._modes, privacy, on_turn)
+        on_damage = partial(self._warn, "spans", None)
+        self._spans = SpanPool(batches.add_turn, batches.add_log, on_damage)
         self._problems: Counter[str] = Counter()
         self._stripped = 0
 
     def add_path(self, path: str | Path) -> None:
-        """A file, a folder of files, or another store."""
+        """Imports a file, a folder of files, or another store."""
         path = Path(path)
         known = sum(self._result.files.values())
         try:
             for found in files_in(path):
                 self._add_file(found, in_folder=found != path)
         except OSError as error:
-            self._fail(str(path), _cause(error))
+            self._fail(path, error)
         if known == sum(self._result.files.values()) and path.is_dir():
-            self._fail(str(path), "holds no file of a known kind")
+            self._fail(path, "holds no file of a known kind")
 
     def add_stream(self, stream: io.BufferedIOBase, name: str) -> None:
         try:
             self._read(stream, name, None)
-        except (UnreadableError, BundleError, *READ_ERRORS) as error:
-            self._fail(name, _cause(error))
+        except _BAD_INPUT as error:
+            self._fail(name, error)
 
     def add_spans(self, spans: Iterable[Span]) -> None:
-        """Turnscope's own become turns that replay; others become observed turns."""
+        """Turnscope's own spans become turns that replay; all others become observed turns."""
         self._spans.add(spans)
         self._batches.write_if_full()
 
@@ -96,9 +97,7 @@ class Importer:
         if self._stripped:
             # DuckDB leaves a deleted row's bytes in its file. This drops no turn, and rewrites it.
             self._store.prune(Retention())
-        self._result.unknown_modes = sorted(self._modes.unknown)
-        self._result.unused_modes = sorted(self._modes.unused)
-        self._result.unjudged = sorted(self._modes.unjudged)
+        self._modes.add_to(self._result)
         return self._result
 
     def _add_file(self, path: Path, *, in_folder: bool) -> None:
@@ -111,14 +110,13 @@ class Importer:
                 return
             with path.open("rb") as file:
                 self._read(file, str(path), path.stat().st_size)
-        except UnknownKindError as error:
-            # A folder holds all sorts, but broken JSON may be the very trace that is wanted.
-            if in_folder and not (isinstance(error, BrokenFileError) and ".json" in path.name):
+        except _BAD_INPUT as error:
+            # A folder holds all sorts of files, but broken JSON may be the trace that is wanted.
+            wanted = isinstance(error, BrokenFileError) and ".json" in path.name
+            if in_folder and isinstance(error, UnknownKindError) and not wanted:
                 self._result.skipped_files += 1
             else:
-                self._fail(str(path), str(error))
-        except (UnreadableError, BundleError, *READ_ERRORS) as error:
-            self._fail(str(path), _cause(error))
+                self._fail(path, error)
 
     def _merge(self, path: Path) -> None:
         self._batches.flush()
@@ -126,7 +124,7 @@ class Importer:
         try:
             merged = self._store.merge(path)
         except TurnscopeError as error:
-            self._fail(str(path), str(error))
+            self._fail(path, error)
             return
         self._count(merged)
         if merged.damaged_lines:
@@ -134,7 +132,7 @@ class Importer:
             self._warn(str(path), None, f"damaged lines: {merged.damaged_lines:,}")
 
     def _read(self, file: io.BufferedIOBase, name: str, size: int | None) -> None:
-        source = Source(file, size, self._on_read)
+        source = InputFile(file, size, self._on_read)
         if is_bundle(source.head):
             self._note_kind("bundle")
             for log in read_bundle(source.bytes):
@@ -142,7 +140,7 @@ class Importer:
                 self._batches.write_if_full()
             return
         take = partial(self._take_turn, Path(name).name)
-        reader = FileReader(Sink(take, partial(self._warn, name), self._key), self._spans)
+        reader = DocumentRouter(Sink(take, partial(self._warn, name), self._key), self._spans)
         try:
             for document in source.documents():
                 reader.read(document)
@@ -172,11 +170,7 @@ class Importer:
         if self._problems[file] <= _PROBLEMS_KEPT_A_FILE:
             self._result.problems.append(Problem(well_formed(file), line, message, "warning"))
 
-    def _fail(self, file: str, message: str) -> None:
-        self._result.problems.append(Problem(well_formed(file), None, message, "error"))
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, TurnscopeError):
-        return str(error)
-    return f"cannot be read: {getattr(error, 'strerror', None) or error}"
+    def _fail(self, file: str | Path, cause: str | Exception) -> None:
+        if not isinstance(cause, str | TurnscopeError):
+            cause = f"cannot be read: {getattr(cause, 'strerror', None) or cause}"
+        self._result.problems.append(Problem(well_formed(str(file)), None, str(cause), "error"))

@@ -1,4 +1,4 @@
-"""What no source records of its tools: whether they write, and what of theirs is private."""
+"""Adds what no source records about tools: whether they write, and which content is private."""
 
 from collections.abc import Mapping
 from typing import Final
@@ -8,7 +8,8 @@ from ...replay.app import FAILED_RAISED, App
 from ...storage.db.copies import APP_TOOLS, MASKED_ARGUMENTS, MASKED_PATTERNS, WITHHELD_TOOLS
 from .observed import ObservedTurn
 from .privacy import Privacy, extend, keep_shields
-from .reimport.stored_turns import Earlier
+from .reimport.stored_turns import StoredCopy
+from .report import Imported
 from .sources import claude_code, codex
 
 
@@ -33,14 +34,15 @@ class Modes:
     def __init__(self, named: Mapping[str, Mode] | None, app: App | None, privacy: Privacy) -> None:
         self._named = {tool: Tags.of(mode) for tool, mode in (named or {}).items()}
         self._app, self._privacy = app, privacy
-        self.unused = set(self._named)
-        """The tools that were given a mode by name, and that no call is to."""
-        self.unknown: set[str] = set()
-        """The tools whose mode nothing gave."""
-        self.unjudged: set[str] = set()
-        """The tools whose `failed` function raised on an output."""
+        self._unused = set(self._named)
+        self._unknown: set[str] = set()
+        self._unjudged: set[str] = set()
 
-    def apply_to(self, turn: ObservedTurn, earlier: Earlier | None) -> None:
+    def add_to(self, report: Imported) -> None:
+        report.unknown_modes, report.unused_modes = sorted(self._unknown), sorted(self._unused)
+        report.unjudged = sorted(self._unjudged)
+
+    def apply_to(self, turn: ObservedTurn, earlier: StoredCopy | None) -> None:
         """A call that is left without a mode takes that of the stored copy, as it is stored."""
         if earlier:
             keep_shields(turn, earlier.attributes)
@@ -50,12 +52,12 @@ class Modes:
         for position, call in enumerate(turn.calls):
             if call.name in self._named:
                 call.tags = self._named[call.name]
-                self.unused.discard(call.name)
+                self._unused.discard(call.name)
             elif call.tags.mode is None and not (earlier and position in earlier.with_modes):
                 if call.name in known:
                     call.tags = known[call.name]
                 else:
-                    self.unknown.add(call.name)
+                    self._unknown.add(call.name)
 
     def _ask(self, app: App, turn: ObservedTurn) -> None:
         """The app's `failed` functions can find a failure, but not undo one that is recorded."""
@@ -64,7 +66,7 @@ class Modes:
         record = TurnRecord.from_events(turn.events())
         log, doubts, _ = app.revise(record)
         revised = TurnRecord.from_events(log)
-        self.unjudged.update(turn.calls[d.position].name for d in doubts if d.what == FAILED_RAISED)
+        self._unjudged |= {turn.calls[d.position].name for d in doubts if d.what == FAILED_RAISED}
         tools = (prepared.tool for prepared in app.prepare(record))
         for call, today, tool in zip(turn.calls, revised.calls, tools, strict=True):
             if tool:
@@ -73,5 +75,5 @@ class Modes:
                 extend(turn.attributes, WITHHELD_TOOLS, () if tool.record_content else [call.name])
             if today.arrival.defect != "unknown_tool":
                 call.tags = today.tags
-            if call.answer and not call.answer.failed and today.failed:
-                call.answer.failed, call.answer.effect = True, "none"
+            if call.result and not call.result.failed and today.failed:
+                call.result.failed, call.result.effect = True, "none"

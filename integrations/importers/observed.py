@@ -1,4 +1,4 @@
-"""What a source says of one turn, and the log of events that says no more than that."""
+"""One turn as a source describes it, and its conversion to a log of events."""
 
 import heapq
 import re
@@ -10,6 +10,7 @@ from typing import Any, Final, cast
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ...model import (
     CallArrived,
@@ -29,26 +30,26 @@ from ...model import (
     TurnOpened,
     WireFormat,
 )
+from ...model.failure import read_failure
 from ...tracer.tools.outputs import render_output
 from ...wire import WireCall
-from .own_results import own_result
 
-# Providers draw their IDs at random; `call_0`, `search:1` and `toolu_REDACTED_1` recur.
 _RANDOM_RUN: Final = re.compile(r"[0-9A-Za-z]{20}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}")
 _COUNTER: Final = re.compile(r"[:_][0-9]{1,4}\Z")
 _UNKNOWN_MODE: Final = Tags.of(None)
+_NOTHING_SAID: Final = ResponseEnded(None)
 _LATEST_TIME: Final = 253_402_300_800 * 10**6
 _encode: Final = msgspec.json.Encoder(order="sorted").encode
 
 
-class Answer(Struct, gc=False):
+class ObservedResult(Struct, gc=False):
     """How a call ended. Here and below, times are microseconds since the epoch."""
 
     output: str | None
     output_type: OutputType = "text"
     failed: bool = False
     effect: Effect | None = None
-    """Where the source says more than that a success happened and a failure may have."""
+    """Set where the source says whether a failed call took effect."""
     at: int | None = None
 
 
@@ -60,16 +61,16 @@ class ObservedCall(Struct, gc=False):
     wire: WireCall | None = None
     arrived_at: int | None = None
     started_at: int | None = None
-    answer: Answer | None = None
+    result: ObservedResult | None = None
     tags: Tags = _UNKNOWN_MODE
 
     @property
     def size(self) -> int:
-        return len(self.arguments or "") + len((self.answer and self.answer.output) or "")
+        return len(self.arguments or "") + len((self.result and self.result.output) or "")
 
 
 class Lineage(Struct, gc=False):
-    """Shared by the turns of one history, which has no name but that of its first own turn."""
+    """Shared by the turns of one history. A history has no ID, so its first turn names it."""
 
     first_turn: str | None
     named: bool = True
@@ -86,9 +87,7 @@ class ObservedTurn(Struct, gc=False):
     format: WireFormat | None = None
     response_id: str | None = None
     model: str | None = None
-    assistant: Any = None
-    stop_reason: str | None = None
-    error: str | None = None
+    ended: ResponseEnded = _NOTHING_SAID
     host: str | None = None
     parent: CallRef | None = None
     attributes: dict[str, Any] = {}
@@ -105,7 +104,7 @@ class ObservedTurn(Struct, gc=False):
         moments = [
             moment
             for call in calls
-            for moment in (call.arrived_at, call.started_at, call.answer and call.answer.at)
+            for moment in (call.arrived_at, call.started_at, call.result and call.result.at)
             if moment is not None
         ]
         zero = min(moments, default=self.seen_at)
@@ -117,13 +116,12 @@ class ObservedTurn(Struct, gc=False):
         body: list[Event] = [
             _arrival(call, position, since(call.arrived_at)) for position, call in enumerate(calls)
         ]
-        ended_at = body[-1].at if body else None
-        body.append(ResponseEnded(ended_at, self.assistant, self.stop_reason, self.error))
+        body.append(replace(self.ended, at=body[-1].at if body else None))
         progress: list[Event] = [
             event
             for position in self.answered
-            if (answer := calls[position].answer)
-            for event in _ending(answer, position, since(answer.at), calls)
+            if (result := calls[position].result)
+            for event in _ending(result, position, since(result.at), calls)
         ]
         skipped = {event.position for event in progress if type(event) is Decision}
         if starts := [
@@ -154,16 +152,16 @@ class ObservedTurn(Struct, gc=False):
         ]
 
 
-def answer_of(content: object, *, failed: bool = False, at: int | None = None) -> Answer:
-    """From a result's content in any vendor's shape: text, parts, or other JSON."""
-    if content is None or type(content) is str:
-        return Answer(content, "text", failed, None, at)
-    if (text := _text_of_parts(content)) is not None:
-        return Answer(text, "text", failed, None, at)
-    return Answer(*render_output(content), failed, None, at)
+def result_of(content: object, *, failed: bool = False, at: int | None = None) -> ObservedResult:
+    """Reads a result's content in any vendor's shape: text, parts, or other JSON."""
+    text = content if type(content) is str else _text_of_parts(content)
+    if content is None or text is not None:
+        return ObservedResult(text, "text", failed, None, at)
+    return ObservedResult(*render_output(content), failed, None, at)
 
 
 def is_unique(provider_id: str) -> bool:
+    """Whether the ID looks random, so that no other call has it."""
     return bool(_RANDOM_RUN.search(provider_id)) and not _COUNTER.search(provider_id[-5:])
 
 
@@ -172,17 +170,17 @@ def digest(*parts: object, key: bytes = b"") -> str:
     return blake2b(_encode(parts), digest_size=16, key=key).hexdigest()
 
 
-def moment_of(timestamp: object) -> int | None:
-    """From ISO 8601, in UTC unless it names a zone."""
+def time_of(timestamp: object) -> int | None:
+    """Parses an ISO 8601 time, which is in UTC unless it names a zone."""
     try:
         moment = datetime.fromisoformat(cast(str, timestamp))
     except (TypeError, ValueError):
         return None
     zoned = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
-    return plausible(round(zoned.timestamp() * 1e6))
+    return plausible_time(round(zoned.timestamp() * 1e6))
 
 
-def plausible(moment: int) -> int | None:
+def plausible_time(moment: int) -> int | None:
     """The time, unless it is the zero that stands for "unset" or beyond any calendar."""
     return moment if 0 < moment < _LATEST_TIME else None
 
@@ -208,18 +206,18 @@ def _arrival(call: ObservedCall, position: int, at: int | None) -> CallArrived:
 
 
 def _ending(
-    answer: Answer, position: int, at: int | None, calls: list[ObservedCall]
+    result: ObservedResult, position: int, at: int | None, calls: list[ObservedCall]
 ) -> tuple[Event, ...]:
-    own = own_result(answer.output)
+    own = read_failure(result.output)
     if own and own.outcome == "skipped" and own.reason:
         causes = tuple(n for n, call in enumerate(calls) if call.id == own.caused_by)[:1]
         stray = None if causes else own.caused_by
         skip = Decision(at, position, None, "skip", own.reason, causes, stray)
         return skip, Decision(at, position, None, "emit")
-    if own or answer.failed:
-        effect = own.effect if own else answer.effect or "unknown"
-        return (CallFinished(at, position, "error", effect=effect, error=answer.output),)
-    return (CallFinished(at, position, "ok", answer.output, answer.output_type),)
+    if own or result.failed:
+        effect = (own.effect or "none") if own else (result.effect or "unknown")
+        return (CallFinished(at, position, "error", effect=effect, error=result.output),)
+    return (CallFinished(at, position, "ok", result.output, result.output_type),)
 
 
 def _in_order(response: list[Event], progress: list[Event]) -> Iterator[Event]:

@@ -1,4 +1,4 @@
-"""What an import keeps out of the store, and how a turn's attributes say so to the next."""
+"""Keeps an app's private content out of the store, in this import and in later ones."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -21,7 +21,7 @@ class Privacy:
         return {*stored.opened.attributes.get(MASKED_PATTERNS, ())} <= {*self.pattern_digests}
 
     def log_of(self, turn: ObservedTurn, shields: Mapping[str, Any]) -> Sequence[Event]:
-        """The turn's log, less secrets and whatever these attributes say must be kept out."""
+        """The turn's log without secrets, and without the tools and keys that `shields` lists."""
         patterns = self.redaction.patterns if MASKED_PATTERNS in shields else ()
         redactor = TurnRedactor(Redaction(patterns=patterns, keep=self.redaction.keep), self.key)
         if keys := shields.get(MASKED_ARGUMENTS):
@@ -33,7 +33,7 @@ class Privacy:
 
 
 def keep_shields(turn: ObservedTurn, stored: Mapping[str, Any]) -> None:
-    """What a stored turn's attributes say was kept out of it stays out of this one."""
+    """Copies a stored turn's lists of withheld tools and masked keys to its new copy."""
     for shield in SHIELDS:
         extend(turn.attributes, shield, stored.get(shield, ()))
 

@@ -10,7 +10,7 @@ class Problem(Struct, frozen=True):
     line: int | None
     message: str
     severity: Literal["warning", "error"]
-    """A warning costs one line or turn; an error, the file or the rest of it."""
+    """After a warning one line or turn is left out; after an error, the rest of the file."""
 
 
 class Imported(Struct):
@@ -20,16 +20,16 @@ class Imported(Struct):
     updated: int = 0
     unchanged: int = 0
     calls: int = 0
-    """In all the turns read, except those of merged stores and journals."""
+    """How many calls the turns hold. Those of merged stores and journals are not counted."""
     files: dict[str, int] = {}
-    """How many of each kind."""
+    """How many files of each kind were read."""
     skipped_files: int = 0
-    """In folders, and of no known kind."""
+    """How many files in folders were of no known kind."""
     bad_lines: int = 0
     unknown_modes: list[str] = []
-    """The tools whose mode nothing gave."""
+    """The tools that were called and whose mode is unknown."""
     unused_modes: list[str] = []
-    """The tools that were given a mode by name, and that no observed call is to."""
+    """The tools that were given a mode by name, but were never called."""
     problems: list[Problem] = []
     """The first twenty of each file."""
     unjudged: list[str] = []

@@ -36,7 +36,7 @@ def copies_of(path):
 @pytest.mark.parametrize("path", sorted(FIXTURES.iterdir()), ids=lambda path: path.name)
 def test_a_file_gives_the_same_documents_however_it_was_saved(path):
     for copy in copies_of(path):
-        read = [*documents.Source(io.BytesIO(copy), len(copy), lambda count: None).documents()]
+        read = [*documents.InputFile(io.BytesIO(copy), len(copy), lambda count: None).documents()]
         assert [d.value for d in read] in (documents_in(path), [documents_in(path)])
 
 

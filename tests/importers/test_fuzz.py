@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support.importing import FIXTURES, as_lines, records_in
-from turnscope.integrations.importers.documents import READ_ERRORS, Source, UnreadableError
-from turnscope.integrations.importers.reading import FileReader
+from turnscope.integrations.importers.documents import READ_ERRORS, InputFile, UnreadableError
+from turnscope.integrations.importers.routing import DocumentRouter
 from turnscope.integrations.importers.sources.rounds import Sink
 from turnscope.integrations.importers.spans.pool import SpanPool
 from turnscope.model import Event, TurnRecord
@@ -65,9 +65,9 @@ def damaged_files(draw):
 def read(content):
     turns = []
     pool = SpanPool(turns.append, lambda log: None, lambda message: None)
-    reader = FileReader(Sink(turns.append, lambda line, message: None, b"key"), pool)
+    reader = DocumentRouter(Sink(turns.append, lambda line, message: None, b"key"), pool)
     try:
-        for document in Source(io.BytesIO(content), None, lambda count: None).documents():
+        for document in InputFile(io.BytesIO(content), None, lambda count: None).documents():
             reader.read(document)
     except (UnreadableError, *READ_ERRORS):
         pass

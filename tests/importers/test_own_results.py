@@ -60,14 +60,14 @@ async def test_the_skip_is_shown_and_survives_an_export(tmp_path):
 def test_a_turn_that_an_earlier_release_misread_makes_no_second_turn(tmp_path, monkeypatch):
     history = booking("openai-chat")
     with monkeypatch.context() as earlier:
-        earlier.setattr(observed, "own_result", lambda text: None)
+        earlier.setattr(observed, "read_failure", lambda text: None)
         assert fates(run_import(tmp_path, history)[1][0]) == ["ok", "ok"]
     assert len(run_import(tmp_path, history)[1]) == 1
 
 
 @pytest.mark.parametrize("cause", [None, "elsewhere"])
 def test_a_skip_whose_cause_is_not_in_the_turn(cause, tmp_path):
-    skip = {"outcome": "skipped", "caused_by": cause, "send_again": False}
+    skip = {"outcome": "skipped", "caused_by": cause, "message": "Not run.", "send_again": False}
     said = (json.dumps(skip | {"reason": reason}, separators=(",", ":")) for reason in REASONS)
     history = [asks(*REASONS), user(*map(result, REASONS, said))]
     _, [turn] = run_import(tmp_path, history, modes=WRITES)

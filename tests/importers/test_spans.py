@@ -135,7 +135,7 @@ def test_ended_traces_leave_memory_and_open_ones_stay(tmp_path, monkeypatch):
     pool.add([span(3, 1, 11, 90, ran("slow", output="at last"))])
     pool.close()
     assert len(turns) == 41
-    assert all(turn.calls[0].answer for turn in turns)
+    assert all(turn.calls[0].result for turn in turns)
 
 
 def test_turnscopes_own_spans_replay_and_a_models_span_does_not_double_them(tmp_path):
@@ -200,7 +200,7 @@ def test_a_call_whose_spans_are_in_two_traces_leaves_memory_whole(wrapped, monke
             pool.add([span(1, None, *times, trace=trace)] if wrapped else [])
     assert len(turns) > 80
     pool.close()
-    assert [[bool(call.answer) for call in turn.calls] for turn in turns] == [[True] * 3] * 100
+    assert [[bool(call.result) for call in turn.calls] for turn in turns] == [[True] * 3] * 100
 
 
 @pytest.mark.parametrize("lengths", [(1, 2, 3, 4), (4, 3, 1), (2, 4)])

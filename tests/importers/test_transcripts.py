@@ -1,7 +1,7 @@
 import pytest
 
 from support.importing import FIXTURES, as_lines, findings_of, outcomes_of, records_in, run_import
-from turnscope.integrations.importers.observed import Answer, ObservedCall, ObservedTurn
+from turnscope.integrations.importers.observed import ObservedCall, ObservedResult, ObservedTurn
 from turnscope.integrations.importers.sources import rounds
 from turnscope.replay import App
 
@@ -88,7 +88,7 @@ def test_an_item_whose_id_is_not_text_is_a_bad_line(tmp_path):
 
 
 def test_a_call_that_starts_while_the_response_streams_is_logged_then():
-    first = ObservedCall("a", "Read", "{}", None, 10, 11, Answer("ok", at=15))
-    second = ObservedCall("b", "Read", "{}", None, 20, 21, Answer("ok", at=25))
+    first = ObservedCall("a", "Read", "{}", None, 10, 11, ObservedResult("ok", at=15))
+    second = ObservedCall("b", "Read", "{}", None, 20, 21, ObservedResult("ok", at=25))
     events = ObservedTurn("0" * 32, "claude-code", [first, second], [0, 1]).events()
     assert [event.at for event in events[2:]] == [0, 1, 5, 10, 10, 11, 15, 15]

@@ -11,15 +11,15 @@ from ....storage import Store
 from ....storage.db.writer import Superseded
 from ..observed import ObservedCall, ObservedTurn
 from ..privacy import Privacy, keep_shields
-from .stored_turns import Earlier, Run
+from .stored_turns import StoredCopy, ToolSpan
 
 
 class Regrouping:
     """Relates turns from spans to the stored ones that hold the same tool spans."""
 
-    def __init__(self, turns: Sequence[ObservedTurn], earlier: Mapping[str, Earlier]) -> None:
+    def __init__(self, turns: Sequence[ObservedTurn], earlier: Mapping[str, StoredCopy]) -> None:
         self._earlier = earlier
-        self._holders: dict[Run, list[str]] = {}
+        self._holders: dict[ToolSpan, list[str]] = {}
         for turn_id, stored in earlier.items():
             for run in stored.runs:
                 self._holders.setdefault(run, []).append(turn_id)
@@ -45,7 +45,7 @@ class Regrouping:
     def join_fragments(
         self, store: Store, privacy: Privacy
     ) -> tuple[list[ObservedTurn], Superseded]:
-        """The turns to write, and the fragments that go. One left out gets its whole's ID."""
+        """The turns to write, and the stored fragments that they replace."""
         wanted: list[ObservedTurn] = []
         superseded: dict[str, list[str]] = {}
         left_out: set[str] = set()
@@ -65,7 +65,7 @@ class Regrouping:
             wanted.append(turn)
         return wanted, superseded
 
-    def _stored_whole(self, turn: ObservedTurn, runs: list[Run]) -> str | None:
+    def _stored_whole(self, turn: ObservedTurn, runs: list[ToolSpan]) -> str | None:
         """The stored turn of which this is a fragment."""
         for turn_id in self._related(runs):
             stored = self._earlier[turn_id]
@@ -73,7 +73,7 @@ class Regrouping:
                 return turn_id
         return None
 
-    def _stored_fragments(self, turn: ObservedTurn, runs: list[Run]) -> list[str]:
+    def _stored_fragments(self, turn: ObservedTurn, runs: list[ToolSpan]) -> list[str]:
         """The stored turns that are fragments of this one. One of them may have its ID."""
         return [
             turn_id
@@ -83,7 +83,7 @@ class Regrouping:
             and _is_part(stored.runs, stored.call_count, runs, len(turn.calls))
         ]
 
-    def _related(self, runs: list[Run]) -> Iterable[str]:
+    def _related(self, runs: list[ToolSpan]) -> Iterable[str]:
         return dict.fromkeys(turn_id for run in runs for turn_id in self._holders.get(run, ()))
 
 
@@ -94,15 +94,17 @@ def _inherit(turn: ObservedTurn, fragment: TurnRecord) -> None:
     for was in fragment.calls:
         call = calls[was.name, (fragment.opened.started_at or 0) + (was.started_at or 0)]
         call.tags = was.tags
-        if was.failed and call.answer:
-            call.answer.failed, call.answer.effect = True, was.effect
+        if was.failed and call.result:
+            call.result.failed, call.result.effect = True, was.effect
 
 
-def _is_part(runs: Sequence[Run], calls: int, whole: Container[Run], whole_calls: int) -> bool:
+def _is_part(
+    runs: Sequence[ToolSpan], calls: int, whole: Container[ToolSpan], whole_calls: int
+) -> bool:
     return len(runs) == calls < whole_calls and all(run in whole for run in runs)
 
 
-def _runs(turn: ObservedTurn) -> list[Run]:
+def _runs(turn: ObservedTurn) -> list[ToolSpan]:
     if turn.trace is None:
         return []
     return [
@@ -113,5 +115,5 @@ def _runs(turn: ObservedTurn) -> list[Run]:
 
 
 def _duration(call: ObservedCall, started_at: int) -> int | None:
-    ended_at = call.answer and call.answer.at
+    ended_at = call.result and call.result.at
     return None if ended_at is None else ended_at - started_at

@@ -19,25 +19,25 @@ _QUERY: Final = f"""
     GROUP BY turn_id
 """
 
-Run = tuple[str, str, int, int | None]
-"""A tool's span: its turn's trace, its name, its start and its duration."""
+ToolSpan = tuple[str, str, int, int | None]
+"""Identifies a tool's span in the store: its trace ID, tool name, start and duration."""
 
 
-class Earlier(NamedTuple):
+class StoredCopy(NamedTuple):
     attributes: dict[str, Any]
     call_count: int
     only_tools: bool
-    """Whether it shows no sign of a model's span or of an executor."""
+    """Whether it was made from tool spans alone, with no model span and no executor."""
     with_modes: set[int]
     """The positions of the calls whose mode is known."""
-    runs: list[Run]
+    runs: list[ToolSpan]
 
 
-def earlier_copies(store: Store, turns: Sequence[ObservedTurn]) -> dict[str, Earlier]:
+def stored_copies(store: Store, turns: Sequence[ObservedTurn]) -> dict[str, StoredCopy]:
     """By ID, the stored turns that have one of these turns' IDs or traces."""
     ids, traces = [turn.id for turn in turns], {t.trace.trace_id for t in turns if t.trace}
     rows: list[Any] = store.sql(_QUERY, [as_json(ids), as_json(traces)])[1] if turns else []
     return {
-        turn_id: Earlier(decode(attributes), count, only_tools, set(modes or ()), runs or [])
+        turn_id: StoredCopy(decode(attributes), count, only_tools, set(modes or ()), runs or [])
         for turn_id, attributes, count, only_tools, modes, runs in rows
     }

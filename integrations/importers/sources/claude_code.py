@@ -6,7 +6,7 @@ from typing import Final, cast
 from ....wire import Json
 from ....wire.reader import text_of
 from ..documents import objects
-from ..observed import ObservedTurn, digest, is_unique, moment_of
+from ..observed import ObservedTurn, digest, is_unique, time_of
 from .histories import answer_in
 from .rounds import Result, Round, Rounds, Sink, orphan_round
 
@@ -64,7 +64,7 @@ class ClaudeCode:
         for block in objects(message.get("content")):
             current.parts.append(block)
             if block.get("type") == "tool_use":
-                self._expect(current, text_of(block.get("id")), moment_of(record.get("timestamp")))
+                self._expect(current, text_of(block.get("id")), time_of(record.get("timestamp")))
 
     def _expect(self, of: Round, call_id: str, at: int | None) -> None:
         if not of.arrivals:
@@ -76,7 +76,7 @@ class ClaudeCode:
 
     def _read_result(self, record: Json, block: Json, line: int, *, alone: bool) -> None:
         call_id = text_of(block.get("tool_use_id"))
-        answer = answer_in(block, moment_of(record.get("timestamp")))
+        answer = answer_in(block, time_of(record.get("timestamp")))
         if (owner := self._rounds.owner(call_id)) is None:
             self._rounds.open(orphan_round(SOURCE, _conversation_of(record), call_id, answer, line))
             return

@@ -6,7 +6,7 @@ from typing import Final
 from ....wire import Json
 from ....wire.reader import text_of
 from ....wire.responses import reply_id_of
-from ..observed import ObservedTurn, digest, is_unique, moment_of
+from ..observed import ObservedTurn, digest, is_unique, time_of
 from .histories import answer_in, call_id_in
 from .rounds import Result, Round, Rounds, Sink, orphan_round
 
@@ -40,9 +40,9 @@ class Codex:
         payload: Json = record["payload"]
         match record["type"]:
             case "response_item":
-                self._read_item(payload, moment_of(record.get("timestamp")), line)
+                self._read_item(payload, time_of(record.get("timestamp")), line)
             case "event_msg" if payload.get("type") == "exec_command_end":
-                self._read_command_end(payload, moment_of(record.get("timestamp")))
+                self._read_command_end(payload, time_of(record.get("timestamp")))
             case "session_meta":
                 self._session, self._run = text_of(payload.get("id")) or None, None
             case "turn_context":

@@ -12,7 +12,7 @@ from ....wire import Json
 from ....wire.reader import text_of, without
 from ....wire.responses import client_call_of, is_client_reply, reply_id_of
 from ..documents import UnreadableError, objects
-from ..observed import Answer, Lineage, ObservedTurn, answer_of, digest, is_unique
+from ..observed import Lineage, ObservedResult, ObservedTurn, digest, is_unique, result_of
 from .rounds import Result, Round, Rounds, Sink, orphan
 
 SOURCE: Final = "history"
@@ -68,7 +68,7 @@ class History:
         self._model = text_of(body.get("model")) or None
         self._continues = text_of(body.get("previous_response_id")) or None
         if system := body.get("system") or body.get("instructions"):
-            self._note(answer_of(system).output)
+            self._note(result_of(system).output)
 
     def read(self, message: Json, line: int) -> None:
         self._line = line
@@ -179,7 +179,7 @@ class History:
         blocks = objects(message.get("content"))
         if not any(block.get("type") == "tool_result" for block in blocks):
             self._interpose(f"a {role} message (message {self._number})")
-            self._note(answer_of(message.get("content")).output)
+            self._note(result_of(message.get("content")).output)
             return
         for number, block in enumerate(blocks, 1):
             if (kind := block.get("type")) == "tool_result":
@@ -189,7 +189,7 @@ class History:
                 self._interpose(f"a {shorten(text_of(kind), 20)} block ({where})")
                 self._note(without(block, "cache_control"))
 
-    def _answer(self, call_id: str, answer: Answer, wire: WireFormat) -> None:
+    def _answer(self, call_id: str, answer: ObservedResult, wire: WireFormat) -> None:
         self._note([call_id, answer.output, answer.failed])
         if _CLEARED.fullmatch(answer.output or ""):
             answer.output = None
@@ -220,13 +220,13 @@ class History:
         return len(encoded)
 
 
-def answer_in(result: Json, at: int | None = None) -> Answer:
+def answer_in(result: Json, at: int | None = None) -> ObservedResult:
     """From a `tool_result` block, a tool message or a Responses output item."""
     failed = result.get("is_error") is True or result.get("status") in ("error", "failed")
     if "content" in result or result.get("type") in (None, "tool_result"):
-        return answer_of(result.get("content"), failed=failed, at=at)
+        return result_of(result.get("content"), failed=failed, at=at)
     content = result["output"] if "output" in result else without(result, *_NOT_THE_RESULT)
-    return answer_of(content, failed=failed, at=at)
+    return result_of(content, failed=failed, at=at)
 
 
 def call_id_in(item: Json) -> str | None:

@@ -6,10 +6,10 @@ from typing import Final, NamedTuple
 
 from msgspec import Struct
 
-from ....model import HistoryFault, WireFormat
+from ....model import HistoryFault, ResponseEnded, WireFormat
 from ....model.wording import shorten
 from ....wire import MALFORMED, Json, read_whole
-from ..observed import Answer, ObservedCall, ObservedTurn, digest
+from ..observed import ObservedCall, ObservedResult, ObservedTurn, digest
 
 # A result is looked for this far back; what is older has gone to the store.
 _ROUNDS_HELD: Final = 1000
@@ -27,7 +27,7 @@ class Sink(NamedTuple):
 
 class Result(Struct, gc=False):
     call_id: str
-    answer: Answer
+    answer: ObservedResult
     misplaced: str | None = None
     """What is wrong with its place."""
 
@@ -129,7 +129,7 @@ def orphan(call_id: str, why: str = "answers no call") -> HistoryFault:
 
 
 def orphan_round(
-    source: str, conversation: str | None, call_id: str, answer: Answer, line: int
+    source: str, conversation: str | None, call_id: str, answer: ObservedResult, line: int
 ) -> Round:
     """A turn with no calls, to carry a transcript's result whose call is not in the file."""
     turn_id = digest(source, "result", conversation, call_id, answer.at)
@@ -163,8 +163,7 @@ def _read_calls(of: Round) -> None:
         arrived_at = of.arrivals.get(sent_as)
         turn.calls.append(ObservedCall(wire.id, wire.name, wire.arguments, wire, arrived_at))
     turn.response_id, turn.model = reader.response_id, reader.model or turn.model
-    turn.assistant, turn.stop_reason = reader.assistant(), reader.stop_reason
-    turn.error = reader.error
+    turn.ended = ResponseEnded(None, reader.assistant(), reader.stop_reason, reader.error)
     turn.faults += _pair(turn, of.results, waiting)
     turn.went_on = of.followed_by is not None
     for call_id, (started_at, ended_at) in of.runs.items():
@@ -175,7 +174,7 @@ def _read_calls(of: Round) -> None:
 def _time(call: ObservedCall, started_at: int | None, ended_at: int) -> None:
     """A result may be held back until its siblings end, or be given while the command runs on."""
     call.started_at = started_at
-    if answer := call.answer:
+    if answer := call.result:
         answer.at = min(answer.at or ended_at, ended_at)
         call.started_at = started_at and min(started_at, answer.at)
 
@@ -195,7 +194,7 @@ def _pair(
             detail = f"A second result was given for {_named(call_id)}"
             yield HistoryFault(None, "duplicate_result", detail, call_id or None, sharing[-1])
         else:
-            turn.calls[sharing[rank]].answer = result.answer
+            turn.calls[sharing[rank]].result = result.answer
             turn.answered.append(sharing[rank])
             if result.misplaced:
                 detail = f"The result for {_named(call_id)} {result.misplaced}"

@@ -12,7 +12,7 @@ from ....wire import Json
 from ....wire.arguments import as_text
 from ....wire.reader import text_of
 from ..documents import objects
-from ..observed import Answer, ObservedCall, answer_of, plausible
+from ..observed import ObservedCall, ObservedResult, plausible_time, result_of
 
 Role = Literal["tool", "model", "agent", "other"]
 
@@ -52,7 +52,7 @@ _FLAT_CALL: Final = re.compile(
 _FLAT_REPLY: Final = ".tool_call_id"
 
 
-class Step(Struct, gc=False):
+class SpanFacts(Struct, gc=False):
     """As much of a span as is needed to find its turn. Times are microseconds since the epoch."""
 
     role: Role
@@ -71,34 +71,34 @@ class Step(Struct, gc=False):
     """A tool's one call, or those that a model asked for; `None` if its output is not recorded."""
 
 
-def step_of(span: Span) -> Step:
+def facts_of(span: Span) -> SpanFacts:
     attributes = span.attributes
-    start, end = plausible(span.start // 1000), plausible(span.end // 1000)
+    start, end = plausible_time(span.start // 1000), plausible_time(span.end // 1000)
     if start and end:
         end = max(start, end)
     role = _role_of(attributes)
-    step = Step(role, span.trace_id, span.span_id, span.parent_id, span.name, start, end)
-    step.conversation = _label(attributes, _CONVERSATION)
+    facts = SpanFacts(role, span.trace_id, span.span_id, span.parent_id, span.name, start, end)
+    facts.conversation = _label(attributes, _CONVERSATION)
     if role in ("tool", "model"):
-        step.service = _label(span.resource, ("service.name",))
-        step.host = _label(span.resource, ("host.name",))
-        step.response_id = _label(attributes, ("gen_ai.response.id",))
-        step.model = _label(attributes, _MODEL)
-        step.calls = [_executed(span, start, end)] if role == "tool" else _requested(attributes)
-    return step
+        facts.service = _label(span.resource, ("service.name",))
+        facts.host = _label(span.resource, ("host.name",))
+        facts.response_id = _label(attributes, ("gen_ai.response.id",))
+        facts.model = _label(attributes, _MODEL)
+        facts.calls = [_executed(span, start, end)] if role == "tool" else _requested(attributes)
+    return facts
 
 
-def replies_in(span: Span) -> Iterator[tuple[str, Answer]]:
-    """The results in a model's input, by call ID: all there is of a tool that made no span."""
+def replies_in(span: Span) -> Iterator[tuple[str, ObservedResult]]:
+    """The results in a model's input, by call ID. They stand in for tools that made no span."""
     attributes = span.attributes
     for message in objects(_parsed(attributes.get("gen_ai.input.messages"))):
         for part in objects(message.get("parts")):
             if part.get("type") == "tool_call_response":
-                yield text_of(part.get("id")), answer_of(part.get("response", part.get("result")))
+                yield text_of(part.get("id")), result_of(part.get("response", part.get("result")))
     for key, call_id in attributes.items():
         if key.endswith(_FLAT_REPLY):
             content = attributes.get(f"{key.removesuffix(_FLAT_REPLY)}.content")
-            yield text_of(call_id), answer_of(content)
+            yield text_of(call_id), result_of(content)
 
 
 def _role_of(attributes: Json) -> Role:
@@ -118,21 +118,21 @@ def _executed(span: Span, start: int | None, end: int | None) -> ObservedCall:
     attributes = span.attributes
     plain_name = span.name.removeprefix("execute_tool ").removesuffix(".tool")
     arguments = _first(attributes, _ARGUMENTS)
-    answer = answer_of(_first(attributes, _RESULT), at=end)
+    result = result_of(_first(attributes, _RESULT), at=end)
     if span.error is not None or "error.type" in attributes:
-        said = span.error or answer.output or _label(attributes, ("error.type",))
-        answer = Answer(said, failed=True, at=end)
+        said = span.error or result.output or _label(attributes, ("error.type",))
+        result = ObservedResult(said, failed=True, at=end)
     return ObservedCall(
         _label(attributes, _CALL_ID) or "",
         _label(attributes, _TOOL_NAME) or plain_name or "unnamed",
         None if arguments is None else as_text(arguments),
         started_at=start,
-        answer=answer,
+        result=result,
     )
 
 
 def _requested(attributes: Json) -> list[ObservedCall] | None:
-    """Of the first output only: the others are alternatives to it."""
+    """The calls in a model's first output. Any other outputs are alternatives to it."""
     if messages := objects(_parsed(attributes.get("gen_ai.output.messages"))):
         choices = sum("finish_reason" in message for message in messages) > 1
         parts = (p for m in messages[: 1 if choices else None] for p in objects(m.get("parts")))
@@ -169,14 +169,8 @@ def _parsed(value: Any) -> Any:
 
 
 def _first(attributes: Json, keys: tuple[str, ...]) -> Any:
-    for key in keys:
-        if key in attributes and attributes[key] is not None:
-            return attributes[key]
-    return None
+    return next((value for value in map(attributes.get, keys) if value is not None), None)
 
 
 def _label(attributes: Json, keys: tuple[str, ...]) -> str | None:
-    for key in keys:
-        if attributes.get(key):
-            return str(attributes[key])
-    return None
+    return next(map(str, filter(None, map(attributes.get, keys))), None)

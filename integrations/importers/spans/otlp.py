@@ -18,24 +18,24 @@ class BadSpansError(TurnscopeError, ValueError):
     """A document of spans does not have the shape of its format."""
 
 
-class _Message(Struct, rename="camel", gc=False):
+class _Camel(Struct, rename="camel", gc=False):
     pass
 
 
-class _Attribute(_Message):
+class _Attribute(_Camel):
     key: str
     value: "_Value | None" = None
 
 
-class _Array(_Message):
+class _Array(_Camel):
     values: "list[_Value] | None" = None
 
 
-class _Pairs(_Message):
+class _Pairs(_Camel):
     values: list[_Attribute] | None = None
 
 
-class _Value(_Message):
+class _Value(_Camel):
     string_value: str | None = None
     int_value: int | None = None
     bool_value: bool | None = None
@@ -45,16 +45,16 @@ class _Value(_Message):
     kvlist_value: _Pairs | None = None
 
 
-class _Attributed(_Message):
+class _Attributed(_Camel):
     attributes: list[_Attribute] | None = None
 
 
-class _Status(_Message):
+class _Status(_Camel):
     code: int | str | None = None
     message: str | None = None
 
 
-class _Span(_Message):
+class _OtlpSpan(_Camel):
     trace_id: str
     span_id: str
     parent_span_id: str | None = None
@@ -66,17 +66,17 @@ class _Span(_Message):
     status: _Status | None = None
 
 
-class _ScopeSpans(_Message):
-    spans: list[_Span] | None = None
+class _ScopeSpans(_Camel):
+    spans: list[_OtlpSpan] | None = None
 
 
-class _ResourceSpans(_Message):
+class _ResourceSpans(_Camel):
     resource: _Attributed | None = None
     scope_spans: list[_ScopeSpans] | None = None
     instrumentation_library_spans: list[_ScopeSpans] | None = None
 
 
-class _Document(_Message):
+class _Document(_Camel):
     resource_spans: list[_ResourceSpans] | None = None
     batches: list[_ResourceSpans] | None = None
     """Tempo's name for them."""
@@ -106,7 +106,7 @@ def _unwrapped(document: dict[str, Any]) -> dict[str, Any]:
     return cast("dict[str, Any]", inner) if isinstance(inner, dict) else document
 
 
-def _span(span: _Span, resource: dict[str, Any]) -> Span:
+def _span(span: _OtlpSpan, resource: dict[str, Any]) -> Span:
     error = None
     if span.status and span.status.code in _ERROR_CODES:
         said = (_plain_attributes(e.attributes).get("exception.message") for e in span.events or ())

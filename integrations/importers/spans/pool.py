@@ -8,15 +8,15 @@ from msgspec import Struct
 
 from ....model import Event
 from ....tracer.spans import DamagedSpansError, Span, is_turnscope_span, names, turns_from_spans
-from ..observed import Answer, ObservedTurn, is_unique
-from .conventions import Step, replies_in, step_of
-from .turns import CallKey, call_key, turns_in
+from ..observed import ObservedResult, ObservedTurn, is_unique
+from .conventions import SpanFacts, facts_of, replies_in
+from .matching import CallKey, call_key, turns_in
 
 _BYTES_HELD: Final = 64 * 2**20
 _BYTES_A_SPAN: Final = 600
 
 _Name = tuple[bool, str]
-"""Whether a group is Turnscope's own, and its turn's ID or else its trace's."""
+"""Names a group: `(True, turn ID)` for Turnscope's own spans, else `(False, trace ID)`."""
 
 
 class _Group(Struct, gc=False):
@@ -24,13 +24,13 @@ class _Group(Struct, gc=False):
 
     name: _Name
     trace_id: str
-    steps: list[Step] = []
+    foreign: list[SpanFacts] = []
     own: list[Span] = []
     keys: list[CallKey] = []
     """Its entries in the pool's look-ups."""
     call_ids: list[str] = []
     linked: list[_Name] = []
-    """The groups that tell of one of its calls too, and so must be read with it."""
+    """The groups that mention one of its calls, and so must be read with it."""
     size: int = 0
     ended: bool = False
     """Whether its root has come, which is the last span to end."""
@@ -45,10 +45,10 @@ class SpanPool:
     ) -> None:
         self._on_turn, self._on_log, self._on_damage = on_turn, on_log, on_damage
         self._groups: dict[_Name, _Group] = {}
-        """The one that has waited longest for a span comes first."""
+        """Ordered by the arrival of their latest span, the oldest first."""
         self._latest_with: dict[str, _Group] = {}
-        """By call ID."""
-        self._replies: dict[CallKey, Answer] = {}
+        """The latest group that mentions each call ID."""
+        self._replies: dict[CallKey, ObservedResult] = {}
         self._executed: set[CallKey] = set()
         self._size, self._limit = 0, _BYTES_HELD
 
@@ -80,17 +80,17 @@ class SpanPool:
         return sum(len(value) for value in span.attributes.values() if isinstance(value, str))
 
     def _hold_foreign(self, group: _Group, span: Span) -> int:
-        group.steps.append(step := step_of(span))
+        group.foreign.append(facts := facts_of(span))
         group.ended |= span.parent_id is None
         size = 0
-        for call in step.calls or ():
+        for call in facts.calls or ():
             size += call.size
             self._note_call(group, call.id)
-        for call_id, answer in replies_in(span) if step.role == "model" else ():
+        for call_id, result in replies_in(span) if facts.role == "model" else ():
             if (key := call_key(span.trace_id, call_id)) not in self._replies:
-                self._replies[key] = answer
+                self._replies[key] = result
                 group.keys.append(key)
-                size += len(answer.output or "")
+                size += len(result.output or "")
         return size
 
     def _note_call(self, group: _Group, call_id: str) -> None:
@@ -104,10 +104,7 @@ class SpanPool:
             other.linked.append(group.name)
 
     def _release_oldest(self) -> None:
-        """An eighth at a time, so that it is stored while the next spans are read.
-
-        Only from the older half: the newer may still get late spans, or hold others' results.
-        """
+        """Frees up to an eighth of the pool, from its older half: newer traces may still grow."""
         released: list[_Group] = []
         passed = freed = 0
         for cluster in self._clusters():
@@ -138,7 +135,7 @@ class SpanPool:
                 yield cluster
 
     def _hand_on(self, cluster: list[_Group]) -> None:
-        for turn in turns_in(chain.from_iterable(g.steps for g in cluster), self._replies):
+        for turn in turns_in(chain.from_iterable(g.foreign for g in cluster), self._replies):
             # A model's span also lists the calls of a turn that Turnscope ran and recorded whole.
             trace_id = turn.trace.trace_id if turn.trace else ""
             keys = (call_key(trace_id, call.id) for call in turn.calls)

@@ -1,4 +1,4 @@
-"""Tells the kind of each document in a file, and hands it to that kind's reader."""
+"""Detects the kind of each document in a file, and hands it to that kind's reader."""
 
 from collections.abc import Iterable
 from typing import Any, Final, cast
@@ -7,11 +7,11 @@ from ...wire import MALFORMED, Json
 from .documents import Document, UnreadableError, objects
 from .sources import claude_code, codex, histories
 from .sources.rounds import Sink
-from .spans.files import spans_in
+from .spans.formats import spans_in
 from .spans.otlp import BadSpansError
 from .spans.pool import SpanPool
 
-_PATIENCE: Final = 10_000
+_MOST_UNKNOWN: Final = 10_000
 """How many documents of no known kind a file may start with."""
 _NO_KIND: Final = "JSON of no known kind"
 _KINDS: Final = (
@@ -28,7 +28,7 @@ class BrokenFileError(UnknownKindError):
     """Every document is broken, so the kind cannot be told."""
 
 
-class FileReader:
+class DocumentRouter:
     """Bad lines are reported only once the file has shown itself to be of some known kind."""
 
     def __init__(self, sink: Sink, spans: SpanPool) -> None:
@@ -36,7 +36,7 @@ class FileReader:
         self._sink, self._spans = sink, spans
         self._claude_code, self._codex = claude_code.ClaudeCode(sink), codex.Codex(sink)
         self._history = histories.History(sink)
-        """Of the messages and responses that stand on their own, such as one a line."""
+        """Reads the messages and responses that are in no list, such as one on each line."""
         self._held_back: list[tuple[int, str]] = []
         self._passed_over = 0
 
@@ -53,7 +53,7 @@ class FileReader:
                 self._read_value(element, line)
         if self.kind is None:
             self._passed_over += 1
-            if self._passed_over > _PATIENCE:
+            if self._passed_over > _MOST_UNKNOWN:
                 self.require_kind()
 
     def close(self) -> None:
@@ -124,5 +124,5 @@ class FileReader:
     def _complain(self, line: int, cause: str) -> None:
         if self.kind:
             self._sink.problem(line, cause)
-        elif len(self._held_back) < _PATIENCE:
+        elif len(self._held_back) < _MOST_UNKNOWN:
             self._held_back.append((line, cause))

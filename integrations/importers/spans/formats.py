@@ -1,4 +1,4 @@
-"""Spans from each form of file that holds them."""
+"""Reads spans from Jaeger's JSON and from flat lists, and detects which form a document has."""
 
 from typing import Any, Final
 
@@ -9,7 +9,7 @@ from ....tracer.spans import Span
 from ....wire import Json
 from ....wire.reader import text_of
 from ..documents import objects
-from ..observed import moment_of
+from ..observed import time_of
 from .otlp import BadSpansError, is_otlp, spans_from_otlp
 
 # Of nanoseconds, microseconds, milliseconds and seconds, only one gives a date from 1973 to 5138.
@@ -17,16 +17,14 @@ _LEAST_NANOSECONDS: Final = 10**17
 
 
 def spans_in(document: Json) -> tuple[str, list[Span]] | None:
-    """The form's name and the spans, if the document is of spans."""
+    """The name of the document's form and its spans, or `None` if it holds no spans."""
     if is_otlp(document):
         return "otlp", spans_from_otlp(document)
     try:
-        traces = [
-            trace for trace in objects(document.get("data")) or [document] if _is_jaeger(trace)
-        ]
-        if traces:
+        listed = objects(document.get("data")) or [document]
+        if traces := [trace for trace in listed if "traceID" in trace and "spans" in trace]:
             return "jaeger", [span for trace in traces for span in _from_jaeger(trace)]
-        listed = objects(document.get("spans") or document.get("data")) or [document]
+        listed = objects(document.get("spans")) or listed
         if _is_flat_span(listed[0]):
             return "span-list", [_from_flat(span) for span in listed]
     except (ValueError, OverflowError, RecursionError) as error:
@@ -70,10 +68,6 @@ class _JaegerTrace(Struct):
     processes: dict[str, _Process] | None = None
 
 
-def _is_jaeger(trace: Json) -> bool:
-    return "traceID" in trace and "spans" in trace
-
-
 def _from_jaeger(document: Json) -> list[Span]:
     trace = msgspec.convert(document, _JaegerTrace, strict=False)
     resources = {
@@ -106,7 +100,7 @@ def _tags(tags: list[_Tag] | None) -> Json:
     return {tag.key: tag.value for tag in tags or ()}
 
 
-class _Context(Struct):
+class _SpanIds(Struct):
     trace_id: str | None = None
     span_id: str | None = None
 
@@ -118,10 +112,10 @@ class _Status(Struct):
     description: str | None = None
 
 
-class _FlatSpan(_Context):
-    """Also as the Python SDK's console exporter writes it, with `context` and `parent_id`."""
+class _FlatSpan(_SpanIds):
+    """The Python SDK's console exporter writes this form too, with `context` and `parent_id`."""
 
-    context: _Context | None = None
+    context: _SpanIds | None = None
     parent_span_id: str | None = None
     parent_id: str | None = None
     name: str = ""
@@ -166,6 +160,6 @@ def _padded(identifier: str | None, digits: int) -> str:
 
 def _nanoseconds(time: int | float | str | None) -> int:
     if isinstance(time, str):
-        return _nanoseconds(int(time)) if time.isdecimal() else (moment_of(time) or 0) * 1000
+        return _nanoseconds(int(time)) if time.isdecimal() else (time_of(time) or 0) * 1000
     scaled = (int((time or 0) * unit) for unit in (1, 10**3, 10**6, 10**9))
     return next((value for value in scaled if value >= _LEAST_NANOSECONDS), int(time or 0))
