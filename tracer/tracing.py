@@ -1,11 +1,9 @@
-"""The seam between a live turn and its spans. Until spans are wanted, it loads nothing."""
+"""Connects live turns to their spans. It imports the span code only once spans are wanted."""
 
 import logging
 import os
 import sys
-from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
@@ -17,6 +15,7 @@ from ..storage import Redaction, TurnRedactor
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
 
+    from .spans.emitter import SpanEmitter
     from .spans.otlp.background import BackgroundExport
 
 CONTENT_VARIABLE: Final = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
@@ -28,32 +27,10 @@ class Tracing(Struct, frozen=True, kw_only=True):
     """How an executor makes spans."""
 
     provider: "TracerProvider | None" = None
-    """The default is the global one. With neither, `OTEL_EXPORTER_OTLP_ENDPOINT` is sent to."""
+    """The default is the global one. With neither, spans go to `OTEL_EXPORTER_OTLP_ENDPOINT`."""
     content: bool | None = None
     """Whether spans hold redacted arguments, outputs and errors. By default, as the standard
     `OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT` says, else no."""
-
-
-class SpanEmitter(ABC):
-    """Makes the spans of one turn as it runs."""
-
-    place: TraceRef
-
-    @abstractmethod
-    def observe(self, events: Sequence[Event]) -> None:
-        """Take the turn's next events, in their redacted form."""
-
-    def under_call(self, position: int) -> AbstractContextManager[object]:
-        """Inside it, the program's own spans nest under this call's."""
-        return nullcontext()
-
-    async def run_call(self, position: int, run: Callable[[], Awaitable[None]]) -> None:
-        with self.under_call(position):
-            await run()
-
-    def span_ids(self) -> tuple[str, ...]:
-        """Of the calls, where the program's tracer chose them."""
-        return ()
 
 
 class UnstoredLog(TurnRedactor):
@@ -71,7 +48,7 @@ class UnstoredLog(TurnRedactor):
 
 
 class LiveSpans:
-    """An executor's way to spans."""
+    """Chooses how an executor's spans leave: through a tracer provider, over OTLP, or not."""
 
     def __init__(self, tracing: Tracing, store: Path | None, redaction: Redaction | None) -> None:
         self._provider = tracing.provider
@@ -81,15 +58,15 @@ class LiveSpans:
 
     def open_turn(
         self, turn_id: str, started_at: int, place: TraceRef | None
-    ) -> SpanEmitter | None:
+    ) -> "SpanEmitter | None":
         if provider := self._current_provider():
-            from .spans.provided import ProviderEmitter
+            from .spans.provider_emitter import ProviderEmitter
 
             return ProviderEmitter.start(provider, started_at, content=self._content)
         if self._export:
-            from .spans.exported import ExportEmitter
+            from .spans.otlp_emitter import OtlpEmitter
 
-            return ExportEmitter(self._export, turn_id, place, content=self._content)
+            return OtlpEmitter(self._export, turn_id, place, content=self._content)
         return None
 
     def unstored_log(self) -> UnstoredLog:
@@ -110,8 +87,8 @@ class LiveSpans:
     def _own_export(self, store: Path | None) -> "BackgroundExport | None":
         if not _endpoint_is_set():
             return None
-        from .spans.exported import shared_export
         from .spans.otlp.destination import Destination
+        from .spans.otlp_emitter import shared_export
 
         try:
             return shared_export(Destination.of(), store, self._content)
@@ -121,7 +98,7 @@ class LiveSpans:
 
 
 def place_under(turn: TurnRecord, position: int) -> TraceRef:
-    """The place of a sub-agent's turn, which this call's handler runs."""
+    """Where in the trace a sub-agent's turn goes, when this call's handler runs it."""
     from .spans.span import SpanIds
 
     ids, own = SpanIds(turn), turn.opened.trace

@@ -13,10 +13,11 @@ import msgspec
 from textual.app import SystemCommand
 from textual.binding import Binding
 
+from ..integrations.backends.files import FILE_TYPES, FileType, Selection, export_file
+from ..model import TurnscopeError
 from ..model.report.markdown import markdown_report
 from ..model.wording import count
 from ..storage import TurnFilter
-from .exporting import FORMATS, FileFormat, has_endpoint, send
 from .loaded_turn import LoadedTurn
 from .session import Session
 from .widgets import Menu, Prompt, View
@@ -122,30 +123,45 @@ class TurnActions(View):
         self.with_turn(ask)
 
     def action_export(self) -> None:
+        from ..tracer.spans.otlp.destination import endpoint_is_configured
+
         turns, how_many = self.exported()
         title = f"Export {count(how_many, 'turn')}"
-        store = self.session.store
+        selection = Selection(self.session.store, turns)
+        kinds = {kind.title: kind for kind in FILE_TYPES.values()}
 
         def ask(chosen: str | None) -> None:
-            if chosen in FORMATS:
-                prompt = Prompt(title, "To a file that does not exist yet:", FORMATS[chosen].file)
-                self.open(prompt, partial(write, FORMATS[chosen]))
+            if chosen in kinds:
+                prompt = Prompt(
+                    title, "To a file that does not exist yet:", kinds[chosen].default_name
+                )
+                self.open(prompt, partial(write, kinds[chosen]))
             elif chosen:
                 self.say("Sending…")
-                self.fetch("send", lambda: send(store, turns), self.say)
+                self.fetch("send", lambda: _send(selection), self.say)
 
-        def write(form: FileFormat, path: str | None) -> None:
+        def write(kind: FileType, path: str | None) -> None:
             if path:
                 self.fetch(
                     f"export {path}",
-                    lambda: form.write(store, turns, Path(path).expanduser()),
-                    lambda written: self.say(f"Wrote {written} to {path}"),
+                    lambda: export_file(selection, kind, Path(path).expanduser(), overwrite=False),
+                    lambda written: self.say(f"Wrote {count(written, kind.unit)} to {path}"),
                 )
 
-        choices = [(name, form.note) for name, form in FORMATS.items()]
-        if has_endpoint():
+        choices = [(name, kind.description) for name, kind in kinds.items()]
+        if endpoint_is_configured():
             choices.append(("Send", "spans, to the OTLP endpoint of the environment"))
         self.open(Menu(title, choices), ask)
+
+
+def _send(chosen: Selection) -> str:
+    from ..integrations.backends.export import export
+    from ..tracer.spans.otlp.destination import Destination
+
+    report = export(chosen.store, Destination.of(), chosen.turns, patience=5)
+    if not report.ok:
+        raise TurnscopeError(" ".join(report.sentences()))
+    return " ".join(report.sentences())
 
 
 def _as_json(turn: LoadedTurn) -> str:

@@ -1,19 +1,19 @@
 """`turnscope export`: turns to an OTLP endpoint, or to a file."""
 
-import os
 import sys
 from collections.abc import Generator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, BinaryIO, Final, Literal
+from typing import TYPE_CHECKING, Annotated, Final
 
 from cyclopts import Group, Parameter
 from msgspec import structs
 
+from ...integrations.backends.files import FILE_TYPES, STANDARD_OUTPUT, Selection, export_file
 from ...model.text import printable
 from ...model.wording import count
-from ...storage import Store, TurnFilter
+from ...storage import Store
 from ...tracer.spans.otlp.destination import Destination, Protocol, parse_headers
 from ..options import NO_FILTERS, Filters, JsonOption, StoreOption, UsageError
 from ..output import console, print_json
@@ -21,14 +21,10 @@ from ..output import console, print_json
 if TYPE_CHECKING:
     from ...integrations.backends.export import ExportReport, Watcher
 
-Format = Literal["otlp-json", "bundle", "parquet"]
-
-_FORMAT_BY_SUFFIX: Final[dict[str, Format]] = {
-    ".json": "otlp-json",
-    ".jsonl": "otlp-json",
-    ".bundle": "bundle",
-    ".parquet": "parquet",
-}
+_FORMATS: Final = "; ".join(
+    f"{name}: {kind.description} ({', '.join(kind.suffixes)})" for name, kind in FILE_TYPES.items()
+)
+_FORMAT_HELP: Final = f"{_FORMATS}. Default: by the suffix; for -, spans."
 
 
 @Parameter(name="*", group=Group("To an endpoint"))
@@ -76,7 +72,7 @@ def run(
     output: Annotated[
         Path | None, Parameter(alias="-o", group="To a file", allow_leading_hyphen=True)
     ] = None,
-    format: Annotated[Format | None, Parameter(group="To a file")] = None,  # noqa: A002
+    format: Annotated[str | None, Parameter(group="To a file", help=_FORMAT_HELP)] = None,  # noqa: A002
     content: bool = False,
     service: str | None = None,
     sending: Sending = _NOT_SENDING,
@@ -92,11 +88,8 @@ def run(
         Only this turn, or this trace's turns. Default: all that pass the filters.
     output
         The file to write; - is standard output.
-    format
-        Spans, whole turns to import and replay, or a row for each call. The last two always hold
-        content. Default: by the suffix .json, .jsonl, .bundle or .parquet; for -, spans.
     content
-        Put arguments, outputs, errors and context in spans, redacted as in the store.
+        Put redacted arguments, outputs, errors and context in spans. Other files always do.
     service
         The spans' service.name. Default: as recorded, else $OTEL_SERVICE_NAME, else turnscope.
     """
@@ -123,20 +116,21 @@ def run(
     if output is None:
         raise UsageError("--format needs -o FILE, or -o - for standard output")
     form = format or _format_of(output)
-    number, unit = _write(opened, turns, output, form, content, service)
-    if str(output) == "-":
+    if (kind := FILE_TYPES.get(form)) is None:
+        raise UsageError(f"give --format one of {', '.join(FILE_TYPES)}, or a suffix of theirs")
+    number = export_file(Selection(opened, turns, content, service), kind, output, overwrite=True)
+    if output == STANDARD_OUTPUT:
         return 0
     if json:
-        print_json({"file": output, "format": form, f"{unit}s": number})
+        print_json({"file": output, "format": form, f"{kind.unit}s": number})
     else:
-        print(f"Wrote {count(number, unit)} to {printable(str(output))}.")
+        print(f"Wrote {count(number, kind.unit)} to {printable(str(output))}.")
     return 0
 
 
-def _format_of(path: Path) -> Format:
-    if form := "otlp-json" if str(path) == "-" else _FORMAT_BY_SUFFIX.get(path.suffix):
-        return form
-    raise UsageError(f"{path} has no known suffix; give --format otlp-json, bundle or parquet")
+def _format_of(path: Path) -> str:
+    suffix = ".json" if path == STANDARD_OUTPUT else path.suffix
+    return next((name for name, kind in FILE_TYPES.items() if suffix in kind.suffixes), suffix)
 
 
 def _whole_id(store: Store, text: str) -> str:
@@ -181,59 +175,5 @@ def _progress() -> Generator["Watcher"]:
 def _print_report(report: "ExportReport", *, json: bool) -> None:
     if json:
         print_json(structs.asdict(report) | {"unsent": report.unsent, "ok": report.ok})
-        return
-    spans = f"{count(report.spans, 'span')} of {count(report.turns, 'turn')}"
-    taken = spans if report.ok else f"{report.accepted:,} of the {spans}"
-    lines = [f"{report.destination} accepted {taken}." if report.spans else "Nothing to send."]
-    lines += report.problems
-    if report.rejected:
-        lines.append(f"It rejected {count(report.rejected, 'span')}; only --again resends those.")
-    if report.unsent:
-        lines.append(f"The same command will send the {count(report.unsent, 'span')} left.")
-    if report.already_sent:
-        lines.append(f"{count(report.already_sent, 'turn')} went before; --again resends them.")
-    if report.running:
-        lines.append(f"Left for later, as still running: {count(report.running, 'turn')}.")
-    print("\n".join(map(printable, lines)))
-
-
-def _write(
-    store: Store, turns: TurnFilter, path: Path, form: Format, content: bool, service: str | None
-) -> tuple[int, str]:
-    """How many of what were written."""
-    if form == "parquet":
-        if str(path) == "-":
-            raise UsageError("Parquet needs a file, not standard output")
-        return store.export_parquet(path, turns), "row"
-    if path.resolve().parent == store.folder.resolve() and path.suffix not in _FORMAT_BY_SUFFIX:
-        raise UsageError(f"{path} may be one of the store's own files; name another")
-    with _replacing(path) as file:
-        if form == "bundle":
-            from ...integrations.bundle import write_bundle
-
-            return write_bundle(store.records(turns), file), "turn"
-        from ...integrations.backends.export import write_otlp_json
-
-        return write_otlp_json(store.records(turns), file, content=content, service=service), "span"
-
-
-@contextmanager
-def _replacing(path: Path) -> Generator[BinaryIO]:
-    """A file that takes the path's place once it is whole. Like the store, it is private."""
-    if str(path) == "-":
-        yield sys.stdout.buffer
-        return
-    # A device or a pipe is written to, not replaced.
-    is_stream = path.exists() and not path.is_file()
-    target = path if is_stream else path.resolve()
-    draft = target if is_stream else target.with_name(f".{target.name}.{os.getpid()}.tmp")
-    try:
-        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            yield file
-        if not is_stream:
-            draft.replace(target)
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        if not is_stream and draft.exists():
-            draft.unlink()
+    else:
+        print("\n".join(map(printable, report.sentences())))

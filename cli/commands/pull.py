@@ -11,8 +11,7 @@ from cyclopts import Parameter
 from msgspec import Struct, structs
 
 from ...integrations.backends.clickhouse import TABLE, ClickHouse
-from ...integrations.backends.errors import PullError
-from ...model import Event, TurnClosed, TurnOpened
+from ...model import Event, TurnClosed, TurnOpened, TurnscopeError
 from ...model.wording import count, short_id
 from ...storage import Store, TurnFilter
 from ...tracer.spans import Span, turns_from_spans
@@ -77,7 +76,7 @@ def run(
     added = Store.create(store).add(_logs(batches, pulled))
     if identifier and not pulled.turns:
         hint = "; a search goes back 7 days unless --since says more" if jaeger else ""
-        raise PullError(f"no spans of a turn have the ID {identifier[:80]!r}{hint}")
+        raise TurnscopeError(f"no spans of a turn have the ID {identifier[:80]!r}{hint}")
     if json:
         counts = {"added": added.added, "replaced": added.replaced, "unchanged": added.unchanged}
         print_json(structs.asdict(pulled) | counts)

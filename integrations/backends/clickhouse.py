@@ -6,16 +6,16 @@ from importlib import import_module
 from typing import Any, Final, NamedTuple, Self
 from urllib.parse import urlsplit
 
+from ...model import TurnscopeError
+from ...model.findings import ACROSS_TURNS
 from ...model.turn import FAILED
 from ...storage import TurnFilter
 from ...storage.query.filters import microseconds
 from ...tracer.spans import Span, names
-from .errors import PullError
 
 TABLE: Final = "otel_traces"
 
 _TURNS_PER_QUERY: Final = 200
-_RULES_OF_CONVERSATIONS: Final = ("repeated_write", "never_reemitted")
 
 
 class FleetTurn(NamedTuple):
@@ -36,7 +36,7 @@ class ClickHouse:
             library: Any = import_module("clickhouse_connect")
             from clickhouse_connect.driver.exceptions import ClickHouseError
         except ImportError:
-            raise PullError("this needs `pip install 'turnscope[clickhouse]'`") from None
+            raise TurnscopeError("this needs `pip install 'turnscope[clickhouse]'`") from None
         try:
             parts = urlsplit(url)
             if parts.scheme != "chdb" and not (
@@ -46,7 +46,7 @@ class ClickHouse:
             # The client ignores a URL's scheme, and would send the password in the clear.
             return cls(library.get_client(dsn=url, interface=parts.scheme), table)
         except (ClickHouseError, ValueError, ImportError) as error:
-            raise PullError(f"cannot connect to ClickHouse: {error}") from None
+            raise TurnscopeError(f"cannot connect to ClickHouse: {error}") from None
 
     def close(self) -> None:
         self._client.close()
@@ -92,7 +92,7 @@ class ClickHouse:
             return self._client.query(query, parameters | {"table": self._table}).result_rows
         except ClickHouseError as error:
             said = " ".join(str(error).split())[:400]
-            raise PullError(f"ClickHouse cannot read {self._table}: {said}") from None
+            raise TurnscopeError(f"ClickHouse cannot read {self._table}: {said}") from None
 
 
 class _Conditions:
@@ -128,8 +128,8 @@ class _Conditions:
         for key, value in (turns.attributes or {}).items():
             text = str(value).lower() if isinstance(value, bool) else str(value)
             yield f"SpanAttributes[{self._bind(key)}] = {self._bind(text)}"
-        if turns.finding in _RULES_OF_CONVERSATIONS:
-            raise PullError(
+        if turns.finding in ACROSS_TURNS:
+            raise TurnscopeError(
                 f"{turns.finding} spans several turns, so no span shows it; pull by --since "
                 f"or --conversation, then run `turnscope ls --finding {turns.finding}`"
             )

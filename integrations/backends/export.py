@@ -10,14 +10,15 @@ from typing import BinaryIO, Final
 from msgspec import Struct
 
 from ...model import TurnRecord
+from ...model.wording import count
 from ...storage import Store, TurnFilter, TurnSummary
 from ...storage.query.filters import as_datetime
 from ...tracer.spans import Span, names, spans_of
-from ...tracer.spans.otlp.delivery import Reply, deliver, transport_for
+from ...tracer.spans.otlp.delivery import deliver, transport_for
 from ...tracer.spans.otlp.destination import Destination
-from ...tracer.spans.otlp.encoding import Batch, Batcher, otlp_json
+from ...tracer.spans.otlp.encoding import Batch, Batcher, configured_resource, otlp_json
 from ...tracer.spans.otlp.ledger import Editions, Ledger, Sent, mark_of
-from ...tracer.spans.otlp.resource import configured_resource
+from ...tracer.spans.otlp.reply import Reply
 from .backlog import editions_in
 
 _SPANS_PER_LINE: Final = 256
@@ -33,7 +34,7 @@ class ExportReport(Struct):
     """Spans that the receiver threw away in a partial success. They are not sent again."""
     retries: int = 0
     already_sent: int = 0
-    """Turns that an earlier export, or a live one, got there."""
+    """Turns that an earlier export, or a live one, has already delivered."""
     running: int = 0
     """Turns left for a later export, as they have not ended."""
     problems: list[str] = []
@@ -47,13 +48,27 @@ class ExportReport(Struct):
     def ok(self) -> bool:
         return self.accepted == self.spans
 
+    def sentences(self) -> Iterator[str]:
+        spans = f"{count(self.spans, 'span')} of {count(self.turns, 'turn')}"
+        accepted = spans if self.ok else f"{self.accepted:,} of the {spans}"
+        yield f"{self.destination} accepted {accepted}." if self.spans else "Nothing to send."
+        yield from self.problems
+        if self.rejected:
+            yield f"It rejected {count(self.rejected, 'span')}; only --again resends those."
+        if self.unsent:
+            yield f"The same command will send the {count(self.unsent, 'span')} left."
+        if self.already_sent:
+            yield f"Already sent: {count(self.already_sent, 'turn')}; --again resends them."
+        if self.running:
+            yield f"Left for later, as still running: {count(self.running, 'turn')}."
+
     def note(self, problem: str) -> None:
         if problem and problem not in self.problems:
             self.problems.append(problem)
 
 
 Watcher = Callable[[ExportReport, str | None], None]
-"""Told of each batch; before a retry, also of why and for how long the export waits."""
+"""Called after each batch, and before a retry with a text that says why the export waits."""
 
 
 def export(
@@ -72,10 +87,10 @@ def export(
     A batch is retried for `patience` seconds. If it still fails, the export stops there.
     """
     ledger = Ledger.of(store.folder, destination, content=content)
-    # Editions come before records, so a turn that changes in between goes again next time.
+    # Versions are read before records, so a turn that changes in between is sent again later.
     chosen, editions = store.turns(turns), editions_in(store, content=content)
     sent = Sent() if again else ledger.read(editions)
-    if not (again or content):  # a turn that went with its content lacks nothing there
+    if not (again or content):  # a turn that was sent with content need not go again without
         fuller = Ledger.of(store.folder, destination, content=True)
         sent.turns |= fuller.read(editions_in(store, content=True)).turns
     report = ExportReport(str(destination))
@@ -95,9 +110,9 @@ def export(
     with closing(transport_for(destination)) as transport:
         for batch in _batches(spans):
             reply = deliver(transport, batch.body, patience, wait)
-            _settle(batch, reply, report, ledger, editions)
+            _record_reply(batch, reply, report, ledger, editions)
             watch(report, None)
-            if reply.verdict not in ("taken", "bad_batch"):
+            if reply.status not in ("accepted", "bad_batch"):
                 break
     return report
 
@@ -109,14 +124,14 @@ def write_otlp_json(
     content: bool = False,
     service: str | None = None,
 ) -> int:
-    """One request on each line, as the Collector's file exporter has it. Counts the spans."""
-    spans, resource, count = _spans(turns, content, service), configured_resource(), 0
+    """Write one request on each line, like the Collector's file exporter. Counts the spans."""
+    spans, resource, total = _spans(turns, content, service), configured_resource(), 0
     while line := list(islice(spans, _SPANS_PER_LINE)):
         file.write(otlp_json(line, resource) + b"\n")
-        count += len(line)
-    if not count:
+        total += len(line)
+    if not total:
         file.write(otlp_json((), resource) + b"\n")
-    return count
+    return total
 
 
 def _due(chosen: list[TurnSummary], sent: Sent, report: ExportReport) -> list[TurnSummary]:
@@ -155,11 +170,11 @@ def _batches(spans: Iterable[Span]) -> Iterator[Batch]:
         yield last
 
 
-def _settle(
+def _record_reply(
     batch: Batch, reply: Reply, report: ExportReport, ledger: Ledger, editions: Editions
 ) -> None:
     report.note(reply.message)
-    if reply.verdict != "taken":
+    if reply.status != "accepted":
         return
     rejected = min(max(reply.rejected, 0), batch.spans)
     report.rejected += rejected
@@ -167,4 +182,4 @@ def _settle(
     try:
         ledger.note(batch.marks, rejected, editions)
     except OSError as error:
-        report.note(f"the store cannot note what was sent, so it would go again: {error.strerror}")
+        report.note(f"spans may be sent twice, as the store cannot record them: {error.strerror}")

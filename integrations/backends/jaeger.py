@@ -8,13 +8,13 @@ from typing import Any, Final
 import msgspec
 import requests
 
+from ...model import TurnscopeError
 from ...storage import TurnFilter
 from ...storage.query.filters import as_datetime, microseconds
 from ...tracer.spans import Span, is_turnscope_span, names
-from ...tracer.spans.otlp.destination import Destination, Protocol, shown
-from ...tracer.spans.otlp.over_http import cause_of
+from ...tracer.spans.otlp.destination import Destination, Protocol, without_credentials
+from ...tracer.spans.otlp.http_transport import cause_of
 from ..importers.spans.otlp import spans_from_otlp
-from .errors import PullError
 
 _SEARCHED_BY_DEFAULT: Final = "7d"
 _SEARCH_DEPTH: Final = 100
@@ -34,12 +34,13 @@ class Jaeger:
 
     def __init__(self, url: str, headers: dict[str, str] | None = None) -> None:
         self._url = (url if "://" in url else f"http://{url}").rstrip("/")
+        self._name = without_credentials(self._url)
         self._headers = headers
 
     def spans(
         self, identifier: str, window: TurnFilter | None = None, service: str | None = None
     ) -> list[Span]:
-        """Of each trace with this ID, or with a turn, response or call of this ID.
+        """The spans of each trace with this ID, or with a turn, response or call of this ID.
 
         A search for one of those looks in one `service` or in all, within the filter's times.
         """
@@ -83,7 +84,7 @@ class Jaeger:
                 allow_redirects=False,
             )
         except (OSError, ValueError) as error:
-            raise PullError(f"cannot reach {shown(self._url)}: {cause_of(error)}") from None
+            raise TurnscopeError(f"cannot reach {self._name}: {cause_of(error)}") from None
         try:
             documents = _decode(response.content)
         except (msgspec.DecodeError, UnicodeDecodeError):
@@ -94,7 +95,7 @@ class Jaeger:
         hint = (
             "is that the address of Jaeger's UI?" if status in (200, 404) else response.text[:300]
         )
-        raise PullError(f"{shown(self._url)} gave no traces (HTTP {status}): {hint.strip()}")
+        raise TurnscopeError(f"{self._name} gave no traces (HTTP {status}): {hint.strip()}")
 
 
 def _query(

@@ -21,8 +21,8 @@ from turnscope.storage import Store
 from turnscope.tracer import Executor, Tracing, tool
 from turnscope.tracer.scripted import reply
 from turnscope.tracer.spans import spans_of, turns_from_spans
-from turnscope.tracer.spans.exported import shared_export
 from turnscope.tracer.spans.otlp import background
+from turnscope.tracer.spans.otlp_emitter import shared_export
 
 SECRET = "hunter2-hunter2"
 
@@ -221,7 +221,7 @@ async def test_spans_wait_out_an_outage(protocol, monkeypatch, caplog):
     point_at(monkeypatch, receiver)
     async with Stage(held=False).executor() as executor:
         turn = await executor.run(response("R W"))
-    assert "wait for another try" in caplog.text
+    assert "will be retried" in caplog.text
     receiver.answers += [Answer(503), Answer(429, retry_after=0)]
     with receiver:
         receiver.wait_for(3)

@@ -188,7 +188,7 @@ async def test_sending_spans_to_the_configured_endpoint(tmp_path, monkeypatch):
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", receiver.url)
         async with driving(stocked(tmp_path, turn(1, SEARCH))) as tui:
             await tui.press("e", "4")
-            assert f"accepted {len(receiver.spans)} of" in tui.messages[-1]
+            assert f"accepted {len(receiver.spans)} spans of" in tui.messages[-1]
         assert len(receiver.spans) >= 3
 
 

@@ -1,20 +1,24 @@
 """Keeps the journal up with a live turn."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from ...model import CallFinished, Event, LateOutcome, TurnClosed, TurnRecord
 from ...storage import TurnLog
 from ..core.results import results_digest
 from ..tools.context import secrets_in
 from ..tools.toolbox import Prepared
-from ..tracing import SpanEmitter, UnstoredLog
+from ..tracing import UnstoredLog
+
+if TYPE_CHECKING:
+    from ..spans.emitter import SpanEmitter
 
 
 class Recording:
     __slots__ = ("_altered", "_log", "_record", "_spans", "_stored", "_written")
 
     def __init__(
-        self, record: TurnRecord, log: TurnLog | UnstoredLog, spans: SpanEmitter | None = None
+        self, record: TurnRecord, log: TurnLog | UnstoredLog, spans: "SpanEmitter | None" = None
     ) -> None:
         self._record = record
         self._log = log

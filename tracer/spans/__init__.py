@@ -1,4 +1,4 @@
-"""A turn as OpenTelemetry spans, and back. This much loads no OpenTelemetry package."""
+"""Converts turns to spans and back. These modules import no OpenTelemetry package."""
 
 from .mapping import spans_of
 from .rebuild import DamagedSpansError, is_turnscope_span, turns_from_spans

@@ -11,18 +11,17 @@ from msgspec.structs import replace
 
 from ...model import (
     CallArrived,
-    CallFinished,
     CallRecord,
-    CallStarted,
     Decision,
+    Event,
     LateOutcome,
     TurnClosed,
     TurnRecord,
 )
-from ...model.content import keys_in
+from ...model.content import without_content
 from ...model.findings import check_turn
 from . import names
-from .payload import PART_BYTES, Step, pack
+from .payload import PART_BYTES, Numbered, pack
 from .span import Span, SpanIds
 
 MAX_LABELS: Final = 100
@@ -30,7 +29,6 @@ MAX_LABELS: Final = 100
 LABEL_CHARACTERS: Final = 256
 STATUS_CHARACTERS: Final = 2000
 
-_OF_ONE_CALL: Final = frozenset({CallArrived, Decision, CallStarted, CallFinished})
 _RESERVED: Final = (
     "turnscope.",
     "gen_ai.tool.",
@@ -48,7 +46,7 @@ def spans_of(turn: TurnRecord, *, content: bool = False) -> list[Span]:
 
 
 class TurnSpans:
-    """Makes the spans of a turn that may still be growing, each from the events so far."""
+    """Makes the spans of a turn that may still be running, each from the events so far."""
 
     def __init__(self, turn: TurnRecord, *, content: bool) -> None:
         opened = turn.opened
@@ -58,8 +56,10 @@ class TurnSpans:
         self._epoch = time.time_ns() // 1000 if opened.started_at is None else opened.started_at
         service = opened.trace and opened.trace.service
         self._resource = _labels({names.SERVICE: service, names.HOST: opened.host})
-        self._steps: defaultdict[int | None, list[Step]] = defaultdict(list)
-        """By the position of their call; the turn's own are under `None`."""
+        self._steps: defaultdict[int | None, list[Numbered]] = defaultdict(list)
+        """The events of each call's span, by position. The turn's own are under `None`."""
+        self._bare: defaultdict[int | None, list[Numbered]] = defaultdict(list)
+        self._open_calls: set[int] = set()
         self._aliases: dict[str, str] = {}
         self._seen = self._step = 0
         self._shared: dict[str, Any] = {}
@@ -70,9 +70,7 @@ class TurnSpans:
     def of_call(self, call: CallRecord) -> Span:
         self._catch_up()
         attributes = self._shared | _call_attributes(call, self._turn)
-        pack(
-            attributes, self._steps[call.position], self._aliases.__getitem__, content=self._content
-        )
+        self._pack(attributes, call.position)
         start = call_start(call)
         end = call.ended_at if call.outcome != "lost" else self._turn.duration
         return Span(
@@ -92,10 +90,10 @@ class TurnSpans:
         turn = self._turn
         attributes = self._shared | _turn_attributes(turn)
         labels = _labels(dict(islice(turn.opened.attributes.items(), MAX_LABELS)))
-        steps = self._steps[None]
         if len(msgspec.json.encode(turn.opened.attributes)) > PART_BYTES:
-            steps = [(0, replace(turn.opened, attributes=labels)), *steps[1:]]
-        pack(attributes, steps, self._aliases.__getitem__, content=self._content)
+            for steps in (self._steps[None], self._bare[None]):
+                steps[0] = 0, replace(steps[0][1], attributes=labels)
+        self._pack(attributes, None)
         # Last, because a tracer drops the newest of too many attributes.
         attributes |= {k: v for k, v in labels.items() if k and not k.startswith(_RESERVED)}
         return Span(
@@ -113,27 +111,41 @@ class TurnSpans:
     def _status(self, error_type: str | None, text: str | None) -> str | None:
         return error_type and (text[:STATUS_CHARACTERS] if self._content and text else error_type)
 
+    def _pack(self, attributes: dict[str, Any], owner: int | None) -> None:
+        pack(attributes, self._bare[owner], self._steps[owner] if self._content else None)
+
     def _catch_up(self) -> None:
+        """Number the new events, and assign each to the span that will carry it."""
         turn = self._turn
         if self._seen == len(turn.events):
             return
         for event in turn.events[self._seen :]:
-            kind = type(event)
-            if kind is not Decision:
-                for key in keys_in(event):
-                    # A number tells nothing, where the hash of a path or an account can be guessed.
-                    self._aliases.setdefault(key, f"#{len(self._aliases) + 1}")
-            if isinstance(event, LateOutcome):
-                # Live spans never see one, so it takes no number: the others' stay the same.
-                self._steps[event.finish.position].append((self._step - 1, event))
-                continue
             if isinstance(event, TurnClosed):
                 event = replace(event, span_ids=())  # the calls' spans have them
-            owner: int | None = getattr(event, "position") if kind in _OF_ONE_CALL else None  # noqa: B009
-            self._steps[owner].append((self._step, event))
-            self._step += 1
+            # Live spans never see a late outcome, so it shares the number of the event before it.
+            self._step += not isinstance(event, LateOutcome)
+            bare = event if type(event) is Decision else without_content(event, self._alias)
+            owner = self._owner(event)
+            self._steps[owner].append((self._step - 1, event))
+            self._bare[owner].append((self._step - 1, bare))
         self._seen = len(turn.events)
         self._shared = _shared_attributes(turn)
+
+    def _owner(self, event: Event) -> int | None:
+        """An event with a `position` travels with that call, unless the call's span has ended."""
+        if isinstance(event, LateOutcome):
+            return event.finish.position
+        if isinstance(event, CallArrived):
+            self._open_calls.add(event.position)
+        if (position := getattr(event, "position", None)) not in self._open_calls:
+            return None
+        if isinstance(event, Decision) and event.action == "emit":
+            self._open_calls.remove(event.position)
+        return position
+
+    def _alias(self, key: str) -> str:
+        """A number reveals nothing, whereas the hash of a path or an account can be guessed."""
+        return self._aliases.setdefault(key, f"#{len(self._aliases) + 1}")
 
 
 def call_span_name(call: CallRecord) -> str:
@@ -141,7 +153,7 @@ def call_span_name(call: CallRecord) -> str:
 
 
 def call_start(call: CallRecord) -> int:
-    """A span covers its handler. That of a call which never ran is the instant it was refused."""
+    """A call's span covers its handler. If that never ran, it is the instant of the refusal."""
     times = (call.started_at, call.ended_at, call.arrival.at)
     return next((at for at in times if at is not None), 0)
 

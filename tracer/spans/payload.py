@@ -1,8 +1,8 @@
-"""A span's share of its turn's log, packed into attributes within Honeycomb's limits, and back.
+"""Packs a span's share of its turn's events into attributes, and unpacks them.
 
 `turnscope.log` holds the events without content. On opt-in, arguments and result go in their
 GenAI attributes, and `turnscope.content` holds the events that have any other content. Their true
-sizes go along, so whatever is stripped or cut on the way is known to be missing.
+sizes are sent too, so that the reader can tell if a collector removed or shortened any of them.
 """
 
 from collections.abc import Callable, Mapping
@@ -12,42 +12,40 @@ from typing import Any, Final, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from ...model import CallArrived, CallFinished, Clip, Decision, Event
-from ...model.content import without_content
+from ...model import CallArrived, CallFinished, Clip, Event
 from . import names
 
 PART_BYTES: Final = 55_000
 """Honeycomb takes 64 kB in one string. A longer text goes on in `KEY.1`, `KEY.2` and so on."""
 PARTS: Final = 4
-"""Of each of a span's four texts, as Honeycomb takes 1 MB in one span."""
+"""The most parts that each of a span's four texts may have, as Honeycomb takes 1 MB in a span."""
 
-Step = tuple[int, Event]
+Numbered = tuple[int, Event]
 """An event and its index in the turn's log."""
 _Sizes = tuple[int | None, int | None, int | None]
-"""Of the arguments, the result and the rest; `None` where there is none."""
+"""The bytes of the arguments, the result and the rest; `None` where there is none."""
 
 _encode: Final = msgspec.json.Encoder().encode
-_decode_steps: Final = msgspec.json.Decoder(list[Step]).decode
+_decode_steps: Final = msgspec.json.Decoder(list[Numbered]).decode
 _decode_sizes: Final = msgspec.json.Decoder(_Sizes).decode
 
 
 class Payload(NamedTuple):
-    bare: list[Step]
-    steps: list[Step]
+    bare: list[Numbered]
+    """The events without their content."""
+    steps: list[Numbered]
     """The same events, with as much of their content as came through."""
     whole: bool
     """Whether that is all of it."""
 
 
-def pack(
-    attributes: dict[str, Any], steps: list[Step], alias: Callable[[str], str], *, content: bool
-) -> None:
-    bare = [(n, e if type(e) is Decision else without_content(e, alias)) for n, e in steps]
+def pack(attributes: dict[str, Any], bare: list[Numbered], steps: list[Numbered] | None) -> None:
+    """`steps` are the same events as `bare` with their content, if that is to be sent."""
     _put(attributes, names.LOG, _encode(bare))
-    if not content:
+    if steps is None:
         return
     arguments = result = None
-    rest: list[Step] = []
+    rest: list[Numbered] = []
     for (n, event), (_, stripped) in zip(steps, bare, strict=True):
         if isinstance(event, CallArrived) and event.arguments is not None:
             arguments = _put(attributes, names.ARGUMENTS, event.arguments.encode())
@@ -64,7 +62,7 @@ def pack(
 
 def unpack(attributes: Mapping[str, Any]) -> Payload | None:
     """`None` if the log itself did not come through."""
-    bare: list[Step] | None = _decoded(_decode_steps, _get(attributes, names.LOG))
+    bare: list[Numbered] | None = _decoded(_decode_steps, _get(attributes, names.LOG))
     if not bare:
         return None
     sizes = _decoded(_decode_sizes, _get(attributes, names.CONTENT_BYTES))
@@ -74,9 +72,9 @@ def unpack(attributes: Mapping[str, Any]) -> Payload | None:
     arguments, result, rest = texts = [
         _Text(_get(attributes, key), size) for key, size in zip(keys, sizes, strict=True)
     ]
-    full: list[Step] = _decoded(_decode_steps, rest.intact) or []
+    full: list[Numbered] = _decoded(_decode_steps, rest.intact) or []
     overlay = {(n, type(event)): event for n, event in full}
-    steps = [(n, _filled(overlay.get((n, type(e)), e), arguments, result)) for n, e in bare]
+    steps = [(n, _with_texts(overlay.get((n, type(e)), e), arguments, result)) for n, e in bare]
     return Payload(bare, steps, all(text.size is None or text.intact is not None for text in texts))
 
 
@@ -89,7 +87,7 @@ class _Text(NamedTuple):
         return self.received if len(self.received.encode()) == self.size else None
 
 
-def _filled(event: Event, arguments: _Text, result: _Text) -> Event:
+def _with_texts(event: Event, arguments: _Text, result: _Text) -> Event:
     if isinstance(event, CallArrived):
         # Cut arguments would pass for the model's own, so they count whole or not at all.
         return replace(event, arguments=arguments.intact)

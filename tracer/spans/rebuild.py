@@ -28,7 +28,7 @@ from ...model import (
 )
 from ...model.content import keys_in, with_keys
 from . import names
-from .payload import Payload, Step, unpack
+from .payload import Numbered, Payload, unpack
 from .span import Span, SpanIds
 
 MISSING_CALL: Final = "(span missing)"
@@ -36,7 +36,7 @@ _MOST_MISSING: Final = 100_000
 
 
 class DamagedSpansError(TurnscopeError):
-    """A turn's spans contradict each other."""
+    """A turn's spans contradict copy other."""
 
 
 class _Labels(Struct, frozen=True):
@@ -56,20 +56,20 @@ class _Labels(Struct, frozen=True):
     model: str | None = msgspec.field(default=None, name=names.MODEL)
 
 
-class _Piece(NamedTuple):
+class _Copy(NamedTuple):
     span: Span
     labels: _Labels
     payload: Payload | None
 
     @property
-    def worth(self) -> tuple[int, bool, int]:
-        """A span can come twice: sent again, or later with content or with more events."""
+    def completeness(self) -> tuple[int, bool, int]:
+        """Ranks the copies of a span, which may be sent again with content or more events."""
         if self.payload is None:
             return 0, False, 0
         return len(self.payload.bare), self.payload.whole, len(self.span.attributes)
 
 
-_Pieces = dict[int | None, _Piece]
+_ByPosition = dict[int | None, _Copy]
 """By the position of the call; the turn's own span is under `None`."""
 
 
@@ -89,37 +89,37 @@ def turns_from_spans(spans: Iterable[Span]) -> list[list[Event]]:
     return [_log_of(turn_id, own) for turn_id, own in by_turn.items()]
 
 
-def _log_of(turn_id: str, spans: list[Span]) -> list[Event]:
+def _log_of(turn_id: str, copies: list[Span]) -> list[Event]:
     try:
-        pieces = _best_pieces(spans)
-        steps = _steps_of(pieces)
-        if _is_whole(pieces, steps):
-            return _whole_log(pieces, [event for _, event in steps])
-        return TurnRecord.from_events(_partial_log(turn_id, pieces, steps)).events
+        spans = _fullest_copies(copies)
+        steps = _steps_of(spans)
+        if _is_whole(spans, steps):
+            return _whole_log(spans, [event for _, event in steps])
+        return TurnRecord.from_events(_partial_log(turn_id, spans, steps)).events
     except (ValueError, LookupError, msgspec.ValidationError) as error:
         raise DamagedSpansError(f"the spans of turn {turn_id} are damaged: {error}") from None
 
 
-def _best_pieces(spans: list[Span]) -> _Pieces:
-    pieces: _Pieces = {}
-    for span in spans:
+def _fullest_copies(copies: list[Span]) -> _ByPosition:
+    spans: _ByPosition = {}
+    for span in copies:
         labels = msgspec.convert(span.attributes, _Labels, strict=False)
-        piece = _Piece(span, labels, unpack(span.attributes))
-        if (known := pieces.get(labels.position)) is None or piece.worth > known.worth:
-            pieces[labels.position] = piece
-    return pieces
+        copy = _Copy(span, labels, unpack(span.attributes))
+        if (known := spans.get(labels.position)) is None or copy.completeness > known.completeness:
+            spans[labels.position] = copy
+    return spans
 
 
-def _steps_of(pieces: _Pieces) -> list[Step]:
-    payloads = [piece.payload for piece in pieces.values() if piece.payload]
+def _steps_of(spans: _ByPosition) -> list[Numbered]:
+    payloads = [copy.payload for copy in spans.values() if copy.payload]
     steps = [step for payload in payloads for step in payload.steps]
     if not all(payload.whole for payload in payloads):
         steps = _with_one_name_per_key(steps, [step for p in payloads for step in p.bare])
     return sorted(steps, key=lambda step: (step[0], type(step[1]) is LateOutcome))
 
 
-def _with_one_name_per_key(steps: list[Step], bare: list[Step]) -> list[Step]:
-    """Calls contend by equal keys, so a key that one span names replaces all its aliases."""
+def _with_one_name_per_key(steps: list[Numbered], bare: list[Numbered]) -> list[Numbered]:
+    """Calls contend when their keys are equal, so a key must have the same name in every span."""
     known: dict[str, str] = {}
     for (_, event), (_, stripped) in zip(steps, bare, strict=True):
         if keys_in(event) != keys_in(stripped):
@@ -129,45 +129,46 @@ def _with_one_name_per_key(steps: list[Step], bare: list[Step]) -> list[Step]:
     return [(n, with_keys(event, lambda key: known.get(key, key))) for n, event in steps]
 
 
-def _is_whole(pieces: _Pieces, steps: list[Step]) -> bool:
+def _is_whole(spans: _ByPosition, steps: list[Numbered]) -> bool:
     numbers = [n for n, event in steps if type(event) is not LateOutcome]
     return (
-        None in pieces
-        and len(pieces) == pieces[None].labels.calls + 1
-        and all(piece.payload for piece in pieces.values())
+        None in spans
+        and len(spans) == spans[None].labels.calls + 1
+        and all(copy.payload for copy in spans.values())
         and numbers == list(range(len(numbers)))
     )
 
 
-def _whole_log(pieces: _Pieces, log: list[Event]) -> list[Event]:
+def _whole_log(spans: _ByPosition, log: list[Event]) -> list[Event]:
     turn = TurnRecord.from_events(log)
     if closed := turn.closed:
         positions = range(len(turn.calls))
-        span_ids = tuple(pieces[position].span.span_id for position in positions)
+        span_ids = tuple(spans[position].span.span_id for position in positions)
         if span_ids == tuple(map(SpanIds(turn).call, positions)):
             span_ids = ()
-        holds = all(piece.payload and piece.payload.whole for piece in pieces.values())
-        digest = closed.digest if holds else None
+        intact = all(copy.payload and copy.payload.whole for copy in spans.values())
+        digest = closed.digest if intact else None
         log[log.index(closed)] = replace(closed, digest=digest, span_ids=span_ids)
     return log
 
 
-def _partial_log(turn_id: str, pieces: _Pieces, steps: list[Step]) -> list[Event]:
+def _partial_log(turn_id: str, spans: _ByPosition, steps: list[Numbered]) -> list[Event]:
     events = [event for _, event in steps]
     if not events or not isinstance(events[0], TurnOpened):
-        events[:0] = _opening_from_labels(turn_id, pieces)
+        events[:0] = _opening_from_labels(turn_id, spans)
     opened, *rest = events
     assert isinstance(opened, TurnOpened)
-    for piece in pieces.values():
-        if piece.payload is None and piece.labels.position is not None:
-            rest += _call_from_labels(piece, piece.labels.position, opened.started_at or 0)
+    for copy in spans.values():
+        if copy.payload is None and copy.labels.position is not None:
+            rest += _call_from_labels(copy, copy.labels.position, opened.started_at or 0)
     arrivals = {event.position: event for event in rest if isinstance(event, CallArrived)}
     finished = {event.position for event in rest if isinstance(event, CallFinished)}
     blockers = [at for event in rest if isinstance(event, Decision) for at in event.blockers]
-    stated = pieces[None].labels.calls if None in pieces else 0
-    count = max(stated, 1 + max([*arrivals, *blockers], default=-1))
+    named = [at for event in rest if (at := getattr(event, "position", None)) is not None]
+    stated = spans[None].labels.calls if None in spans else 0
+    count = max(stated, 1 + max(named + blockers, default=-1))
     if count - len(arrivals) > _MOST_MISSING:
-        raise ValueError(f"they tell of {count:,} calls, and hold {len(arrivals):,}")
+        raise ValueError(f"they refer to {count:,} calls but hold only {len(arrivals):,}")
     return [
         replace(opened, policy=None),
         *(arrivals.get(position) or _arrival(position, _Labels()) for position in range(count)),
@@ -182,10 +183,10 @@ def _belongs_in_observed_turn(event: Event, finished: set[int]) -> bool:
     return not isinstance(event, CallArrived | TurnClosed)
 
 
-def _opening_from_labels(turn_id: str, pieces: _Pieces) -> list[Event]:
-    span, labels, _ = pieces.get(None) or min(pieces.values(), key=lambda piece: piece.span.start)
-    own = (span.span_id, span.parent_id) if None in pieces else (span.parent_id, None)
-    started_at = next(filter(None, map(_turn_start, pieces.values())), span.start // 1000)
+def _opening_from_labels(turn_id: str, spans: _ByPosition) -> list[Event]:
+    span, labels, _ = spans.get(None) or min(spans.values(), key=lambda copy: copy.span.start)
+    own = (span.span_id, span.parent_id) if None in spans else (span.parent_id, None)
+    started_at = next(filter(None, map(_turn_start, spans.values())), span.start // 1000)
     host, service = (span.resource.get(key) for key in (names.HOST, names.SERVICE))
     trace = TraceRef(span.trace_id, *own, service and str(service))
     return [
@@ -196,17 +197,17 @@ def _opening_from_labels(turn_id: str, pieces: _Pieces) -> list[Event]:
     ]
 
 
-def _turn_start(piece: _Piece) -> int | None:
+def _turn_start(copy: _Copy) -> int | None:
     """A call's span ends as the call does, and its log says how far into the turn that was."""
-    for _, event in piece.payload.bare if piece.payload else ():
+    for _, event in copy.payload.bare if copy.payload else ():
         if isinstance(event, Decision) and event.action == "emit" and event.at is not None:
-            return piece.span.end // 1000 - event.at
+            return copy.span.end // 1000 - event.at
     return None
 
 
-def _call_from_labels(piece: _Piece, position: int, started_at: int) -> list[Event]:
-    """For a span whose log a length limit has cut, or a collector has stripped."""
-    span, labels, _ = piece
+def _call_from_labels(copy: _Copy, position: int, started_at: int) -> list[Event]:
+    """Rebuild a call from plain attributes, as its span's events were cut or removed."""
+    span, labels, _ = copy
     start, end = span.start // 1000 - started_at, span.end // 1000 - started_at
     events: list[Event] = [_arrival(position, labels)]
     if labels.outcome == "skipped" or (labels.outcome == "error" and labels.reason):

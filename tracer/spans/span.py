@@ -1,4 +1,4 @@
-"""A span in no library's and no wire's form, and the IDs that a turn gives its spans."""
+"""A span as plain data, independent of any library, and the IDs of a turn's spans."""
 
 import hashlib
 import re
@@ -10,7 +10,7 @@ from ...model import TurnRecord
 
 _HEX: Final = re.compile("0*[1-9a-f][0-9a-f]*")
 _SPAN_IDS: Final = 2**64 - 1
-"""How many there are: all zeros is not one."""
+"""How many span IDs exist, given that all zeros is not valid."""
 
 
 class Span(Struct, gc=False):
@@ -29,17 +29,17 @@ class Span(Struct, gc=False):
 
 
 class SpanIds:
-    """The IDs that were recorded with a turn, else ones derived from its own, so never new ones."""
+    """A turn's recorded span IDs, or else IDs derived from its own. Every export gets the same."""
 
     __slots__ = ("_first", "_turn", "parent", "trace", "turn")
 
     def __init__(self, turn: TurnRecord) -> None:
         self._turn = turn
         self._first = _first_id(turn.id)
-        self.trace = _fitted(turn.trace_id, 32)
+        self.trace = _valid_id(turn.trace_id, 32)
         ref, caller = turn.opened.trace, turn.opened.parent
-        self.turn = _fitted(ref.span_id, 16) if ref and ref.span_id else _nth_id(self._first, 0)
-        self.parent = _fitted(ref.parent_span_id, 16) if ref and ref.parent_span_id else None
+        self.turn = _valid_id(ref.span_id, 16) if ref and ref.span_id else _nth_id(self._first, 0)
+        self.parent = _valid_id(ref.parent_span_id, 16) if ref and ref.parent_span_id else None
         if caller and not ref:
             self.parent = _nth_id(_first_id(caller.turn_id), caller.position + 1)
 
@@ -55,7 +55,7 @@ def is_valid_id(identifier: str, digits: int) -> bool:
     return len(identifier) == digits and _HEX.fullmatch(identifier) is not None
 
 
-def _fitted(identifier: str, digits: int) -> str:
+def _valid_id(identifier: str, digits: int) -> str:
     """An imported file can hold an ID that OTLP cannot, and one such span would fail its batch."""
     if is_valid_id(identifier, digits):
         return identifier

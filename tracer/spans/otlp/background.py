@@ -17,11 +17,11 @@ from typing import Final
 
 from .. import names
 from ..span import Span
-from .delivery import Reply, deliver, transport_for
+from .delivery import deliver, transport_for
 from .destination import Destination
-from .encoding import Batch, Batcher
+from .encoding import Batch, Batcher, configured_resource
 from .ledger import Ledger, Marks
-from .resource import configured_resource
+from .reply import Reply
 
 LINGER_SECONDS: Final = 1.0
 MAX_WAITING_BYTES: Final = 128 * 2**20
@@ -34,20 +34,20 @@ logger: Final = logging.getLogger("turnscope")
 
 
 class BackgroundExport:
-    """Retries for as long as the process lives. What it must drop, the ledger shows as unsent."""
+    """Retries while the process lives. Spans that it has to drop stay unsent in the ledger."""
 
     def __init__(self, destination: Destination, ledger: Ledger | None) -> None:
         self._destination = destination
         self._ledger = ledger
         self._resource = configured_resource()
         self.service = str(self._resource[names.SERVICE])
-        self._start_afresh()
+        self._reset()
         atexit.register(self._finish)
         if sys.platform != "win32":
-            os.register_at_fork(after_in_child=self._start_afresh)
+            os.register_at_fork(after_in_child=self._reset)
 
     def submit(self, job: Job) -> bool:
-        """False if there is no room for it."""
+        """Queue a function that makes spans. Returns false if the queue is full."""
         if self._jobs.qsize() >= MAX_WAITING_JOBS:
             self._warn("turns come faster than their spans can be made, so some are dropped")
             return False
@@ -62,7 +62,7 @@ class BackgroundExport:
         """Wait for what was submitted to be sent, unless the collector is failing."""
         self._wait_for_all(lambda: self._failure is not None or self._stalled(SECONDS_TO_CLOSE))
 
-    def _start_afresh(self) -> None:
+    def _reset(self) -> None:
         self._transport = transport_for(self._destination)
         self._jobs = SimpleQueue[Job | threading.Event]()
         self._batches = SimpleQueue[Batch | threading.Event]()
@@ -73,7 +73,7 @@ class BackgroundExport:
         self._sending_since = math.inf
         self._failure: Reply | None = None
         self._warned: set[str] = set()
-        # Each has one writer, so none needs a lock.
+        # Only one thread writes to each of these counters, so they need no lock.
         self._bytes_in = self._bytes_out = self._spans_in = self._spans_out = 0
 
     def _finish(self) -> None:
@@ -88,17 +88,17 @@ class BackgroundExport:
 
     def _unreachable(self) -> bool:
         failure = self._failure
-        return failure is not None and failure.verdict == "unreachable"
+        return failure is not None and failure.status == "unreachable"
 
     def _stalled(self, seconds: float) -> bool:
         return time.monotonic() - self._sending_since > seconds
 
-    def _wait_for_all(self, hopeless: Callable[[], bool]) -> None:
-        if self._started and not hopeless():
+    def _wait_for_all(self, give_up: Callable[[], bool]) -> None:
+        if self._started and not give_up():
             done = threading.Event()
             self._jobs.put(done)
             self._hurry.set()
-            while not done.wait(0.02) and not hopeless():
+            while not done.wait(0.02) and not give_up():
                 pass
 
     def _encode_forever(self) -> None:
@@ -111,20 +111,20 @@ class BackgroundExport:
             self._encode(first, batcher)
             while not self._jobs.empty():
                 self._encode(self._jobs.get(), batcher)
-            self._pass_on(batcher.finish())
+            self._enqueue(batcher.finish())
 
     def _encode(self, job: Job | threading.Event, batcher: Batcher) -> None:
         if isinstance(job, threading.Event):
-            self._pass_on(batcher.finish())
+            self._enqueue(batcher.finish())
             self._batches.put(job)
             return
         try:
             for span in job():
-                self._pass_on(batcher.add(span))
+                self._enqueue(batcher.add(span))
         except Exception as error:
             self._warn(f"a turn's spans could not be made ({type(error).__name__})")
 
-    def _pass_on(self, batch: Batch | None) -> None:
+    def _enqueue(self, batch: Batch | None) -> None:
         if batch is None:
             return
         if self._bytes_in - self._bytes_out + len(batch.body) > MAX_WAITING_BYTES:
@@ -143,7 +143,7 @@ class BackgroundExport:
                 continue
             self._sending_since = time.monotonic()
             try:
-                self._settle(batch, deliver(self._transport, batch.body, math.inf, self._back_off))
+                self._record(batch, deliver(self._transport, batch.body, math.inf, self._back_off))
             except Exception as error:
                 self._warn(f"spans could not be sent ({type(error).__name__})")
             self._bytes_out += len(batch.body)
@@ -153,11 +153,11 @@ class BackgroundExport:
     def _back_off(self, reply: Reply, seconds: float) -> None:
         self._retry_now.clear()
         self._failure = reply
-        self._warn(f"spans wait for another try ({reply.message})")
+        self._warn(f"spans will be retried ({reply.message})")
         self._retry_now.wait(seconds)
 
-    def _settle(self, batch: Batch, reply: Reply) -> None:
-        if reply.verdict != "taken":
+    def _record(self, batch: Batch, reply: Reply) -> None:
+        if reply.status != "accepted":
             self._warn(f"spans were refused ({reply.message})")
             return
         self._note(batch.marks, min(reply.rejected, batch.spans))
@@ -172,7 +172,7 @@ class BackgroundExport:
                 self._ledger.note(marks, rejected)
 
     def _warn(self, problem: str) -> None:
-        """Once for each kind of problem, until a batch gets through again."""
+        """Warn once for each kind of problem, until a batch is accepted again."""
         kind = problem.partition("(")[0]
         if kind not in self._warned:
             self._warned.add(kind)

@@ -1,33 +1,15 @@
-"""What a receiver's answer means, and when to send again, as the OTLP specification has it."""
+"""Sends one batch, with the retries that the OTLP specification asks for."""
 
 import random
 import time
 from collections.abc import Callable
-from typing import Final, Literal, Protocol, Self
-
-from msgspec import Struct
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+from typing import Final, Protocol
 
 from .destination import Destination
+from .reply import Reply
 
 FIRST_WAIT: Final = 1.0
 LONGEST_WAIT: Final = 30.0
-
-Verdict = Literal["taken", "busy", "unreachable", "bad_batch", "refused"]
-"""`busy` and `unreachable` are worth another try. After `bad_batch`, other batches may be taken."""
-
-
-class Reply(Struct, frozen=True):
-    verdict: Verdict
-    message: str = ""
-    rejected: int = 0
-    """How many spans of a batch that was taken were thrown away. They are not to be sent again."""
-    retry_after: float = 0
-
-    @classmethod
-    def taken(cls, response: ExportTraceServiceResponse) -> Self:
-        partial = response.partial_success
-        return cls("taken", partial.error_message, partial.rejected_spans)
 
 
 class Transport(Protocol):
@@ -38,10 +20,10 @@ class Transport(Protocol):
 def transport_for(destination: Destination) -> Transport:
     """It connects at its first send. Only the library for its protocol is loaded."""
     if destination.protocol == "grpc":
-        from .over_grpc import GrpcTransport
+        from .grpc_transport import GrpcTransport
 
         return GrpcTransport(destination)
-    from .over_http import HttpTransport
+    from .http_transport import HttpTransport
 
     return HttpTransport(destination)
 
@@ -52,7 +34,7 @@ def deliver(
     """Send until the answer is final, or `patience` seconds would pass. `wait` sleeps between."""
     deadline = time.monotonic() + patience
     backoff = FIRST_WAIT
-    while (reply := transport.send(body)).verdict in ("busy", "unreachable"):
+    while (reply := transport.send(body)).status in ("busy", "unreachable"):
         seconds = max(reply.retry_after, backoff * random.uniform(0.8, 1.2))
         if time.monotonic() + seconds > deadline:
             break

@@ -3,12 +3,13 @@
 import math
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Final, Literal, Self
 from urllib.parse import SplitResult, urlsplit
 
 from msgspec import Struct
+from opentelemetry.util.re import parse_env_headers
 
 from ....model import TurnscopeError
 
@@ -57,7 +58,10 @@ class Destination(Struct, frozen=True):
         url = _split(given)
         # Another endpoint's settings do not apply, and its key must not be sent here.
         own = not configured or _split(configured)[:2] == url[:2]
-        setting = _setting if own else _nothing
+
+        def setting(name: str) -> str:
+            return _setting(name) if own else ""
+
         protocol = protocol or _protocol(setting("PROTOCOL"), url)
         if "://" not in given:
             insecure = protocol == "http" or setting("INSECURE").lower() == "true"
@@ -68,20 +72,19 @@ class Destination(Struct, frozen=True):
         return cls(
             url.geturl(),
             protocol,
-            _checked(_configured_headers(setting("HEADERS")), headers or {}),
+            _checked(parse_env_headers(setting("HEADERS"), liberal=True), headers or {}),
             _seconds(setting("TIMEOUT") or "10"),
             setting("COMPRESSION").lower() == "gzip",
             *(_file(setting(name)) for name in ("CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY")),
         )
 
     def __str__(self) -> str:
-        return shown(self.url)
+        return without_credentials(self.url)
 
     __repr__ = __str__  # the headers hold keys
 
 
-def shown(url: str) -> str:
-    """The URL without what may be a credential."""
+def without_credentials(url: str) -> str:
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
@@ -94,13 +97,13 @@ def parse_headers(pairs: Iterable[str]) -> dict[str, str]:
     return dict(_checked({name: value for name, _, value in parts}))
 
 
+def endpoint_is_configured() -> bool:
+    return bool(_setting("ENDPOINT"))
+
+
 def _setting(name: str) -> str:
     values = (os.environ.get(f"OTEL_EXPORTER_OTLP_{signal}{name}") for signal in ("TRACES_", ""))
     return next(filter(None, values), "").strip()
-
-
-def _nothing(name: str) -> str:
-    return ""
 
 
 def _split(endpoint: str) -> SplitResult:
@@ -121,17 +124,11 @@ def _protocol(name: str, url: SplitResult) -> Protocol:
     return _PROTOCOLS[name]
 
 
-def _configured_headers(text: str) -> dict[str, str]:
-    from opentelemetry.util.re import parse_env_headers
-
-    return dict(parse_env_headers(text, liberal=True))
-
-
-def _checked(*sources: dict[str, str]) -> tuple[tuple[str, str], ...]:
+def _checked(*sources: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
     headers = {k.strip().lower(): v.strip() for source in sources for k, v in source.items()}
     for name, value in headers.items():
         if not _HEADER.fullmatch(f"{name}\n{value}"):
-            raise DestinationError("a header's name or value holds a character that none can")
+            raise DestinationError(f"header {name!r} contains a character that HTTP does not allow")
     return tuple(sorted(headers.items()))
 
 

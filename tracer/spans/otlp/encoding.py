@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1 import trace_pb2
+from opentelemetry.sdk.resources import OTELResourceDetector
 
 from .. import names
 from ..span import Span
@@ -20,6 +21,11 @@ _INTERNAL: Final = trace_pb2.Span.SPAN_KIND_INTERNAL
 _ERROR: Final = trace_pb2.Status.STATUS_CODE_ERROR
 _FRAME_BYTES: Final = 8
 _Resource = tuple[tuple[str, Any], ...]
+
+
+def configured_resource() -> dict[str, Any]:
+    """The program's attributes, from `OTEL_SERVICE_NAME` and `OTEL_RESOURCE_ATTRIBUTES`."""
+    return {names.SERVICE: "turnscope", **OTELResourceDetector().detect().attributes}
 
 
 class Batch(Struct):

@@ -6,14 +6,14 @@ from urllib.parse import urlsplit
 
 import grpc
 from google.rpc.error_details_pb2 import RetryInfo
-from google.rpc.status_pb2 import Status
+from google.rpc.status_pb2 import Status as RpcStatus
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from .delivery import Reply, Verdict
 from .destination import Destination
+from .reply import Reply, Status
 
 _METHOD: Final = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
-_VERDICTS: Final[dict[str, Verdict]] = {
+_STATUSES: Final[dict[str, Status]] = {
     **dict.fromkeys(("UNAVAILABLE", "DEADLINE_EXCEEDED"), "unreachable"),
     **dict.fromkeys(("CANCELLED", "ABORTED", "OUT_OF_RANGE", "DATA_LOSS"), "busy"),
     **dict.fromkeys(("INVALID_ARGUMENT", "RESOURCE_EXHAUSTED"), "bad_batch"),
@@ -33,10 +33,10 @@ class GrpcTransport:
         self._channel = channel
         export = channel.unary_unary(_METHOD, None, ExportTraceServiceResponse.FromString)
         try:
-            return Reply.taken(export(body, destination.timeout, destination.headers))
+            return Reply.accepted(export(body, destination.timeout, destination.headers))
         except grpc.RpcError as error:
             reply = _failure(error)
-        if reply.verdict == "unreachable":
+        if reply.status == "unreachable":
             self.close()
         return reply
 
@@ -61,16 +61,16 @@ def _connect(destination: Destination) -> Any:
 def _failure(error: Any) -> Reply:
     code: str = error.code().name
     message = f"gRPC {code}: {(error.details() or '')[:300]}".strip(": ")
-    verdict, delay = _VERDICTS.get(code, "refused"), _retry_delay(error)
+    status, delay = _STATUSES.get(code, "refused"), _retry_delay(error)
     # `RESOURCE_EXHAUSTED` also means a message too large, so only a delay makes it worth a retry.
-    if delay is not None and (code == "RESOURCE_EXHAUSTED" or verdict == "unreachable"):
-        verdict = "busy"
-    return Reply(verdict, message, retry_after=delay or 0)
+    if delay is not None and (code == "RESOURCE_EXHAUSTED" or status == "unreachable"):
+        status = "busy"
+    return Reply(status, message, retry_after=delay or 0)
 
 
 def _retry_delay(error: Any) -> float | None:
     details = dict[str, bytes](error.trailing_metadata() or ()).get("grpc-status-details-bin", b"")
     info = RetryInfo()
-    if any(detail.Unpack(info) for detail in Status.FromString(details).details):
+    if any(detail.Unpack(info) for detail in RpcStatus.FromString(details).details):
         return info.retry_delay.ToTimedelta().total_seconds()
     return None

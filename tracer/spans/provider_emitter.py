@@ -8,9 +8,8 @@ from typing import Final, Self
 from opentelemetry import trace
 
 from ...model import CallRecord, Event, TraceRef
-from ..tracing import SpanEmitter
 from . import names
-from .growing import GrowingTurn
+from .emitter import SpanEmitter
 from .mapping import call_span_name, call_start
 from .span import Span
 
@@ -18,18 +17,18 @@ logger: Final = logging.getLogger("turnscope")
 
 
 class ProviderEmitter(SpanEmitter):
-    """The provider chooses the IDs, samples and exports. No error of its reaches the turn."""
+    """The provider chooses the IDs, samples and exports. Its errors never reach the turn."""
 
     def __init__(
         self, tracer: trace.Tracer, span: trace.Span, service: str | None, *, content: bool
     ) -> None:
         own, parent = span.get_span_context(), trace.get_current_span().get_span_context()
         parent_id = f"{parent.span_id:016x}" if parent.is_valid else None
-        self.place = TraceRef(f"{own.trace_id:032x}", f"{own.span_id:016x}", parent_id, service)
+        place = TraceRef(f"{own.trace_id:032x}", f"{own.span_id:016x}", parent_id, service)
+        super().__init__(place, content=content)
         self._tracer = tracer
         self._span = span
         self._context = trace.set_span_in_context(span)
-        self._turn = GrowingTurn(content=content)
         self._open: dict[int, trace.Span] = {}
         self._ids: dict[int, str] = {}
         self._broken = False
@@ -43,7 +42,7 @@ class ProviderEmitter(SpanEmitter):
             tracer = provider.get_tracer(names.SCOPE)
             span = tracer.start_span(names.TURN_SPAN, start_time=started_at * 1000)
         except Exception as error:
-            _complain(error)
+            _warn(error)
             return None
         own = span.get_span_context()
         if not own.is_valid or own == trace.get_current_span().get_span_context():
@@ -55,22 +54,21 @@ class ProviderEmitter(SpanEmitter):
     def observe(self, events: Sequence[Event]) -> None:
         if self._broken:
             return
-        turn = self._turn
         try:
-            for call in turn.advance(events):
+            for call in self._apply(events):
                 span = self._open.pop(call.position, None) or self._start(call)
-                _end(span, lambda call=call: turn.spans.of_call(call))
-            if turn.record.closed:
-                _end(self._span, turn.spans.of_turn)
+                _end(span, lambda call=call: self._spans.of_call(call))
+            if self._turn.closed:
+                _end(self._span, self._spans.of_turn)
         except Exception as error:
-            self._break(error)
+            self._give_up(error)
 
     def under_call(self, position: int) -> AbstractContextManager[object]:
         if not (self._broken or position in self._open):
             try:
-                self._open[position] = self._start(self._turn.record.calls[position])
+                self._open[position] = self._start(self._turn.calls[position])
             except Exception as error:
-                self._break(error)
+                self._give_up(error)
         if (span := self._open.get(position)) is None:
             return nullcontext()
         # An exception's text is content, which only the redacted record may put in a span.
@@ -84,14 +82,14 @@ class ProviderEmitter(SpanEmitter):
             call_span_name(call),
             self._context,
             attributes={names.OPERATION: names.EXECUTE_TOOL},  # for a sampler to go by
-            start_time=self._turn.spans.nanoseconds(call_start(call)),
+            start_time=self._spans.nanoseconds(call_start(call)),
         )
         self._ids[call.position] = f"{span.get_span_context().span_id:016x}"
         return span
 
-    def _break(self, error: Exception) -> None:
+    def _give_up(self, error: Exception) -> None:
         self._broken = True
-        _complain(error)
+        _warn(error)
 
 
 def _end(span: trace.Span, describe: Callable[[], Span]) -> None:
@@ -104,5 +102,5 @@ def _end(span: trace.Span, describe: Callable[[], Span]) -> None:
     span.end(described.end)
 
 
-def _complain(error: Exception) -> None:
-    logger.warning("a turn goes on without spans, as tracing it raised %r", error)
+def _warn(error: Exception) -> None:
+    logger.warning("the turn continues without spans, because tracing raised %r", error)

@@ -6,8 +6,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from ...model import Event, TraceRef
-from ..tracing import SpanEmitter
-from .growing import GrowingTurn
+from .emitter import SpanEmitter
 from .otlp.background import BackgroundExport
 from .otlp.destination import Destination
 from .otlp.ledger import Ledger
@@ -16,30 +15,29 @@ from .span import Span
 
 @cache
 def shared_export(destination: Destination, store: Path | None, content: bool) -> BackgroundExport:
-    """One for the process, however many executors it makes."""
+    """The process has one queue and one connection, however many executors it makes."""
     ledger = store and Ledger.of(store, destination, content=content)
     return BackgroundExport(destination, ledger)
 
 
-class ExportEmitter(SpanEmitter):
+class OtlpEmitter(SpanEmitter):
     def __init__(
         self, export: BackgroundExport, turn_id: str, place: TraceRef | None, *, content: bool
     ) -> None:
         place = place or _under_current_span() or TraceRef(turn_id)
-        self.place = TraceRef(place.trace_id, None, place.parent_span_id, export.service)
+        place = TraceRef(place.trace_id, None, place.parent_span_id, export.service)
+        super().__init__(place, content=content)
         self._export = export
-        self._turn = GrowingTurn(content=content)
         self._dropped = False
 
     def observe(self, events: Sequence[Event]) -> None:
-        self._dropped = self._dropped or not self._export.submit(partial(self._spans, events))
+        self._dropped = self._dropped or not self._export.submit(partial(self._make, events))
 
-    def _spans(self, events: Sequence[Event]) -> Iterator[Span]:
-        turn = self._turn
-        for call in turn.advance(events):
-            yield turn.spans.of_call(call)
-        if turn.record.closed:
-            yield turn.spans.of_turn()
+    def _make(self, events: Sequence[Event]) -> Iterator[Span]:
+        for call in self._apply(events):
+            yield self._spans.of_call(call)
+        if self._turn.closed:
+            yield self._spans.of_turn()
 
 
 def _under_current_span() -> TraceRef | None:

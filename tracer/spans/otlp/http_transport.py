@@ -8,16 +8,16 @@ from typing import Final
 import requests
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError
-from google.rpc.status_pb2 import Status
+from google.rpc.status_pb2 import Status as RpcStatus
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from urllib3.exceptions import InvalidHeader
 from urllib3.util import Retry
 
-from .delivery import Reply, Verdict
 from .destination import Destination
+from .reply import Reply, Status
 
 _PROTOBUF: Final = "application/x-protobuf"
-_VERDICTS: Final[dict[int, Verdict]] = {
+_STATUSES: Final[dict[int, Status]] = {
     **dict.fromkeys((429, 502, 503, 504), "busy"),
     **dict.fromkeys((400, 413), "bad_batch"),
 }
@@ -50,9 +50,9 @@ class HttpTransport:
             return Reply("unreachable", cause_of(error))
         if 200 <= response.status_code < 300:
             return _success(response)
-        message = f"HTTP {response.status_code} {response.reason}: {_complaint(response)}"
-        verdict = _VERDICTS.get(response.status_code, "refused")
-        return Reply(verdict, message.strip(": "), retry_after=_retry_after(response))
+        message = f"HTTP {response.status_code} {response.reason}: {_error_text(response)}"
+        status = _STATUSES.get(response.status_code, "refused")
+        return Reply(status, message.strip(": "), retry_after=_retry_after(response))
 
     def close(self) -> None:
         self._session.close()
@@ -79,13 +79,13 @@ def _success(response: requests.Response) -> Reply:
     except (DecodeError, json_format.ParseError, UnicodeDecodeError):
         # Jaeger's UI, for one, answers any path with its page.
         return Reply("refused", f"the answer is not OTLP but {kind or 'untyped'}; check the port")
-    return Reply.taken(answer)
+    return Reply.accepted(answer)
 
 
-def _complaint(response: requests.Response) -> str:
+def _error_text(response: requests.Response) -> str:
     if "protobuf" in response.headers.get("content-type", ""):
         with suppress(DecodeError):
-            return Status.FromString(response.content).message[:300]
+            return RpcStatus.FromString(response.content).message[:300]
     return " ".join(response.text[:300].split())
 
 
