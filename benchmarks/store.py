@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from turnscope.model import CallArrived, CallFinished, Decision, ResponseStarted, TurnOpened
 from turnscope.storage import Recorder, Store, TurnFilter
-from turnscope.storage.journal.background_fold import BackgroundFold
+from turnscope.storage.background_fold import BackgroundFold
 from turnscope.tracer import Executor, ToolError, tool
 from turnscope.tracer.scripted import reply
 

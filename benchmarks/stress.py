@@ -22,9 +22,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from turnscope.replay import replay
-from turnscope.storage import Store
+from turnscope.storage import Store, background_fold, recorder
 from turnscope.storage.db import fold
-from turnscope.storage.journal import background_fold, recorder
 from turnscope.tracer import Executor, ToolError, tool
 from turnscope.tracer.scripted import reply
 

@@ -4,14 +4,15 @@ def run(*, filters: Filters = NO_FILTERS, store: StoreOption = None, json: JsonO
     turns = Store(store).records(filters.to_filter())
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import asdict, field, make_dataclass
 from pathlib import Path
-from typing import Annotated, Final
+from typing import Annotated, Any, Final
 
 from cyclopts import Group, Parameter
 
 from ..model import TurnscopeError
-from ..storage import QueryError, TurnFilter
+from ..storage import TurnFilter
+from ..storage.query.filters import FILTERS
 
 StoreOption = Annotated[
     Path | None,
@@ -25,69 +26,25 @@ class UsageError(TurnscopeError):
     pass
 
 
-@Parameter(name="*", group=Group("Filters"))
-@dataclass(frozen=True, kw_only=True)
-class Filters:
-    """Which turns to take.
-
-    Parameters
-    ----------
-    since
-        From this time on: 2h, 7d, 2027-01-31 or 2027-01-31T14:05 (UTC unless it has a zone).
-    until
-        Before this time.
-    tool
-        With a call to this tool. --tool, --outcome and --reason must fit the same call.
-    outcome
-        With a call that ended so: ok, error, timeout, cancelled, skipped, lost, or failed.
-    reason
-        With a call stopped for this reason, such as prior_write_failed.
-    finding
-        With this finding, such as write_after_failure, or any.
-    model
-        Answered by this model.
-    conversation
-        In this conversation.
-    host
-        Recorded on this host.
-    policy
-        Recorded under this policy.
-    origin
-        executed or imported.
-    status
-        running, complete, incomplete or lost.
-    attribute
-        With this attribute, as KEY=VALUE. May be repeated.
-    text
-        Holding this text, in any case.
-    """
-
-    since: str | None = None
-    until: str | None = None
-    tool: str | None = None
-    outcome: str | None = None
-    reason: str | None = None
-    finding: str | None = None
-    model: str | None = None
-    conversation: str | None = None
-    host: str | None = None
+def _filter_option(name: str) -> tuple[str, Any, Any]:
     # `--policy` is what `whatif` changes to.
-    policy: Annotated[str | None, Parameter(name="--recorded-policy")] = None
-    origin: str | None = None
-    status: str | None = None
-    attribute: Annotated[
-        list[str] | None, Parameter(name=["--attribute", "--attr"], consume_multiple=False)
-    ] = None
-    text: str | None = None
+    flags = {"policy": ["--recorded-policy"], "attributes": ["--attribute", "--attr"]}.get(name)
+    option = Parameter(name=flags, help=FILTERS[name].help, consume_multiple=False)
+    kind: Any = list[str] if name == "attributes" else str
+    return name, Annotated[kind | None, option], field(default=None)
+
+
+# A command takes an ID as its argument, so that filter has no option.
+_FIELDS: Final = [_filter_option(name) for name in FILTERS if name != "id"]
+_Options: Any = make_dataclass("_Options", _FIELDS, frozen=True, kw_only=True)
+
+
+@Parameter(name="*", group=Group("Filters"))
+class Filters(_Options):
+    """Which turns to take."""
 
     def to_filter(self) -> TurnFilter:
-        given = {field.name: getattr(self, field.name) for field in fields(self)}
-        attributes: dict[str, str] = {}
-        for pair in given.pop("attribute") or ():
-            key, is_pair, attributes[key] = pair.partition("=")
-            if not is_pair:
-                raise QueryError(f"--attribute takes KEY=VALUE, not {pair!r}")
-        return TurnFilter(attributes=attributes or None, **given)
+        return TurnFilter.parse(**asdict(self))
 
 
 NO_FILTERS: Final = Filters()

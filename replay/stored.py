@@ -12,7 +12,6 @@ from msgspec import structs
 
 from ..model import Decision, TurnRecord
 from ..storage import DamagedTurnError, Store, TurnFilter
-from ..storage.query.filters import Conditions
 from .app import App
 from .replayer import Divergence, Replay, ReplayReport, replay
 
@@ -27,13 +26,11 @@ class StoredReplayer:
         self._store, self._app = store, app
         self._digests: dict[str, str] = {}
         if turns is not None:
-            where = Conditions(turns)
             query = f"""
                 SELECT turn_id, md5(string_agg({_ROW}, '' ORDER BY step))
-                FROM (SELECT seq, turn_id FROM data.turns WHERE {where})
-                JOIN data.decisions USING (seq) GROUP BY turn_id
+                FROM decisions SEMI JOIN matching USING (turn_id) GROUP BY turn_id
             """
-            self._digests = {row[0]: row[1] for row in store.sql(query, where.parameters)[1]}
+            self._digests = dict(store.sql(query, filter=turns)[1])
 
     def replay(self, record: TurnRecord) -> Replay:
         result = replay(record, self._app)

@@ -1,7 +1,7 @@
-"""The record: a journal that many processes append to, folded into DuckDB."""
+"""The store: a journal that many processes append to, folded into DuckDB."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING
 
 from ..redaction import Redaction, TurnRedactor, holds_token
 from .errors import (
@@ -14,17 +14,12 @@ from .errors import (
     StoreNotFoundError,
     TurnNotFoundError,
 )
-from .journal.recorder import Recorder, TurnLog
 from .layout import store_folder
+from .recorder import Recorder, TurnLog
 from .retention import Retention
 
 if TYPE_CHECKING:
-    from .db.adding import Added, is_mergeable
-    from .db.pruning import Pruned
-    from .query.filters import TurnFilter
-    from .query.queries import Sort, TurnSummary
-    from .query.status import Status
-    from .store import Store
+    from .store import Added, Pruned, Sort, Status, Store, TurnFilter, TurnSummary, is_mergeable
 
 __all__ = [
     "Added",
@@ -53,20 +48,9 @@ __all__ = [
 ]
 
 # A process that only records never pays for importing the read side, or DuckDB.
-_READ_SIDE: Final = {
-    "Added": "db.adding",
-    "Pruned": "db.pruning",
-    "Sort": "query.queries",
-    "Status": "query.status",
-    "Store": "store",
-    "TurnFilter": "query.filters",
-    "TurnSummary": "query.queries",
-    "is_mergeable": "db.adding",
-}
-
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name not in _READ_SIDE:
+        if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_READ_SIDE[name]}"), name)
+        return getattr(import_module(f"{__name__}.store"), name)

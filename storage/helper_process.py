@@ -1,4 +1,4 @@
-"""A second Python for work on the store. It takes none of this one's GIL or memory."""
+"""Starts a helper process, so that work on the store does not use this one's GIL or memory."""
 
 import os
 import subprocess

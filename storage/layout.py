@@ -24,7 +24,7 @@ class Layout:
         self.database = self.folder / database
         self.wal = self.folder / f"{database}.wal"
         self.draft = self.folder / "traces.draft"
-        self.gate = self.folder / "traces.lock"
+        self.lock = self.folder / "traces.lock"
         self.journals = self.folder / "journals"
         self.damaged = self.folder / "damaged"
         self.failures = self.folder / "failures"
@@ -41,11 +41,11 @@ class Layout:
         """Make what is missing, private to its owner and ignored by git."""
         for folder in (self.folder, self.journals, self.failures):
             folder.mkdir(0o700, parents=True, exist_ok=True)
-        self.gate.touch(0o600)
+        self.lock.touch(0o600)
         ignore = self.folder / ".gitignore"
         if not ignore.exists():
             # A folder that also holds the user's files must not hide them from git.
-            ours = (self.database, self.wal, self.gate, self.journals, self.damaged, self.failures)
+            ours = (self.database, self.wal, self.lock, self.journals, self.damaged, self.failures)
             names = [path.name for path in (*ours, self.key, ignore)]
             shared = any(p.name not in names and p.suffix != ".tmp" for p in self.folder.iterdir())
             ignore.write_text("".join(f"/{name}\n" for name in names) if shared else "*\n")

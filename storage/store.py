@@ -1,4 +1,4 @@
-"""The read side: one query layer for the command line, the TUI and programs."""
+"""`Store`: the one way to read a store, for the command line, the TUI and programs."""
 # ruff: noqa: A002
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,7 +15,7 @@ from .db.adding import Added
 from .db.pruning import Pruned
 from .db.reader import Reader, fingerprint
 from .db.rows import StoredTurns
-from .db.schema import Connection, Row, quoted
+from .db.schema import Connection, Row, as_json, quoted, scalar
 from .db.writer import Superseded
 from .errors import (
     AmbiguousIdError,
@@ -37,7 +37,7 @@ _MATCHES_LISTED: Final = 10
 class Store:
     """A store's folder. It holds no connection, any thread may use it, and every read is current.
 
-    With `read_only`, reading changes no file: what is not folded yet is laid over in memory.
+    With `read_only`, reading changes no file: events that are not folded yet are read into memory.
     """
 
     def __init__(self, folder: str | Path | None = None, *, read_only: bool = False) -> None:
@@ -61,7 +61,7 @@ class Store:
         """Open the store, making it first if there is none."""
         layout = Layout(store_folder(folder))
         if not layout.exists():
-            with database.explained(layout):
+            with database.as_store_errors(layout):
                 layout.create()
         return cls(layout.folder)
 
@@ -89,8 +89,7 @@ class Store:
     def count(self, filter: TurnFilter | None = None) -> int:
         where = Conditions(filter)
         with self._reader.connect() as db:
-            query = f"SELECT count(*) FROM data.turns WHERE {where}"
-            return db.execute(query, where.parameters).fetchall()[0][0]
+            return scalar(db, f"SELECT count(*) FROM data.turns WHERE {where}", where.parameters)
 
     def load(self, turn_id: str) -> TurnRecord:
         with self._reader.connect() as db:
@@ -104,14 +103,14 @@ class Store:
     ) -> Iterator[TurnRecord]:
         """The turns that match now, oldest first. Only one batch is in memory at a time.
 
-        A turn that cannot be read is an error, unless `on_damage` is there to be told of it.
+        A turn that cannot be read is an error, unless `on_damage` takes the error.
         """
         with database.in_memory() as engine:
             with self._reader.connect(engine=engine) as db:
                 batches = queries.batches(db, Conditions(filter))
             for batch in batches:
                 with self._reader.connect(engine=engine) as db:
-                    located = queries.locate(db, queries.ids_in(batch))
+                    located = queries.locate(db, batch)
                     stored = StoredTurns(db, [seq for _, seq, _ in located])
                 for turn in located:
                     try:
@@ -123,8 +122,7 @@ class Store:
 
     def children(self, turn_id: str) -> list[TurnSummary]:
         """The turns that this one's handlers ran, oldest first."""
-        where = Conditions()
-        where.add(f"parent_turn_id = {where.bind(turn_id)}")
+        where = Conditions.of("parent_turn_id = $1", turn_id)
         with self._reader.connect() as db:
             return queries.summaries(db, where, descending=False)
 
@@ -158,19 +156,38 @@ class Store:
         raise AmbiguousIdError("\n".join([f"{text[:80]!r} fits {len(ids):,} turns:", *lines]))
 
     def sql(
-        self, query: str, params: Sequence[object] | Mapping[str, object] = ()
+        self,
+        query: str,
+        params: Sequence[object] | Mapping[str, object] = (),
+        *,
+        filter: TurnFilter | None = None,
     ) -> tuple[list[str], list[Row]]:
-        """The columns and rows of one query. It can neither change the store nor touch a file."""
+        """The columns and rows of one query. It can neither change the store nor touch a file.
+
+        With a `filter`, the table `matching` holds the `turn_id` of each turn that it takes.
+        """
         with self._reader.connect(private=True) as db:
+            if filter is not None:
+                where = Conditions(filter)
+                matching = f"SELECT turn_id FROM data.turns WHERE {where}"
+                db.execute(f"CREATE TEMP TABLE matching AS {matching}", where.parameters)
             return sql.run(db, well_formed(query), params)
+
+    def revisions(self, *, content: bool) -> dict[str, str]:
+        """By the ID of each turn that has ended, a text that changes when a better copy is stored.
+
+        Without `content`, a copy that only holds more text does not change it.
+        """
+        with self._reader.connect() as db:
+            return queries.revisions(db, content=content)
 
     def version(self) -> int:
         """A number that changes when a read might give something new. It opens no database."""
-        with database.explained(self._layout):
+        with database.as_store_errors(self._layout):
             return hash((fingerprint(self._layout), *fold.survey(self._layout)))
 
     def status(self) -> Status:
-        with database.explained(self._layout):
+        with database.as_store_errors(self._layout):
             return read_status(self._layout, self._reader)
 
     def export_parquet(self, path: str | Path, filter: TurnFilter | None = None) -> int:
@@ -193,7 +210,7 @@ class Store:
                     WHERE turn_id IN (SELECT turn_id FROM data.turns WHERE {where})
                 ) TO {quoted(target)} (FORMAT parquet, COMPRESSION zstd)
             """
-            return db.execute(query, where.parameters).fetchall()[0][0]
+            return scalar(db, query, where.parameters)
 
     def add(self, logs: Iterable[Sequence[Event]], *, redaction: Redaction | None = None) -> Added:
         """Redact and store whole turns. One that is here gives way only to a better copy."""
@@ -211,9 +228,8 @@ class Store:
 
     def merge(self, path: str | Path) -> Added:
         """Take in a copied store or raw journals, and leave them as they are."""
-        path = Path(path)
-        with database.explained(self._layout):
-            is_store, journals = adding.store_at(path), adding.journals_at(path)
+        with database.as_store_errors(self._layout):
+            is_store, journals = adding.store_at(Path(path)), adding.journals_at(Path(path))
         if is_store:
             return self.add(turn.events for turn in Store(path, read_only=True).records())
         if not journals:
@@ -232,7 +248,7 @@ class Store:
             return pruning.prune(self._layout, db, retention, lazily=lazily)
 
     def _locate(self, db: Connection, turn_id: str) -> tuple[str, int, str]:
-        if located := queries.locate(db, [turn_id]):
+        if located := queries.locate(db, as_json([well_formed(turn_id)])):
             return located[0]
         raise self._no_such(turn_id)
 
@@ -245,6 +261,11 @@ class Store:
             f"no turn in {self.folder} has the ID {text[:80]!r}; "
             "`turnscope status` tells whether any went unrecorded"
         )
+
+
+def is_mergeable(path: str | Path) -> bool:
+    """Whether the path is a store's folder or database, a journal, or a folder of journals."""
+    return adding.store_at(Path(path)) is not None or bool(adding.journals_at(Path(path)))
 
 
 def _described(turn: TurnSummary) -> str:

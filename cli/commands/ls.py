@@ -61,7 +61,8 @@ def run(
         Short for --recorded-policy.
     """
     opened = Store(store)
-    wanted = replace(filters.to_filter(), id=prefix, policy=policy or filters.policy)
+    wanted = filters.to_filter()
+    wanted = replace(wanted, id=prefix, policy=policy or wanted.policy)
     if limit is None and not json:
         limit = _SCREENFUL
     turns = opened.turns(

@@ -19,7 +19,6 @@ from ...tracer.spans.otlp.destination import Destination
 from ...tracer.spans.otlp.encoding import Batch, Batcher, configured_resource, otlp_json
 from ...tracer.spans.otlp.ledger import Editions, Ledger, Sent, mark_of
 from ...tracer.spans.otlp.reply import Reply
-from .backlog import editions_in
 
 _SPANS_PER_LINE: Final = 256
 
@@ -88,11 +87,11 @@ def export(
     """
     ledger = Ledger.of(store.folder, destination, content=content)
     # Versions are read before records, so a turn that changes in between is sent again later.
-    chosen, editions = store.turns(turns), editions_in(store, content=content)
+    chosen, editions = store.turns(turns), store.revisions(content=content)
     sent = Sent() if again else ledger.read(editions)
     if not (again or content):  # a turn that was sent with content need not go again without
         fuller = Ledger.of(store.folder, destination, content=True)
-        sent.turns |= fuller.read(editions_in(store, content=True)).turns
+        sent.turns |= fuller.read(store.revisions(content=True)).turns
     report = ExportReport(str(destination))
     due = _due(chosen, sent, report)
     spans = (

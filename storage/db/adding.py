@@ -48,12 +48,6 @@ Write = Callable[[], Added]
 """Stores one batch of redacted turns. It can be pickled, to run in another process."""
 
 
-def is_mergeable(path: str | Path) -> bool:
-    """Whether the path is a store's folder or database, a journal, or a folder of journals."""
-    path = Path(path)
-    return store_at(path) is not None or bool(journals_at(path))
-
-
 def store_at(path: Path) -> Layout | None:
     if path.is_file():
         with path.open("rb") as file:
@@ -82,7 +76,7 @@ def stage(
     redaction: Redaction | None,
     superseded: Superseded,
 ) -> Iterator[Write]:
-    with database.explained(layout):
+    with database.as_store_errors(layout):
         layout.create()
         key = layout.redaction_key()
     batch: list[tuple[bytes, bool]] = []

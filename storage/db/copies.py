@@ -11,12 +11,12 @@ from ...model import CallArrived, CallFinished, CallRecord, Event, TurnRecord
 WITHHELD_TOOLS: Final = "withheld_tools"
 MASKED_ARGUMENTS: Final = "masked_arguments"
 SHIELDS: Final = (WITHHELD_TOOLS, MASKED_ARGUMENTS)
-"""An imported turn's attributes that list what was kept out of it, and must stay out."""
+"""The attributes of an imported turn that list what was withheld, and must stay withheld."""
 MASKED_PATTERNS: Final = "masked_patterns"
-"""Lists digests, as a pattern may spell a secret out. So only its app can apply it again."""
+"""Lists digests of patterns, since a pattern may contain a secret."""
 ALL_SHIELDS: Final = (*SHIELDS, MASKED_PATTERNS)
 APP_TOOLS: Final = "app_tools"
-"""Its attribute that lists the tools whose results an app has judged in this import."""
+"""Lists the tools whose results `--app` classified as successes or failures in this import."""
 
 
 def improvement(old: TurnRecord, new: TurnRecord) -> TurnRecord | None:
@@ -24,7 +24,7 @@ def improvement(old: TurnRecord, new: TurnRecord) -> TurnRecord | None:
     if old.events == new.events:
         return None
     if (old.policy is None) != (new.policy is None):
-        return new if new.policy else None  # one that replays outranks a mere observation
+        return new if new.policy else None  # a copy that can replay beats an observed one
     withheld = {tool for kind, tool in _shields(new) if kind == WITHHELD_TOOLS}
     had, has = _texts(old, withheld), _texts(new, withheld)
     if len(new.events) < len(old.events) or has < had or not _shields(new) >= _shields(old):
@@ -61,7 +61,7 @@ def _texts(turn: TurnRecord, withheld: set[str]) -> int:
 
 
 def _size(turn: TurnRecord) -> int:
-    """Of all its content, which tells a whole copy from one that was cut on the way."""
+    """The size of its content, which tells a whole copy from a truncated one."""
     calls = [(call.arguments, call.finish) for call in turn.calls]
     return len(msgspec.json.encode((turn.opened.context, turn.ended, turn.faults, calls)))
 
@@ -71,7 +71,7 @@ def _judgements(turn: TurnRecord) -> object:
 
 
 def _as_judged(event: Event, old: Mapping[int, CallRecord], anew: Container[str]) -> Event:
-    """No source has the modes that an earlier import was told, or the failures that it found."""
+    """Keep the modes that an earlier import was given and the failures that it detected."""
     if not (isinstance(event, CallArrived | CallFinished) and event.position in old):
         return event
     was = old[event.position]

@@ -7,7 +7,7 @@ processes queue at a lock file instead, so a refusal by DuckDB means that anothe
 import os
 import re
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Final
@@ -17,7 +17,7 @@ import duckdb
 from ..errors import NewerStoreError, StoreBusyError, StoreError
 from ..layout import Layout
 from ..locks import LockableFile
-from . import schema
+from . import migration, schema
 from .schema import Connection, quoted
 
 QUEUE_SECONDS: Final = 60.0
@@ -27,9 +27,7 @@ FOREIGN_SECONDS: Final = 2.0
 
 # The storage version is pinned, so that upgrading DuckDB here locks no other reader out.
 # Small row groups and blocks keep a fold of a few turns, and a store of a few turns, small.
-_WRITE_OPTIONS: Final = (
-    f"STORAGE_VERSION 'v1.4.0', ROW_GROUP_SIZE {schema.ROW_GROUP}, BLOCK_SIZE 65536"
-)
+_WRITE_OPTIONS: Final = "STORAGE_VERSION 'v1.4.0', ROW_GROUP_SIZE 8192, BLOCK_SIZE 65536"
 _SETTINGS: Final[dict[str, str | bool | int | float | list[str]]] = {
     "autoinstall_known_extensions": False,
     "temp_directory": "",  # by default it would spill recorded data into the working directory
@@ -45,55 +43,57 @@ def in_memory() -> Connection:
 @contextmanager
 def writing(layout: Layout, *, patient: bool = True) -> Generator[Connection]:
     """The only connection to the database, which is made or migrated first if need be."""
-    with gate(layout, shared=False, patient=patient), explained(layout), in_memory() as db:
+    with _locked(layout, shared=False, patient=patient), as_store_errors(layout), in_memory() as db:
         if not layout.database.exists():
-            with draft(layout, db):
-                pass
-            publish_draft(layout)
-        attach(db, layout.database, _WRITE_OPTIONS, FOREIGN_SECONDS if patient else 0)
-        db.execute("USE store")
-        schema.migrate(db, schema.stored_version(db, layout.database, "store"))
+            rewrite(layout, db, lambda _: None)
+        else:
+            _open_for_writing(layout, db, FOREIGN_SECONDS if patient else 0)
+            if schema.stored_version(db, layout.database) < schema.VERSION:
+                rewrite(layout, db, migration.copy_format_1)
         yield db
 
 
 @contextmanager
 def attached(layout: Layout, db: Connection) -> Generator[int]:
     """Attach the database read-only as `store`, and give its schema version, or 0 for none."""
-    with gate(layout, shared=True), explained(layout):
+    with _locked(layout, shared=True), as_store_errors(layout):
         if not layout.database.exists():
             yield 0
             return
         attach(db, layout.database, "READ_ONLY", FOREIGN_SECONDS)
         try:
-            yield schema.stored_version(db, layout.database, "store")
+            yield schema.stored_version(db, layout.database)
         finally:
             db.execute("USE memory; DETACH store")
 
 
-@contextmanager
-def draft(layout: Layout, db: Connection) -> Generator[None]:
-    """A new database with empty tables, built aside so that a crash leaves no half-made one."""
+def build(path: Path, db: Connection, fill: Callable[[Connection], None]) -> None:
+    """Make a database file, and call `fill` with its empty tables as the default catalog."""
+    db.execute(f"ATTACH {quoted(path)} AS draft ({_WRITE_OPTIONS}); USE draft")
+    path.chmod(0o600)
+    schema.create_tables(db)
+    fill(db)
+    db.execute("CHECKPOINT draft; USE memory; DETACH draft")
+
+
+def rewrite(layout: Layout, db: Connection, fill: Callable[[Connection], None]) -> None:
+    """Build a new database and swap it in, so that a crash leaves the old one whole."""
     _discard_draft(layout)
-    db.execute(f"ATTACH {quoted(layout.draft)} AS draft ({_WRITE_OPTIONS}); USE draft")
     try:
-        layout.draft.chmod(0o600)
-        schema.migrate(db, 0)
-        yield
-        db.execute("CHECKPOINT draft; USE memory; DETACH draft")
+        build(layout.draft, db, fill)
     except BaseException:
         db.close()
         _discard_draft(layout)
         raise
-
-
-def publish_draft(layout: Layout) -> None:
+    db.execute("DETACH DATABASE IF EXISTS store")
     layout.wal.unlink(missing_ok=True)
     layout.hand_to_owner(layout.draft)
     layout.draft.replace(layout.database)
+    _open_for_writing(layout, db, FOREIGN_SECONDS)
 
 
-def reopen(layout: Layout, db: Connection) -> None:
-    attach(db, layout.database, _WRITE_OPTIONS, FOREIGN_SECONDS)
+def _open_for_writing(layout: Layout, db: Connection, patience: float) -> None:
+    attach(db, layout.database, _WRITE_OPTIONS, patience)
     db.execute("USE store")
 
 
@@ -125,13 +125,13 @@ def attach(db: Connection, path: Path, options: str, patience: float) -> None:
 
 
 @contextmanager
-def gate(layout: Layout, *, shared: bool, patient: bool = True) -> Generator[None]:
+def _locked(layout: Layout, *, shared: bool, patient: bool = True) -> Generator[None]:
     with ExitStack() as stack:
         # Only writers make the lock file, so reading a copied store leaves no trace in it.
-        if not shared or layout.gate.exists():
-            with explained(layout):
+        if not shared or layout.lock.exists():
+            with as_store_errors(layout):
                 flags = os.O_RDONLY if shared else os.O_RDWR | os.O_CREAT
-                file = stack.enter_context(LockableFile(layout.gate, flags))
+                file = stack.enter_context(LockableFile(layout.lock, flags))
             deadline = time.monotonic() + (QUEUE_SECONDS if patient else 0.25)
             while not file.try_lock(shared=shared):
                 if time.monotonic() >= deadline:
@@ -143,7 +143,7 @@ def gate(layout: Layout, *, shared: bool, patient: bool = True) -> Generator[Non
 
 
 @contextmanager
-def explained(layout: Layout) -> Generator[None]:
+def as_store_errors(layout: Layout) -> Generator[None]:
     try:
         yield
     except (duckdb.Error, OSError) as error:
@@ -151,5 +151,5 @@ def explained(layout: Layout) -> Generator[None]:
 
 
 def one_line(error: Exception) -> str:
-    """DuckDB's message without its picture of the statement."""
+    """DuckDB's message on one line, without its excerpt of the statement."""
     return " ".join(str(error).partition("\n\nLINE ")[0].split())

@@ -12,11 +12,12 @@ from typing import Final, NamedTuple
 from ..journal.segments import Entry, SegmentReader
 from ..layout import Layout
 from ..locks import is_locked
+from .rows import BATCH_BYTES
 from .schema import Connection, as_json, insert, listed
 from .writer import Change, Writer
 
-BATCH_BYTES: Final = 8 * 2**20
-_STILLBORN_SECONDS: Final = 3600
+_EMPTY_SEGMENT_SECONDS: Final = 3600
+"""After this long, an empty segment's recorder is taken to have died before its first write."""
 
 
 class SegmentState(NamedTuple):
@@ -34,18 +35,14 @@ def survey(layout: Layout) -> list[SegmentState]:
         with contextlib.suppress(FileNotFoundError):
             status = path.stat()
             # A recorder locks a segment before its first byte, and must find the lock free.
-            if status.st_size or time.time() - status.st_mtime > _STILLBORN_SECONDS:
+            if status.st_size or time.time() - status.st_mtime > _EMPTY_SEGMENT_SECONDS:
                 live = is_locked(path)
                 states.append(SegmentState(path, path.stat().st_size, live))
     return states[::-1]
 
 
-def progress(db: Connection, catalog: str) -> dict[str, int]:
-    """How many bytes of each segment are folded."""
-    return dict(db.execute(f"SELECT name, folded_bytes FROM {catalog}.data.segments").fetchall())
-
-
-def is_folded(segments: list[SegmentState], folded: dict[str, int]) -> bool:
+def is_folded(db: Connection, segments: list[SegmentState]) -> bool:
+    folded = dict(db.execute("SELECT name, folded_bytes FROM store.data.segments").fetchall())
     return folded == {s.path.name: s.size for s in segments} and all(s.live for s in segments)
 
 
@@ -80,7 +77,7 @@ def apply_segments(writer: Writer, segments: list[SegmentState]) -> set[Path]:
     apply(writer, [s for s in sources if not s.live or s.reader.offset < s.reader.end])
     if known:  # a store can be copied without its journal
         db.begin()
-        writer.abandon(list(known))
+        writer.mark_lost(list(known))
         _forget(db, list(known))
         db.commit()
     return {source.reader.path for source in sources if source.reader.damaged_lines}
@@ -98,7 +95,7 @@ def apply(writer: Writer, sources: list[Source]) -> dict[str, Change]:
         changed, faulty = writer.extend(entries)
         for name in faulty:
             touched[name].damaged_lines += 1
-        writer.abandon(finished)
+        writer.mark_lost(finished)
         _forget(writer.db, list(touched))
         states = [(name, reader.offset, reader.damaged_lines) for name, reader in touched.items()]
         insert(writer.db, "data.segments", states)

@@ -9,7 +9,7 @@ from msgspec import Struct
 from ..layout import Layout
 from ..retention import Retention
 from . import database
-from .schema import LONG_TABLES, REVISED_TABLES, TURN_TABLES, Connection, delete_turns, pad
+from .schema import TURN_TABLES, Connection, delete_turns, scalar
 
 # A recorder prunes after every fold, so it leaves room to grow, and rewrites the file only when
 # that is worth it. Until then DuckDB reuses the space of deleted rows.
@@ -47,15 +47,11 @@ def _shrink(layout: Layout, db: Connection, goal: float) -> int:
     dropped = 0
     while (size := layout.database.stat().st_size) > goal:
         # Turns take space roughly in proportion to their texts; the loop corrects the rest.
-        count = _drop(
-            db,
-            f"""
-            SELECT seq FROM data.turns QUALIFY
-                sum(size) OVER (ORDER BY listed_at DESC, seq DESC)
+        oldest = f"""
+            SELECT seq FROM data.turns QUALIFY sum(size) OVER (ORDER BY listed_at DESC, seq DESC)
                 > {goal / size * 0.95:.9f} * sum(size) OVER ()
-            """,
-        )
-        if not count:
+        """
+        if not (count := _drop(db, oldest)):
             break
         dropped += count
         _compact(layout, db)
@@ -65,15 +61,14 @@ def _shrink(layout: Layout, db: Connection, goal: float) -> int:
 def _drop(db: Connection, turns: str) -> int:
     db.begin()
     db.execute(f"""
-        CREATE OR REPLACE TEMP TABLE doomed AS
+        CREATE OR REPLACE TEMP TABLE dropped AS
         SELECT seq, listed_at FROM data.turns WHERE seq IN ({turns}) AND status != 'running'
     """)
-    (count,) = db.execute("SELECT count(*) FROM doomed").fetchall()[0]
-    if count:
-        delete_turns(db, "seq IN (SELECT seq FROM doomed)")
+    if count := scalar(db, "SELECT count(*) FROM dropped"):
+        delete_turns(db, "seq IN (SELECT seq FROM dropped)")
         db.execute("""
             INSERT INTO data.prunings
-            SELECT count(*), make_timestamptz(max(listed_at)), false FROM doomed
+            SELECT count(*), make_timestamptz(max(listed_at)), false FROM dropped
         """)
     db.commit()
     return count
@@ -89,15 +84,12 @@ def _drop_reports(layout: Layout, cutoff: float) -> None:
 def _compact(layout: Layout, db: Connection) -> None:
     """DuckDB seldom shrinks a file, so copy what is left into a new one."""
     db.execute("CHECKPOINT")
-    with database.draft(layout, db):
-        for table in (*TURN_TABLES, *REVISED_TABLES):
-            db.execute(f"INSERT INTO data.{table} FROM store.data.{table} WHERE seq IS NOT NULL")
-        for table in LONG_TABLES:
-            pad(db, f"data.{table}", layout.database.stat().st_size)
-        db.execute("""
-            INSERT INTO data.segments FROM store.data.segments;
-            INSERT INTO data.prunings SELECT sum(turns), max(newest), true FROM store.data.prunings
-        """)
-    db.execute("DETACH store")
-    database.publish_draft(layout)
-    database.reopen(layout, db)
+    database.rewrite(layout, db, _copy_tables)
+
+
+def _copy_tables(db: Connection) -> None:
+    for table in (*TURN_TABLES, "findings", "segments"):
+        db.execute(f"INSERT INTO data.{table} FROM store.data.{table}")
+    db.execute(
+        "INSERT INTO data.prunings SELECT sum(turns), max(newest), true FROM store.data.prunings"
+    )

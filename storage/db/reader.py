@@ -1,13 +1,15 @@
 """A connection that shows every recorded event, whether or not the store can be written."""
 
+import tempfile
 import threading
 from collections.abc import Generator
 from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
 
 from ..errors import NewerStoreError, StoreError
 from ..layout import Layout
-from . import database, fold, schema
-from .schema import REVISED_TABLES, STATE_TABLES, TURN_TABLES, Connection
+from . import database, fold, migration, schema
+from .schema import STATE_TABLES, TURN_TABLES, Connection
 from .writer import Writer
 
 
@@ -17,10 +19,11 @@ class Reader:
         self._may_fold = may_fold
         self._overlaying = threading.Lock()
         self._overlay: tuple[object, Connection] | None = None
+        self._migrated: tuple[object, tempfile.TemporaryDirectory[str]] | None = None
 
     @contextmanager
     def connect(
-        self, *, private: bool = False, engine: "Connection | None" = None
+        self, *, private: bool = False, engine: Connection | None = None
     ) -> Generator[Connection]:
         """A read-only connection. Only a `private` one may have its settings changed.
 
@@ -30,9 +33,7 @@ class Reader:
         segments = fold.survey(layout)
         with nullcontext(engine) if engine else database.in_memory() as db:
             with database.attached(layout, db) as version:
-                if version == schema.VERSION and fold.is_folded(
-                    segments, fold.progress(db, "store")
-                ):
+                if version == schema.VERSION and fold.is_folded(db, segments):
                     yield db.execute("USE store")
                     return
             if self._try_to_fold():
@@ -40,8 +41,8 @@ class Reader:
                     yield db.execute("USE store")
                     return
             if private:
-                with database.attached(layout, db) as version:
-                    _lay_over(db, version, fold.survey(layout))
+                with self._attached_in_current_format(db) as exists:
+                    _build_overlay(db, exists, fold.survey(layout))
                     yield db
                     return
         with self._overlaying, self._kept_overlay() as db:
@@ -62,19 +63,33 @@ class Reader:
     @contextmanager
     def _kept_overlay(self) -> Generator[Connection]:
         """Kept while the files do not change, so that browsing a read-only store is quick."""
-        laid_over, db = self._overlay or (None, database.in_memory())
+        built_for, db = self._overlay or (None, database.in_memory())
         self._overlay = None
-        with database.attached(self._layout, db) as version:
+        with self._attached_in_current_format(db) as exists:
             segments = fold.survey(self._layout)
             state = (fingerprint(self._layout), segments)
-            if state != laid_over:
-                _lay_over(db, version, segments)
+            if state != built_for:
+                _build_overlay(db, exists, segments)
             self._overlay = (state, db)
             yield db
 
+    @contextmanager
+    def _attached_in_current_format(self, db: Connection) -> Generator[bool]:
+        """Gives whether there is a database. An older one is read through a migrated copy."""
+        with database.attached(self._layout, db) as version:
+            if 0 < version < schema.VERSION:
+                state, migrated = fingerprint(self._layout), self._migrated
+                if migrated is None or migrated[0] != state:
+                    migrated = (state, tempfile.TemporaryDirectory(prefix="turnscope-"))
+                    database.build(Path(migrated[1].name, "copy"), db, migration.copy_format_1)
+                self._migrated = migrated
+                db.execute("DETACH store")
+                database.attach(db, Path(migrated[1].name, "copy"), "READ_ONLY", 0)
+            yield version > 0
+
 
 def fingerprint(layout: Layout) -> tuple[tuple[int, int], ...]:
-    """Changes whenever the database does."""
+    """The size and time of each of the database's files, which change whenever it does."""
     marks: list[tuple[int, int]] = []
     for path in (layout.database, layout.wal):
         with suppress(FileNotFoundError):
@@ -83,17 +98,15 @@ def fingerprint(layout: Layout) -> tuple[tuple[int, int], ...]:
     return tuple(marks)
 
 
-def _lay_over(db: Connection, version: int, segments: list[fold.SegmentState]) -> None:
-    """Fold into memory, where a turn hides its older self in the database."""
+def _build_overlay(db: Connection, exists: bool, segments: list[fold.SegmentState]) -> None:
+    """Fold the journal into memory. There, a turn takes the place of its copy in the database."""
     db.execute("DROP SCHEMA IF EXISTS data CASCADE; DROP SCHEMA IF EXISTS fresh CASCADE")
-    if version != schema.VERSION:
-        if version:
-            db.execute("COPY FROM DATABASE store TO memory")
-        schema.migrate(db, version)
+    if not exists:
+        schema.create_tables(db)
         fold.apply_segments(Writer(db), segments)
         return
     db.execute("CREATE SCHEMA data; CREATE SCHEMA fresh")
-    for table in (*REVISED_TABLES, *STATE_TABLES):
+    for table in ("findings", *STATE_TABLES):
         db.execute(f"CREATE TABLE data.{table} AS FROM store.data.{table}")
     for table in TURN_TABLES:
         db.execute(f"""

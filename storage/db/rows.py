@@ -1,22 +1,23 @@
 """A turn as table rows, and back. Each text is stored once."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from hashlib import blake2b
-from typing import Any, Final
+from collections.abc import Sequence
+from typing import Final
 
 import msgspec
-from msgspec.structs import force_setattr, replace
+from msgspec.structs import astuple, force_setattr, replace
 
-from ...model import CallArrived, CallFinished, Decision, Event, ResponseEnded, TurnRecord
-from ...model.findings import Finding, check_turn
-from ...model.findings.conversation import deferred_calls, repeated_write, successful_writes
+from ...model import CallArrived, CallFinished, Decision, Event, ResponseEnded, TurnRecord, Usage
+from ...model.findings import Finding, check_across_turns, check_turn, facts_of
 from ...model.text import printable
 from ...model.wording import shorten
 from ..errors import DamagedTurnError
-from .schema import Connection, Row, among, as_json
+from .schema import Connection, Row, among, as_json, insert
 
-LONG_TEXT: Final = 8192
+BATCH_BYTES: Final = 8 * 2**20
+"""About how much of the turns' text one transaction writes."""
+_BYTES_PER_ROW: Final = 1024
+"""A longer text is followed by a padding row for each further so many bytes. See tables.sql."""
 _LATEST_TIME: Final = 253_402_300_799_000_000  # the end of the year 9999
 
 decode_events: Final = msgspec.json.Decoder(list[Event]).decode
@@ -28,11 +29,13 @@ class Rows:
     def __init__(self) -> None:
         self.tables: defaultdict[str, list[Row]] = defaultdict(list)
         self.conversations: set[str] = set()
-        self.writers: set[int] = set()
-        """The turns in a conversation that made a successful write."""
+
+    def insert(self, db: Connection, schema: str = "data") -> None:
+        for table, rows in self.tables.items():
+            insert(db, f"{'data' if table == 'findings' else schema}.{table}", rows)
 
     def add(self, seq: int, turn: TurnRecord, stored_at: int, segment: str | None) -> None:
-        opened = turn.opened
+        opened, ended, facts = turn.opened, turn.ended, facts_of(turn)
         size = self._add_calls(seq, turn) + self._add_log(seq, turn)
         started_at = opened.started_at if 0 <= (opened.started_at or 0) < _LATEST_TIME else None
         self.tables["turns"].append((
@@ -40,19 +43,23 @@ class Rows:
             turn.response_id, opened.conversation, turn.response.model,
             turn.response.format, turn.policy and turn.policy.name, opened.origin, opened.host,
             turn.status, started_at, stored_at if started_at is None else started_at,
-            turn.duration, len(turn.calls), turn.ended and turn.ended.stop_reason, turn.error,
+            turn.duration, len(turn.calls), ended and ended.stop_reason, turn.error,
             as_json(opened.attributes), opened.parent and opened.parent.turn_id,
             opened.parent and opened.parent.position,
             segment if turn.status == "running" else None, len(turn.events), size,
+            *astuple((ended and ended.usage) or Usage()), ended and ended.latency,
+            None if opened.conversation is None else as_json(facts),
         ))  # fmt: skip
-        self.tables["findings"] += (finding_row(seq, finding) for finding in check_turn(turn))
-        if opened.conversation is not None:
+        self.tables["mentions"] += ((seq, fault.call_id) for fault in turn.faults if fault.call_id)
+        findings = check_turn(turn)
+        if opened.conversation is None:
+            findings += check_across_turns([facts]).get(turn.id, ())
+        else:
             self.conversations.add(opened.conversation)
-            self.tables["deferrals"] += ((seq, *call) for call in deferred_calls(turn))
+        self.tables["findings"] += (finding_row(seq, finding) for finding in findings)
 
     def _add_calls(self, seq: int, turn: TurnRecord) -> int:
-        write_keys = self._write_keys(seq, turn)
-        short, long = self.tables["calls"], self.tables["long_calls"]
+        rows = self.tables["calls"]
         total = 0
         for call in turn.calls:
             arrival, finish = call.arrival, call.finish
@@ -64,24 +71,14 @@ class Rows:
             size = len(arguments or "") + len(output or "") + len(error or "")
             size += len(traceback or "")
             total += size
-            (long if size > LONG_TEXT else short).append((
+            rows.append((
                 seq, call.position, call.id, arrival.original_id, call.name, call.tags.mode,
                 call.group, call.outcome, call.reason, call.effect, arrival.at, call.started_at,
-                call.ended_at, write_keys.get(call.position), arguments, output, error, traceback,
+                call.ended_at, arguments, output, error, traceback,
             ))  # fmt: skip
+            if size > _BYTES_PER_ROW:
+                rows += _padding(size, rows[-1], kept=2)
         return total
-
-    def _write_keys(self, seq: int, turn: TurnRecord) -> dict[int, int]:
-        writes = successful_writes(turn)
-        if not writes:
-            return {}
-        if repeated := repeated_write(writes, {}):
-            self.tables["findings"].append(finding_row(seq, repeated))
-        if turn.opened.conversation is None:
-            return {}
-        self.writers.add(seq)
-        scope = blake2b(turn.opened.conversation.encode(), digest_size=8).digest()
-        return {write.position: write.key ^ int.from_bytes(scope, signed=True) for write in writes}
 
     def _add_log(self, seq: int, turn: TurnRecord) -> int:
         decisions = self.tables["decisions"]
@@ -101,8 +98,14 @@ class Rows:
                 bare[step] = replace(event, assistant=None)
         events = as_json(bare)
         size = len(events) + len(assistant or "")
-        self.tables["long_logs" if size > LONG_TEXT else "logs"].append((seq, assistant, events))
+        row = (seq, assistant, events)
+        self.tables["logs"] += (row, *_padding(size, row, kept=1))
         return size
+
+
+def _padding(size: int, row: Row, *, kept: int) -> list[Row]:
+    """The padding rows for a row with so much text. They repeat its first `kept` columns."""
+    return [row[:kept] + (None,) * (len(row) - kept)] * (size // _BYTES_PER_ROW)
 
 
 def finding_row(seq: int, finding: Finding) -> Row:
@@ -110,15 +113,17 @@ def finding_row(seq: int, finding: Finding) -> Row:
 
 
 class StoredTurns:
-    """Some turns as fetched. They are decoded later, when the database is free for others."""
+    """The rows of some turns. They are decoded on demand, after the database is released."""
 
-    def __init__(self, db: Connection, seqs: Sequence[int]) -> None:
-        self._logs = {row[0]: row for row in _fetch(db, "logs", "assistant, events", seqs)}
+    def __init__(self, db: Connection, seqs: Sequence[int], prefix: str = "data.") -> None:
+        wanted = among("seq", seqs)
+        query = f"SELECT seq, assistant, events FROM {prefix}logs WHERE {wanted} AND events NOTNULL"
+        self._logs = {row[0]: row for row in db.execute(query).fetchall()}
         self._calls: defaultdict[int, dict[int, Row]] = defaultdict(dict)
-        columns = (
-            "position, ifnull(call_id, ''), ifnull(tool, ''), arguments, output, error, traceback"
-        )
-        for row in _fetch(db, "calls", columns, seqs):
+        for row in db.execute(f"""
+            SELECT seq, position, ifnull(call_id, ''), tool, arguments, output, error, traceback
+            FROM {prefix}calls WHERE {wanted} AND tool NOTNULL
+        """).fetchall():
             self._calls[row[0]][row[1]] = row
 
     def record(self, turn_id: str, seq: int, status: str) -> TurnRecord:
@@ -158,21 +163,3 @@ class StoredTurns:
         if ended and assistant is not None:
             force_setattr(ended, "assistant", msgspec.json.decode(assistant))
         return events
-
-
-def _fetch(db: Connection, table: str, columns: str, seqs: Sequence[int]) -> Iterator[Any]:
-    wanted = among("seq", seqs)
-    yield from db.execute(f"SELECT seq, {columns} FROM data.{table} WHERE {wanted}").fetchall()
-    # Only a plain range is tested before the texts are read, so fetch long ones range by range.
-    long = db.execute(f"SELECT DISTINCT seq FROM data.long_{table} WHERE {wanted}").fetchall()
-    for run in _runs(seqs, {seq for (seq,) in long}):
-        query = f"SELECT seq, {columns} FROM data.long_{table} WHERE {among('seq', run)}"
-        yield from db.execute(query).fetchall()
-
-
-def _runs(numbers: Iterable[int], holding: set[int]) -> Iterator[list[int]]:
-    """The runs of consecutive numbers that hold one of the given ones."""
-    runs: defaultdict[int, list[int]] = defaultdict(list)
-    for index, number in enumerate(sorted(numbers)):
-        runs[number - index].append(number)
-    return (run for run in runs.values() if not holding.isdisjoint(run))

@@ -1,36 +1,28 @@
-"""The database's tables: their migrations, and bulk insertion into them."""
+"""The database's tables: how they are created, and bulk insertion into them."""
 
 from collections.abc import Iterable, Sequence
-from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Final, TypeAlias
+from typing import Any, Final
 
+import duckdb
 import msgspec
 
 from ..errors import NewerStoreError
 
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
-
-Connection: TypeAlias = "DuckDBPyConnection"
+Connection = duckdb.DuckDBPyConnection
 Row = tuple[Any, ...]
 
-VERSION: Final = 1
-TURN_TABLES: Final = ("turns", "logs", "long_logs", "calls", "long_calls", "decisions")
-"""Large, and only ever written a whole turn at a time."""
-REVISED_TABLES: Final = ("findings", "deferrals")
-"""Also by turn, but revised as a conversation goes on."""
+VERSION: Final = 2
+TURN_TABLES: Final = ("turns", "mentions", "logs", "calls", "decisions")
+"""A turn's rows in these change only when the whole turn is stored again."""
 STATE_TABLES: Final = ("segments", "prunings")
-LONG_TABLES: Final = ("long_logs", "long_calls")
-ROW_GROUP: Final = 16384
 
-_BYTES_A_ROW: Final = 2048
 _HERE: Final = Path(__file__).parent
 _TEXT_COLUMNS: Final = frozenset({"arguments", "output", "assistant", "events"})
 
 
-def stored_version(db: Connection, path: Path, catalog: str) -> int:
-    (version,) = db.execute(f"SELECT version FROM {catalog}.data.format").fetchall()[0]
+def stored_version(db: Connection, path: Path) -> int:
+    version = scalar(db, "SELECT version FROM store.data.format")
     if version > VERSION:
         raise NewerStoreError(
             f"{path} has schema version {version}, and this release reads up to {VERSION}; "
@@ -39,16 +31,10 @@ def stored_version(db: Connection, path: Path, catalog: str) -> int:
     return version
 
 
-def migrate(db: Connection, version: int) -> None:
-    """Bring the tables from that version to this one, wholly or not at all."""
-    if version == VERSION:
-        return
-    db.begin()
-    for step in range(version + 1, VERSION + 1):
-        db.execute(_script(f"migration-{step}.sql"))
+def create_tables(db: Connection) -> None:
+    db.execute(_script("tables.sql"))
+    db.execute(f"INSERT INTO data.format VALUES ({VERSION})")
     create_views(db)
-    db.execute(f"UPDATE data.format SET version = {VERSION}")
-    db.commit()
 
 
 def create_views(db: Connection) -> None:
@@ -76,19 +62,13 @@ def insert(db: Connection, table: str, rows: Sequence[Row]) -> None:
 
 
 def delete_turns(db: Connection, condition: str) -> None:
-    """`condition` picks them by `seq`."""
-    for table in (*TURN_TABLES, *REVISED_TABLES):
+    """Delete all rows of the turns whose `seq` meets the condition."""
+    for table in (*TURN_TABLES, "findings"):
         db.execute(f"DELETE FROM data.{table} WHERE {condition}")
 
 
-def pad(db: Connection, table: str, text_bytes: int) -> None:
-    """Follow long texts with empty rows, which take no space.
-
-    DuckDB sizes row groups by their rows, and rewrites a small last one at every checkpoint.
-    Unpadded, each fold would rewrite up to 2,048 long texts.
-    """
-    if rows := min(text_bytes // _BYTES_A_ROW, ROW_GROUP):
-        db.execute(f"INSERT INTO {table} (seq) SELECT NULL FROM range({rows})")
+def scalar(db: Connection, query: str, parameters: Sequence[object] = ()) -> Any:
+    return db.execute(query, parameters).fetchall()[0][0]
 
 
 def as_json(value: object) -> str:
@@ -112,10 +92,9 @@ def listed(parameter: str) -> str:
 
 
 def quoted(text: object) -> str:
-    """For the statements that take no parameters."""
+    """An SQL string literal, for the statements that take no parameters."""
     return "'" + str(text).replace("'", "''") + "'"
 
 
-@cache
 def _script(name: str) -> str:
     return (_HERE / name).read_text(encoding="utf-8")

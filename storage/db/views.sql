@@ -1,9 +1,5 @@
--- Laid afresh over the tables after every migration, and over an overlay.
-CREATE OR REPLACE VIEW data.all_calls AS
-FROM data.calls UNION ALL FROM data.long_calls WHERE seq IS NOT NULL;
-
-CREATE OR REPLACE VIEW data.all_logs AS
-FROM data.logs UNION ALL FROM data.long_logs WHERE seq IS NOT NULL;
+-- The views of the current format. Those in `main` are public.
+CREATE OR REPLACE VIEW data.all_calls AS FROM data.calls WHERE tool IS NOT NULL;
 
 CREATE OR REPLACE VIEW main.turns AS
 SELECT
@@ -12,7 +8,7 @@ SELECT
     duration_us, status, call_count, format, stop_reason, error, host,
     attributes::JSON AS attributes,
     coalesce(trace_id, turn_id) AS trace_id,
-    parent_turn_id, parent_position
+    parent_turn_id, parent_position, input_tokens, cached_tokens, output_tokens, latency_us
 FROM data.turns;
 
 CREATE OR REPLACE VIEW main.calls AS

@@ -9,22 +9,10 @@ from typing import Final, Literal, NamedTuple
 from ...model import CallFinished, Event, TurnClosed, TurnRecord
 from ..errors import DamagedTurnError
 from ..journal.segments import Entry
-from .conversations import revise_findings
 from .copies import hides_more, improvement
+from .findings import revise_findings
 from .rows import Rows, StoredTurns
-from .schema import (
-    LONG_TABLES,
-    REVISED_TABLES,
-    TURN_TABLES,
-    Connection,
-    Row,
-    among,
-    as_json,
-    delete_turns,
-    insert,
-    listed,
-    pad,
-)
+from .schema import TURN_TABLES, Connection, among, as_json, delete_turns, listed, scalar
 
 Change = Literal["added", "replaced", "stripped", "unchanged"]
 """`stripped` is replaced by a copy that keeps out more of its content."""
@@ -41,7 +29,7 @@ class _Known(NamedTuple):
 
 
 class Writer:
-    """Writes inside its caller's transaction. An overlay has its own `schema` for whole turns."""
+    """Writes inside its caller's transaction. `schema` holds the `TURN_TABLES` to write to."""
 
     def __init__(self, db: Connection, schema: str = "data") -> None:
         self.db = db
@@ -50,12 +38,12 @@ class Writer:
     def put(self, turns: Sequence[TurnRecord], superseded: Superseded) -> list[Change]:
         """Store whole turns, or what they add to stored ones. Gives one change for each ID."""
         known = self._look_up(turn.id for turn in turns)
-        stored = StoredTurns(self.db, [old.seq for old in known.values()]) if known else None
+        stored = StoredTurns(self.db, [old.seq for old in known.values()])
         chosen: dict[str, TurnRecord] = {}
         changes: dict[str, Change] = dict.fromkeys(known, "unchanged")
         for turn in turns:
             rival = chosen.get(turn.id)
-            if rival is None and stored and (old := known.get(turn.id)):
+            if rival is None and (old := known.get(turn.id)):
                 with suppress(DamagedTurnError):  # any copy is better than that
                     rival = stored.record(turn.id, old.seq, "running")
             if better := improvement(rival, turn) if rival else turn:
@@ -71,7 +59,7 @@ class Writer:
         return list(changes.values())
 
     def extend(self, entries: Iterable[tuple[str, Entry]]) -> tuple[dict[str, Change], list[str]]:
-        """Add segments' entries to their turns. Also names the segments of senseless ones."""
+        """Add segments' entries to their turns. Also names segments with invalid ones."""
         segments: dict[str, str] = {}
         by_turn: defaultdict[str, list[Entry]] = defaultdict(list)
         for segment, entry in entries:
@@ -84,13 +72,13 @@ class Writer:
             if last.first + len(last.events) <= old.event_count:
                 changes[turn_id] = "unchanged"
                 del by_turn[turn_id], known[turn_id]
-        stored = StoredTurns(self.db, [old.seq for old in known.values()]) if known else None
+        stored = StoredTurns(self.db, [old.seq for old in known.values()])
         turns: list[TurnRecord] = []
         faults: list[str] = []
         for turn_id, pieces in by_turn.items():
             old = known.get(turn_id)
             try:
-                events = stored.record(turn_id, old.seq, "running").events if stored and old else []
+                events = stored.record(turn_id, old.seq, "running").events if old else []
                 turn, faulty = _continued(events, pieces)
             except DamagedTurnError:
                 turn, faulty = None, True
@@ -102,7 +90,7 @@ class Writer:
         self._store(turns, known, segments)
         return changes, faults
 
-    def abandon(self, segments: list[str]) -> None:
+    def mark_lost(self, segments: list[str]) -> None:
         """The segments' recorders are gone, so the turns that they left open are lost."""
         query = f"SELECT turn_id FROM data.turns WHERE segment IN ({listed('?')})"
         running = self.db.execute(query, [as_json(segments)])
@@ -119,61 +107,56 @@ class Writer:
 
     def running_bytes(self, segment: str) -> int:
         query = "SELECT coalesce(sum(size), 0) FROM data.turns WHERE segment = ?"
-        return self.db.execute(query, [segment]).fetchall()[0][0]
+        return scalar(self.db, query, [segment])
 
     def _look_up(self, turn_ids: Iterable[str]) -> dict[str, _Known]:
-        wanted = list(turn_ids)
-        if not wanted:
-            return {}
-        rows = self.db.execute(
-            f"""
+        query = f"""
             SELECT turn_id, seq, event_count, listed_at FROM data.turns
             WHERE turn_id IN ({listed("?")})
-            """,
-            [as_json(wanted)],
-        ).fetchall()
+        """
+        wanted = list(turn_ids)
+        rows = self.db.execute(query, [as_json(wanted)]).fetchall() if wanted else []
         return {row[0]: _Known(*row[1:]) for row in rows}
 
     def _store(
         self, turns: Iterable[TurnRecord], known: dict[str, _Known], segments: dict[str, str]
     ) -> None:
-        (last,) = self.db.execute("SELECT coalesce(max(seq), 0) FROM data.turns").fetchall()[0]
+        last = scalar(self.db, "SELECT coalesce(max(seq), 0) FROM data.turns")
         now = time.time_ns() // 1000
         rows = Rows()
         replaced: list[int] = []
         for turn in turns:
             if old := known.get(turn.id):
                 replaced.append(old.seq)
-                rows.add(old.seq, turn, old.listed_at, segments.get(turn.id))
             else:
-                last += 1
-                rows.add(last, turn, now, segments.get(turn.id))
-        for table in (*TURN_TABLES, *REVISED_TABLES):
+                old = _Known(last := last + 1, 0, now)
+            rows.add(old.seq, turn, old.listed_at, segments.get(turn.id))
+        for table in (*TURN_TABLES, "findings") if replaced else ():
             target = f"{self._schema if table in TURN_TABLES else 'data'}.{table}"
-            new, outdated = rows.tables[table], among("seq", replaced)
-            if replaced and segments and table == "long_calls":
-                new, outdated = self._changed_calls(target, new, outdated)
-            if replaced:
-                self.db.execute(f"DELETE FROM {target} WHERE {outdated}")
-            insert(self.db, target, new)
-            if table in LONG_TABLES:
-                pad(self.db, target, sum(len(v) for row in new for v in row if type(v) is str))
-        revise_findings(self.db, rows)
+            outdated = among("seq", replaced)
+            if segments and table == "calls":
+                outdated = self._skip_unchanged_calls(target, rows, outdated)
+            self.db.execute(f"DELETE FROM {target} WHERE {outdated}")
+        rows.insert(self.db, self._schema)
+        revise_findings(self.db, rows.conversations)
 
-    def _changed_calls(self, table: str, rows: list[Row], turns: str) -> tuple[list[Row], str]:
-        """Following a running turn must not write its long texts over and over.
+    def _skip_unchanged_calls(self, table: str, rows: Rows, turns: str) -> str:
+        """Drop the rows that are stored already, and give a condition for the outdated ones.
 
-        While a log only grows, a call's texts change only together with its other columns.
+        Following a running turn must not write its long texts over and over. While a log only
+        grows, a call's texts change only together with its other columns.
         """
         texts = ("arguments", "output", "error", "traceback")
-        query = f"SELECT rowid, * EXCLUDE ({', '.join(texts)}) FROM {table} WHERE {turns}"
-        old = {row[1:]: row[0] for row in self.db.execute(query).fetchall()}
-        changed = [row for row in rows if old.pop(row[: -len(texts)], None) is None]
-        return changed, among("rowid", old.values())
+        query = f"SELECT * EXCLUDE ({', '.join(texts)}) FROM {table} WHERE {turns} AND tool NOTNULL"
+        stored, new = set(self.db.execute(query).fetchall()), rows.tables["calls"]
+        same = {row[:2] for row in new if row[: -len(texts)] in stored}
+        new[:] = [row for row in new if row[:2] not in same]
+        kept = among("(seq << 32) + position", ((seq << 32) + position for seq, position in same))
+        return f"{turns} AND NOT ({kept})"
 
 
 def _continued(events: list[Event], pieces: list[Entry]) -> tuple[TurnRecord | None, bool]:
-    """The turn with these pieces added, as far as they fit, and whether one made no sense."""
+    """The turn with these pieces added, as far as they fit, and whether one was invalid."""
     gap = False
     for piece in pieces:
         if gap := piece.first > len(events):

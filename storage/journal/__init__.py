@@ -1,1 +1,1 @@
-"""The write side: each process appends its turns to journal files of its own."""
+"""The journal's files, which recording processes append to and folds read."""

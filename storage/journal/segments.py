@@ -20,7 +20,7 @@ from ..errors import NewerStoreError
 from ..layout import JOURNAL_SUFFIX
 from ..locks import LockableFile
 
-FORMAT: Final = 1
+FORMAT: Final = 2
 MAGIC: Final = b'{"turnscope_journal":'
 
 

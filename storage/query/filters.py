@@ -1,11 +1,16 @@
-"""Which turns to take, as one value that the command line, the TUI and programs share."""
+"""Which turns to take, as one value that the command line, the TUI and programs share.
+
+Each filter is one field of `TurnFilter`, with its help, its choices and its SQL. The command line's
+options and the TUI's filter box are built from `FILTERS`.
+"""
+# ruff: noqa: RUF009 (`_filter` gives a `field`)
 
 import json
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime, timedelta
-from typing import Final, get_args
+from typing import Any, Final, NamedTuple, Self, get_args
 
 from ...model import Outcome
 from ...model.events import Origin
@@ -16,49 +21,155 @@ from ..errors import QueryError
 
 _EPOCH: Final = datetime.fromtimestamp(0, UTC)
 _UNIT_SECONDS: Final = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
-CHOICES: Final = {
-    "outcome": (*get_args(Outcome), "failed"),
-    "finding": (*RULES, "any"),
-    "origin": get_args(Origin),
-    "status": ("running", "complete", "incomplete", "lost"),
-}
-_TURN_COLUMNS: Final = ("model", "host", "policy", "origin", "status")
 _TURN_IDS: Final = ("turn_id", "trace_id", "response_id")
 _CALL_IDS: Final = ("call_id", "original_id")
+
+Bind = Callable[[object], str]
+"""Makes a value a parameter of the query, and gives its placeholder."""
+
+
+class FilterSpec(NamedTuple):
+    help: str
+    sql: Callable[[Any, Bind], str]
+    """Gives the condition on `data.turns` for a value."""
+    choices: Collection[str] = ()
+    """The only values that it takes, if they are few."""
+    of_call: bool = False
+    """Whether the condition is on `data.calls`. One call must meet all such conditions."""
+    example: str = ""
+
+
+def _filter(*spec: Any, **options: Any) -> Any:
+    return field(default=None, metadata={"spec": FilterSpec(*spec, **options)})
+
+
+def _equals(column: str) -> Callable[[str, Bind], str]:
+    return lambda value, bind: f"{column} = {bind(value)}"
+
+
+def _listed(comparison: str) -> Callable[[str, Bind], str]:
+    return lambda moment, bind: f"listed_at {comparison} {bind(microseconds(moment))}"
+
+
+def _has_row(table: str, condition: str) -> str:
+    return f"seq IN (SELECT seq FROM data.{table} WHERE {condition})"
+
+
+def _has_outcome(outcome: str, bind: Bind) -> str:
+    return f"outcome IN ({', '.join(map(bind, FAILED if outcome == 'failed' else [outcome]))})"
+
+
+def _has_finding(rule: str, bind: Bind) -> str:
+    return _has_row("findings", "true" if rule == "any" else f"rule = {bind(rule)}")
+
+
+def _has_attributes(attributes: Mapping[str, object], bind: Bind) -> str:
+    tests: list[str] = []
+    for key, value in attributes.items():
+        pointer = "/" + key.replace("~", "~0").replace("/", "~1")
+        text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+        tests.append(f"json_extract_string(attributes, {bind(pointer)}) = {bind(text)}")
+    return " AND ".join(tests) or "true"
+
+
+def _has_id(prefix: str, bind: Bind) -> str:
+    test = f"starts_with({{}}, {bind(prefix)})".format
+    in_calls = _has_row("calls", " OR ".join(map(test, _CALL_IDS)))
+    return " OR ".join([*map(test, _TURN_IDS), in_calls, _has_row("mentions", test("id"))])
+
+
+def _has_text(text: str, bind: Bind) -> str:
+    # Arguments and outputs are often JSON, in which the text is spelled with escapes.
+    spellings = {text, *(json.dumps(text, ensure_ascii=a)[1:-1] for a in (True, False))}
+    literals = (re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", spelling) for spelling in spellings)
+    pattern = bind("(?i)" + "|".join(literals))
+
+    def found(*columns: str) -> str:
+        return " OR ".join(f"regexp_matches({column}, {pattern})" for column in columns)
+
+    in_turn = found(*_TURN_IDS, "conversation_id", "model", "host", "error", "attributes")
+    in_calls = found(*_CALL_IDS, "tool", "arguments", "output", "error", "traceback")
+    return f"""{in_turn} OR seq IN (
+        SELECT seq FROM data.calls WHERE {in_calls}
+        UNION ALL SELECT seq FROM data.logs WHERE {found("assistant")}
+        UNION ALL SELECT seq FROM data.findings WHERE {found("rule")}
+    )"""
 
 
 @dataclass(frozen=True)
 class TurnFilter:
-    """A turn must meet every condition given. `tool`, `outcome` and `reason` must fit one call."""
+    """A turn must meet every condition given. A time may also be a `datetime` or a `timedelta`."""
 
-    since: datetime | timedelta | str | None = None
-    """A time (UTC, if it has no zone), or how long ago: `timedelta(hours=2)`, `"2h"`."""
-    until: datetime | timedelta | str | None = None
-    tool: str | None = None
-    outcome: str | None = None
-    """An outcome, or `failed` for `error`, `timeout` and `cancelled`."""
-    reason: str | None = None
-    finding: str | None = None
-    """A rule's name, or `any`."""
-    model: str | None = None
-    conversation: str | None = None
-    host: str | None = None
-    policy: str | None = None
-    origin: str | None = None
-    attributes: Mapping[str, object] | None = None
-    id: str | None = None
-    """The start of a turn, response, call or trace ID."""
-    text: str | None = None
-    """Found in any case, in IDs, names, arguments, outputs, errors or the assistant's part."""
-    status: str | None = None
+    since: datetime | timedelta | str | None = _filter(
+        "From this time on: 2h, 7d, 2027-01-31 or 2027-01-31T14:05 (UTC unless it has a zone).",
+        _listed(">="),
+        example="2h",
+    )
+    until: datetime | timedelta | str | None = _filter("Before this time.", _listed("<"))
+    tool: str | None = _filter(
+        "With a call to this tool. The tool, outcome and reason must fit the same call.",
+        _equals("tool"),
+        of_call=True,
+    )
+    outcome: str | None = _filter(
+        "With a call that ended so: ok, error, timeout, cancelled, skipped, lost, or failed.",
+        _has_outcome,
+        (*get_args(Outcome), "failed"),
+        of_call=True,
+        example="error",
+    )
+    reason: str | None = _filter(
+        "With a call stopped for this reason, such as prior_write_failed.",
+        _equals("reason"),
+        of_call=True,
+    )
+    finding: str | None = _filter(
+        "With this finding, such as write_after_failure, or any.", _has_finding, (*RULES, "any")
+    )
+    model: str | None = _filter("Answered by this model.", _equals("model"))
+    conversation: str | None = _filter("In this conversation.", _equals("conversation_id"))
+    host: str | None = _filter("Recorded on this host.", _equals("host"))
+    policy: str | None = _filter("Recorded under this policy.", _equals("policy"))
+    origin: str | None = _filter("executed or imported.", _equals("origin"), get_args(Origin))
+    attributes: Mapping[str, object] | None = _filter(
+        "With this attribute, as KEY=VALUE. May be repeated.", _has_attributes, example="id=7"
+    )
+    id: str | None = _filter("With a turn, response, call or trace ID that starts so.", _has_id)
+    text: str | None = _filter("Holding this text, in any case.", _has_text)
+    status: str | None = _filter(
+        "running, complete, incomplete or lost.",
+        _equals("status"),
+        ("running", "complete", "incomplete", "lost"),
+    )
 
     def __post_init__(self) -> None:
-        for name, choices in CHOICES.items():
-            if (value := getattr(self, name)) is not None and value not in choices:
+        for name, value in self.given().items():
+            if (choices := FILTERS[name].choices) and value not in choices:
                 raise QueryError(f"unknown {name} {value!r}; use one of {', '.join(choices)}")
-        for moment in (self.since, self.until):
-            if moment is not None:
-                microseconds(moment)
+        Conditions(self)  # a value that cannot be read is refused here, not at the first query
+
+    @classmethod
+    def parse(cls, attributes: Iterable[str] | None = None, **values: Any) -> Self:
+        """The filter that a user typed. Each attribute is written `KEY=VALUE`."""
+        wanted: dict[str, str] = {}
+        for pair in attributes or ():
+            key, is_pair, wanted[key] = pair.partition("=")
+            if not is_pair:
+                raise QueryError(f"an attribute is written KEY=VALUE, not {pair!r}")
+        return cls(attributes=wanted or None, **values)
+
+    def given(self) -> dict[str, Any]:
+        """The value of each filter that is set, by its name."""
+        return {name: value for name in FILTERS if (value := getattr(self, name)) is not None}
+
+    def refuse_unsupported(self, supported: Collection[str], backend: str) -> None:
+        """For a back end that applies only some filters, and must not ignore the others."""
+        if others := [name for name in self.given() if name not in supported]:
+            raise QueryError(f"{backend} cannot filter by {' or '.join(others)}")
+
+
+FILTERS: Final[dict[str, FilterSpec]] = {f.name: f.metadata["spec"] for f in fields(TurnFilter)}
+CHOICES: Final = {name: (*spec.choices,) for name, spec in FILTERS.items() if spec.choices}
 
 
 class Conditions:
@@ -67,82 +178,26 @@ class Conditions:
     def __init__(self, turns: TurnFilter | None = None) -> None:
         self._clauses: list[str] = []
         self.parameters: list[object] = []
-        if turns:
-            self._add_filter(turns)
+        of_call: list[str] = []
+        for name, value in turns.given().items() if turns else ():
+            spec = FILTERS[name]
+            (of_call if spec.of_call else self._clauses).append(spec.sql(value, self.bind))
+        if of_call:
+            self._clauses.append(_has_row("calls", " AND ".join(of_call)))
 
     def __str__(self) -> str:
         return " AND ".join(f"({clause})" for clause in self._clauses) or "true"
 
-    def add(self, clause: str) -> "Conditions":
-        self._clauses.append(clause)
-        return self
+    @classmethod
+    def of(cls, clause: str, *values: object) -> Self:
+        """One condition, in which `$1` stands for the first value."""
+        where = cls()
+        where._clauses, where.parameters = [clause], [*values]
+        return where
 
     def bind(self, value: object) -> str:
         self.parameters.append(well_formed(value) if isinstance(value, str) else value)
         return f"${len(self.parameters)}"
-
-    def add_id(self, test: Callable[[str], str]) -> "Conditions":
-        """`test` gives the condition for one ID column."""
-        calls = _with("all_calls", " OR ".join(map(test, _CALL_IDS)))
-        return self.add(" OR ".join([*map(test, _TURN_IDS), calls]))
-
-    def _add_filter(self, turns: TurnFilter) -> None:
-        bind = self.bind
-        if turns.since is not None:
-            self.add(f"listed_at >= {bind(microseconds(turns.since))}")
-        if turns.until is not None:
-            self.add(f"listed_at < {bind(microseconds(turns.until))}")
-        for column in _TURN_COLUMNS:
-            if (value := getattr(turns, column)) is not None:
-                self.add(f"{column} = {bind(value)}")
-        if turns.conversation is not None:
-            self.add(f"conversation_id = {bind(turns.conversation)}")
-        for key, value in (turns.attributes or {}).items():
-            pointer = "/" + key.replace("~", "~0").replace("/", "~1")
-            text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
-            self.add(f"json_extract_string(attributes, {bind(pointer)}) = {bind(text)}")
-        if turns.finding is not None:
-            rule = "true" if turns.finding == "any" else f"rule = {bind(turns.finding)}"
-            self.add(_with("findings", rule))
-        if turns.id:
-            prefix = bind(turns.id)
-            self.add_id(lambda column: f"starts_with({column}, {prefix})")
-        if turns.text:
-            self._add_text(turns.text)
-        self._add_call(turns)
-
-    def _add_call(self, turns: TurnFilter) -> None:
-        tests = [
-            f"outcome IN {tuple(sorted(FAILED))}"
-            if (column, value) == ("outcome", "failed")
-            else f"{column} = {self.bind(value)}"
-            for column in ("tool", "outcome", "reason")
-            if (value := getattr(turns, column)) is not None
-        ]
-        if tests:
-            self.add(_with("all_calls", " AND ".join(tests)))
-
-    def _add_text(self, text: str) -> None:
-        # Arguments and outputs are often JSON, in which the text is spelled with escapes.
-        spellings = {text, *(json.dumps(text, ensure_ascii=a)[1:-1] for a in (True, False))}
-        literals = (re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", spelling) for spelling in spellings)
-        pattern = self.bind("(?i)" + "|".join(literals))
-
-        def found(*columns: str) -> str:
-            return " OR ".join(f"regexp_matches({column}, {pattern})" for column in columns)
-
-        in_turn = found(*_TURN_IDS, "conversation_id", "model", "host", "error", "attributes")
-        in_calls = found(*_CALL_IDS, "tool", "arguments", "output", "error", "traceback")
-        elsewhere = f"""
-            SELECT seq FROM data.all_calls WHERE {in_calls}
-            UNION ALL SELECT seq FROM data.all_logs WHERE {found("assistant")}
-            UNION ALL SELECT seq FROM data.findings WHERE {found("rule")}
-        """
-        self.add(f"{in_turn} OR seq IN ({elsewhere})")
-
-
-def _with(table: str, condition: str) -> str:
-    return f"seq IN (SELECT seq FROM data.{table} WHERE {condition})"
 
 
 def parse_duration(text: str) -> timedelta:
@@ -154,7 +209,7 @@ def parse_duration(text: str) -> timedelta:
 
 
 def microseconds(moment: datetime | timedelta | str) -> int:
-    """Since the epoch."""
+    """A time, or a duration before now, as microseconds since the epoch."""
     try:
         if isinstance(moment, str):
             is_date = re.match(r"[0-9]{4}-", moment)

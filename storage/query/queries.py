@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Final, Literal
 
-import msgspec
 from msgspec import Struct
 
 from ...model import CallRef, Outcome
@@ -77,9 +76,8 @@ def summaries(
         return []
     chosen = among("seq", seqs)
     calls: defaultdict[int, list[Row]] = defaultdict(list)
-    for row in db.execute(
-        f"SELECT seq, tool, outcome FROM data.all_calls WHERE {chosen} ORDER BY seq, position"
-    ).fetchall():
+    query = f"SELECT seq, tool, outcome FROM data.all_calls WHERE {chosen} ORDER BY seq, position"
+    for row in db.execute(query).fetchall():
         calls[row[0]].append(row)
     found = findings(db, seqs)
     turns = {
@@ -109,22 +107,16 @@ def findings(db: Connection, seqs: Sequence[int]) -> dict[int, list[Finding]]:
     return {seq: worst_first(own) for seq, own in found.items()}
 
 
-def locate(db: Connection, turn_ids: Sequence[str]) -> list[tuple[str, int, str]]:
-    """The ID, number and status of each of these turns that exists, in the order given."""
-    where = Conditions()
-    if len(turn_ids) == 1:
-        where.add(f"turn_id = {where.bind(turn_ids[0])}")
-    else:
-        where.add(f"turn_id IN ({listed(where.bind(as_json(turn_ids)))})")
-    query = f"SELECT turn_id, seq, status FROM data.turns WHERE {where}"
-    found = {row[0]: row for row in db.execute(query, where.parameters).fetchall()}
-    return [found[turn_id] for turn_id in turn_ids if turn_id in found]
+def locate(db: Connection, turn_ids: str) -> list[tuple[str, int, str]]:
+    """The ID, number and status of each stored turn in this JSON list of IDs, oldest first."""
+    query = f"SELECT turn_id, seq, status FROM data.turns WHERE turn_id IN ({listed('?')})"
+    return db.execute(f"{query} ORDER BY listed_at, seq", [turn_ids]).fetchall()
 
 
 def batches(db: Connection, where: Conditions) -> list[str]:
     """The turns' IDs, oldest first, in JSON lists of which each fits in memory."""
     query = f"""
-        SELECT to_json(list(turn_id ORDER BY listed_at, seq)) FROM (
+        SELECT to_json(list(turn_id)) FROM (
             SELECT turn_id, listed_at, seq,
                 sum(size + 1000) OVER (ORDER BY listed_at, seq) // {_BATCH_BYTES} AS batch
             FROM data.turns WHERE {where}
@@ -133,25 +125,32 @@ def batches(db: Connection, where: Conditions) -> list[str]:
     return [ids for (ids,) in db.execute(query, where.parameters).fetchall()]
 
 
-def ids_in(batch: str) -> list[str]:
-    return msgspec.json.decode(batch, type=list[str])
+def revisions(db: Connection, *, content: bool) -> dict[str, str]:
+    # An import can give a stored turn more events or content, or its calls modes and failures.
+    query = """
+        SELECT turn_id, left(md5(concat_ws(' ', status, event_count, if(?, size, 0), judged)), 8)
+        FROM data.turns LEFT JOIN (
+            SELECT seq, bit_xor(md5_number_lower(concat(position, mode, outcome))) AS judged
+            FROM data.all_calls SEMI JOIN (FROM data.turns WHERE policy IS NULL) USING (seq)
+            GROUP BY seq
+        ) USING (seq) WHERE status <> 'running'
+    """
+    return dict(db.execute(query, [content]).fetchall())
 
 
 def identified(db: Connection, text: str) -> Conditions:
     """The turns with this ID; else with an ID that starts so; else with an ID inside the text."""
     text = text.strip()
     seqs = _by_prefix(db, text) if len(text.split()) == 1 else []
-    return Conditions().add(among("seq", seqs or _by_quoted_id(db, text)))
+    return Conditions.of(among("seq", seqs or _by_quoted_id(db, text)))
 
 
 def _by_prefix(db: Connection, text: str) -> list[int]:
-    where = Conditions()
-    prefix = where.bind(text)
     query = f"""
-        SELECT DISTINCT seq FROM ({_ids(f"starts_with(id, {prefix})")})
-        QUALIFY id = {prefix} OR NOT bool_or(id = {prefix}) OVER ()
+        SELECT DISTINCT seq FROM ({_ids("starts_with(id, $1)")})
+        QUALIFY id = $1 OR NOT bool_or(id = $1) OVER ()
     """
-    return [seq for (seq,) in db.execute(query, where.parameters).fetchall()]
+    return [seq for (seq,) in db.execute(query, [text]).fetchall()]
 
 
 def _by_quoted_id(db: Connection, text: str) -> list[int]:
@@ -162,12 +161,8 @@ def _by_quoted_id(db: Connection, text: str) -> list[int]:
         for word in re.findall(pattern, re.sub(r"\\[nrt]", " ", text))
         if len(word) >= _SHORTEST_QUOTED_ID
     }
-    if not words:
-        return []
-    where = Conditions()
-    quoted = ", ".join(map(where.bind, {text, *words}))
-    query = f"SELECT DISTINCT seq FROM ({_ids(f'id IN ({quoted})')})"
-    return [seq for (seq,) in db.execute(query, where.parameters).fetchall()]
+    query = "SELECT DISTINCT seq FROM ({})".format(_ids(f"id IN ({listed('?')})"))
+    return [seq for (seq,) in db.execute(query, [as_json({text, *words})]).fetchall()]
 
 
 def _ids(condition: str) -> str:
@@ -179,7 +174,6 @@ def _ids(condition: str) -> str:
             UNION ALL SELECT seq, response_id, false FROM data.turns
             UNION ALL SELECT seq, call_id, false FROM data.all_calls
             UNION ALL SELECT seq, original_id, false FROM data.all_calls
-            UNION ALL SELECT seq, regexp_extract(message, 'for ([^ ]+) answers', 1), false
-            FROM data.findings WHERE rule = 'orphan_result'
+            UNION ALL SELECT seq, id, false FROM data.mentions
         ) WHERE {condition} QUALIFY own = bool_or(own) OVER (PARTITION BY id)
     """

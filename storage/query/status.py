@@ -1,13 +1,12 @@
 """The health of a store: enough to tell a turn that never ran from one that was not recorded."""
 
-import contextlib
 import shutil
 from datetime import datetime
 
 from msgspec import Struct
 
 from ..db import fold
-from ..db.reader import Reader
+from ..db.reader import Reader, fingerprint
 from ..db.schema import Connection
 from ..errors import StoreBusyError
 from ..journal.failures import RecorderFailure, read_failures
@@ -62,14 +61,10 @@ def read_status(layout: Layout, reader: Reader) -> Status:
     except StoreBusyError as error:
         busy = str(error)
     segments = fold.survey(layout)
-    database_bytes = 0
-    for path in (layout.database, layout.wal):
-        with contextlib.suppress(FileNotFoundError):
-            database_bytes += path.stat().st_size
     return Status(
         folder=str(layout.folder),
         writable=layout.writable(),
-        database_bytes=database_bytes,
+        database_bytes=sum(size for size, _ in fingerprint(layout)),
         journal_bytes=sum(segment.size for segment in segments),
         free_bytes=shutil.disk_usage(layout.folder).free,
         recorders=tuple(sorted({int(s.path.name.split("-")[1]) for s in segments if s.live})),

@@ -53,7 +53,7 @@ def test_prune(run):
 
 
 def test_prune_fails_if_running_turns_keep_the_store_too_large(run, tmp_path):
-    recorder, turn = Recorder(tmp_path), made(context={"notes": "x" * 2_000_000})
+    recorder, turn = Recorder(tmp_path), made(context={"notes": list(range(0, 10**12, 1_999_993))})
     log = recorder.open_turn(turn.id)
     log.write(turn.events[:2])
     assert "Running turns" in run("prune", "--max-size", "1MB", code=1)

@@ -19,10 +19,16 @@ from msgspec.structs import replace
 from support.stores import files_in, leave_journal, made, record, start_python
 from turnscope.model import CallFinished, LateOutcome
 from turnscope.replay import replay
-from turnscope.storage import Recorder, Store, StoreBusyError, helper_process
+from turnscope.storage import (
+    Recorder,
+    Store,
+    StoreBusyError,
+    background_fold,
+    helper_process,
+    recorder,
+)
 from turnscope.storage.db import database, fold
 from turnscope.storage.db.writer import Writer
-from turnscope.storage.journal import background_fold, recorder
 from turnscope.tracer import Executor, tool
 from turnscope.tracer.scripted import reply
 
@@ -101,7 +107,7 @@ def test_following_a_turn_writes_each_long_output_once(tmp_path):
             assert store.load(turn.id).calls[event.position].output[-1] == str(event.position)
     writer.close()
     assert store.sql("SELECT count(*), sum(length(output)) FROM calls")[1] == [(8, 4_000_000)]
-    assert store.sql("SELECT max(rowid) < 2100 FROM data.long_calls")[1] == [(True,)]
+    assert store.sql("SELECT max(rowid) < 4100 FROM data.calls")[1] == [(True,)]
 
 
 def test_an_outcome_written_after_close_still_lands(tmp_path):
@@ -178,7 +184,7 @@ def test_forked_workers_record_and_a_normal_exit_folds(tmp_path):
     assert not list(tmp_path.glob("journals/*"))
 
 
-@pytest.mark.parametrize(("owner", "step"), [(Writer, "abandon"), (Path, "unlink")])
+@pytest.mark.parametrize(("owner", "step"), [(Writer, "mark_lost"), (Path, "unlink")])
 def test_a_fold_that_dies_doubles_nothing(tmp_path, monkeypatch, owner, step):
     turns = [made(second=second) for second in range(2)]
     path = leave_journal(tmp_path, *(turn.events for turn in turns))

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from turnscope.model import CallArrived, ResponseStarted, TurnRecord
 from turnscope.storage import Recorder
-from turnscope.storage.journal.background_fold import BackgroundFold
+from turnscope.storage.background_fold import BackgroundFold
 
 from .turns import executed
 

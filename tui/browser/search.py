@@ -2,23 +2,16 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import fields
 from typing import Any, Final
 
 from ...storage import QueryError, TurnFilter
+from ...storage.query.filters import FILTERS
 
-KEYS: Final = [
-    *(f.name for f in fields(TurnFilter) if f.name not in ("attributes", "text")),
-    "attr",
-]
+KEYS: Final = {"attr" if name == "attributes" else name: name for name in FILTERS if name != "text"}
+"""The name of the filter that each key sets."""
 HELP: Final = [
-    ("tool:charge_card", "with a call to this tool"),
-    ("outcome:error", "ok, error, timeout, cancelled, skipped, lost, or failed"),
-    ("reason:prior_write_failed", "tool, outcome and reason must fit the same call"),
-    ("finding:write_after_failure", "a rule's name, or any"),
-    ("since:2h  until:2027-01-31", "a time ago, or a date and time in UTC"),
-    ("model:  policy:  host:", "also conversation:, origin: and status:"),
-    ("attr:customer=42", 'an attribute. Quote spaces: attr:"team=on call"'),
+    *((f"{key}:{FILTERS[name].example}", FILTERS[name].help) for key, name in KEYS.items()),
+    ('tool:"a b"', "Quote a value that holds spaces."),
     ("any ID", "of a turn, response, call or trace, or an error that quotes one"),
     ("other text", "found in arguments, outputs, errors and names"),
 ]
@@ -48,11 +41,8 @@ def parse(search: str) -> TurnFilter:
     for key, quoted, bare in _TERM.findall(search):
         value: str = quoted.replace('""', '"') or bare
         if value and key == "attr":
-            name, is_pair, wanted = value.partition("=")
-            if not is_pair:
-                raise QueryError("an attribute is written attr:KEY=VALUE")
-            given.setdefault("attributes", {})[name] = wanted
+            given.setdefault("attributes", []).append(value)
         elif value and given.setdefault(key, value) != value:
             raise QueryError(f"{key}: can have only one value")
     words = (part.strip() for part in _TERM.split(search)[::4])
-    return TurnFilter(**given, text=" ".join(filter(None, words)) or None)
+    return TurnFilter.parse(**given, text=" ".join(filter(None, words)) or None)

@@ -9,11 +9,11 @@ from pathlib import Path
 from subprocess import DEVNULL, PIPE
 from typing import Final
 
-from .. import helper_process
-from ..errors import StoreBusyError
-from ..layout import Layout
-from ..retention import Retention
-from .failures import logger
+from . import helper_process
+from .errors import StoreBusyError
+from .journal.failures import logger
+from .layout import Layout
+from .retention import Retention
 
 FOLD_SECONDS: Final = 60.0
 
@@ -87,17 +87,17 @@ class BackgroundFold:
             with helper_process.start(
                 main, *arguments, stdin=DEVNULL, stdout=DEVNULL, stderr=PIPE
             ) as helper:
-                complaint = helper.communicate()[1].decode(errors="replace")
+                errors = helper.communicate()[1].decode(errors="replace")
         except OSError as error:
-            complaint = f"cannot start a fold: {error}"
-        if complaint:
-            logger.warning("%s", complaint.strip())
+            errors = f"cannot start a fold: {error}"
+        if errors:
+            logger.warning("%s", errors.strip())
 
 
 def maintain(layout: Layout, retention: Retention | None) -> None:
     """Fold, then apply the retention. A failure loses nothing, so it is only logged."""
     try:
-        from ..store import Store  # here, so that a recording process loads DuckDB only to fold
+        from .store import Store  # here, so that a recording process loads DuckDB only to fold
 
         if layout.exists():
             store = Store(layout.folder)

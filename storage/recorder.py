@@ -1,4 +1,4 @@
-"""The write side: redacts a turn's events and appends them to this process's journal."""
+"""The recorder: it redacts a turn's events and appends them to this process's journal."""
 
 import contextlib
 import os
@@ -10,16 +10,16 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Final
 
-from ...model import Event, TurnClosed
-from ...redaction import Redaction, TurnRedactor
-from ..layout import Layout
-from ..retention import Retention
+from ..model import Event, TurnClosed
+from ..redaction import Redaction, TurnRedactor
 from .background_fold import BackgroundFold
-from .failures import FailureCounter
-from .segments import Segment, entry_line
+from .journal.failures import FailureCounter
+from .journal.segments import Segment, entry_line
+from .layout import Layout
+from .retention import Retention
 
 SEGMENT_BYTES: Final = 32 * 2**20
-_CUT_TURNS_REMEMBERED: Final = 10_000
+_MAX_UNWRITTEN_MARKS: Final = 10_000
 
 
 class Recorder:
@@ -65,14 +65,14 @@ class _Journal:
         self.layout = layout
         self.key: bytes | None = None
         self._retention = retention
-        self.start_afresh()
+        self.reset()
 
-    def start_afresh(self) -> None:
+    def reset(self) -> None:
         self.failures = FailureCounter(self.layout)
         self._lock = threading.Lock()
         self._segment: Segment | None = None
         self._folding = BackgroundFold(self.layout, self._retention, self.close)
-        self._cut_short = deque[bytes](maxlen=_CUT_TURNS_REMEMBERED)
+        self._unwritten_marks = deque[bytes](maxlen=_MAX_UNWRITTEN_MARKS)
 
     def append(self, line: bytes, segment: Segment | None) -> Segment:
         """Write to the turn's own segment, or to the current one if it has none yet."""
@@ -80,19 +80,19 @@ class _Journal:
             segment = self._current_segment()
         segment.append(line)
         self._folding.notice_write()
-        if self._cut_short:
+        if self._unwritten_marks:
             with contextlib.suppress(OSError, IndexError):
                 while True:
-                    segment.append(self._cut_short.popleft())
+                    segment.append(self._unwritten_marks.popleft())
         return segment
 
-    def cut_short(self, turn_id: str, count: int) -> None:
+    def mark_incomplete(self, turn_id: str, count: int) -> None:
         """An entry beyond a turn's last written event marks it as incomplete."""
         line = entry_line(turn_id, count, b"[]")
         try:
             self.append(line, None)
         except OSError:
-            self._cut_short.append(line)
+            self._unwritten_marks.append(line)
 
     def close(self) -> None:
         with self._lock:
@@ -118,7 +118,7 @@ class _Journal:
 
 
 class TurnLog:
-    """One turn's way into the journal. Safe to use from any thread."""
+    """Writes one turn's events to the journal. Any thread may use it."""
 
     __slots__ = ("_count", "_id", "_journal", "_lock", "_redactor", "_segment", "_unsent", "failed")
 
@@ -151,7 +151,7 @@ class TurnLog:
             self._count += len(events)
             if type(events[-1]) is TurnClosed:
                 if self.failed:
-                    self._journal.cut_short(self._id, self._count)
+                    self._journal.mark_incomplete(self._id, self._count)
                 self._segment = None
                 self._unsent.clear()
             return stored
@@ -182,7 +182,7 @@ _journals: Final = weakref.WeakValueDictionary[tuple[Path, Retention | None], _J
 
 def _restart_in_child() -> None:
     for journal in _journals.values():
-        journal.start_afresh()
+        journal.reset()
 
 
 if sys.platform != "win32":

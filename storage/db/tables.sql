@@ -1,8 +1,8 @@
+-- The tables of the current format.
 -- `seq` numbers turns as they are stored, so that zone maps find a turn's rows without an index.
 CREATE SCHEMA data;
 
 CREATE TABLE data.format (version INTEGER NOT NULL);
-INSERT INTO data.format VALUES (0);
 
 -- How far each journal segment is folded.
 CREATE TABLE data.segments (name VARCHAR, folded_bytes BIGINT, damaged_lines BIGINT);
@@ -32,16 +32,29 @@ CREATE TABLE data.turns (
     parent_position INTEGER,
     segment VARCHAR, -- where a running turn is being recorded
     event_count INTEGER,
-    size BIGINT
+    size BIGINT,
+    input_tokens BIGINT,
+    cached_tokens BIGINT,
+    output_tokens BIGINT,
+    cache_write_tokens BIGINT,
+    latency_us BIGINT,
+    facts VARCHAR USING COMPRESSION zstd -- what the rules across turns need, as JSON
 );
 
--- The events, less what `calls` and the `assistant` column hold.
+-- IDs that a turn mentions besides its own and its calls', such as that of an orphan result.
+CREATE TABLE data.mentions (seq BIGINT, id VARCHAR);
+
+-- DuckDB compresses and reads texts 2,048 rows at a time, whatever their size. So in `logs` and
+-- `calls`, padding rows follow each long text, and keep those batches to a few megabytes.
+
+-- The events, less what `calls` and the `assistant` column hold. In a padding row they are NULL.
 CREATE TABLE data.logs (
     seq BIGINT,
     assistant VARCHAR USING COMPRESSION zstd,
     events VARCHAR USING COMPRESSION zstd
 );
 
+-- A padding row has only the `seq` and `position` of its call.
 CREATE TABLE data.calls (
     seq BIGINT,
     position INTEGER,
@@ -56,40 +69,10 @@ CREATE TABLE data.calls (
     arrived_us BIGINT,
     started_us BIGINT,
     ended_us BIGINT,
-    write_key BIGINT, -- equal for writes that succeeded with equal arguments in one conversation
     arguments VARCHAR USING COMPRESSION zstd,
     output VARCHAR USING COMPRESSION zstd,
     error VARCHAR USING COMPRESSION zstd,
     traceback VARCHAR USING COMPRESSION zstd
-);
-
--- To read one compressed text, DuckDB inflates up to 2,048 of them. Long ones are kept plain,
--- among padding rows whose `seq` is NULL.
-CREATE TABLE data.long_logs (
-    seq BIGINT,
-    assistant VARCHAR USING COMPRESSION uncompressed,
-    events VARCHAR USING COMPRESSION uncompressed
-);
-
-CREATE TABLE data.long_calls (
-    seq BIGINT,
-    position INTEGER,
-    call_id VARCHAR,
-    original_id VARCHAR,
-    tool VARCHAR,
-    mode VARCHAR,
-    group_index INTEGER,
-    outcome VARCHAR,
-    reason VARCHAR,
-    effect VARCHAR,
-    arrived_us BIGINT,
-    started_us BIGINT,
-    ended_us BIGINT,
-    write_key BIGINT,
-    arguments VARCHAR USING COMPRESSION uncompressed,
-    output VARCHAR USING COMPRESSION uncompressed,
-    error VARCHAR USING COMPRESSION uncompressed,
-    traceback VARCHAR USING COMPRESSION uncompressed
 );
 
 CREATE TABLE data.decisions (
@@ -110,6 +93,3 @@ CREATE TABLE data.findings (
     message VARCHAR,
     fix VARCHAR
 );
-
--- Deferred calls of turns for which not all have been sent again yet.
-CREATE TABLE data.deferrals (seq BIGINT, position INTEGER, tool VARCHAR);

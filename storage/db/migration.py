@@ -1,0 +1,46 @@
+"""Migrates a database of format 1, by storing each of its turns again in new tables."""
+
+from ..errors import DamagedTurnError
+from .findings import revise_findings
+from .rows import BATCH_BYTES, Rows, StoredTurns
+from .schema import STATE_TABLES, Connection, among
+
+
+def copy_format_1(db: Connection) -> None:
+    """Fill the empty tables of the default catalog from the catalog `store`, a batch at a time."""
+    for table in STATE_TABLES:
+        db.execute(f"INSERT INTO data.{table} FROM store.data.{table}")
+    for first, last in db.execute(f"""
+        SELECT min(seq), max(seq) FROM (
+            SELECT seq, sum(size + 1000) OVER (ORDER BY seq) // {BATCH_BYTES} AS batch
+            FROM store.data.turns
+        ) GROUP BY batch ORDER BY batch
+    """).fetchall():
+        db.begin()
+        _copy_turns(db, f"seq BETWEEN {first} AND {last}")
+        db.commit()
+
+
+def _copy_turns(db: Connection, batch: str) -> None:
+    query = f"SELECT seq, turn_id, status, listed_at, segment FROM store.data.turns WHERE {batch}"
+    turns = sorted(db.execute(query).fetchall())
+    stored = StoredTurns(db, [turn[0] for turn in turns], "store.data.all_")
+    rows, damaged = Rows(), list[int]()
+    for seq, turn_id, status, listed_at, segment in turns:
+        try:
+            rows.add(seq, stored.record(turn_id, seq, status), listed_at, segment)
+        except DamagedTurnError:
+            damaged.append(seq)
+    rows.insert(db)
+    # A turn's revision depends on its size, and a migrated turn must not be exported again.
+    db.execute(f"""
+        UPDATE data.turns SET size = old.size FROM (FROM store.data.turns WHERE {batch}) old
+        WHERE turns.seq = old.seq AND turns.size != old.size
+    """)
+    for table in ("turns", "all_logs", "all_calls", "decisions", "findings") if damaged else ():
+        db.execute(f"""
+            INSERT INTO data.{table.removeprefix("all_")} BY NAME
+            SELECT COLUMNS(lambda name: name != 'write_key') FROM store.data.{table}
+            WHERE {among("seq", damaged)}
+        """)
+    revise_findings(db, rows.conversations)
