@@ -16,6 +16,10 @@ from ...tracer.spans import Span, names
 TABLE: Final = "otel_traces"
 
 _TURNS_PER_QUERY: Final = 200
+_SUPPORTED_FILTERS: Final = {
+    *("since", "until", "tool", "outcome", "reason", "finding", "model", "conversation"),
+    *("host", "policy", "origin", "status", "attributes", "id", "text"),
+}
 
 
 class FleetTurn(NamedTuple):
@@ -53,6 +57,7 @@ class ClickHouse:
 
     def find(self, turns: TurnFilter, limit: int | None = None) -> list[FleetTurn]:
         """The turns that match, newest first, chosen on the server. An exact ID wins."""
+        turns.refuse_unsupported(_SUPPORTED_FILTERS, "ClickHouse")
         if turns.id and (exact := self._find(_Conditions(turns, exact=True), limit)):
             return exact
         return self._find(_Conditions(turns, exact=False), limit)

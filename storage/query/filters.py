@@ -105,7 +105,7 @@ class TurnFilter:
         _listed(">="),
         example="2h",
     )
-    until: datetime | timedelta | str | None = _filter("Before this time.", _listed("<"))
+    until: datetime | timedelta | str | None = _filter("Before this time in UTC.", _listed("<"))
     tool: str | None = _filter(
         "With a call to this tool. The tool, outcome and reason must fit the same call.",
         _equals("tool"),
