@@ -9,12 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import Final
 
-import msgspec
 from textual.app import SystemCommand
 from textual.binding import Binding
 
 from ..integrations.backends.files import FILE_TYPES, FileType, Selection, export_file
 from ..model import TurnscopeError
+from ..model.report.json_form import json_text, turn_as_data
 from ..model.report.markdown import markdown_report
 from ..model.wording import count
 from ..storage import TurnFilter
@@ -36,7 +36,7 @@ _COPIES: Final[dict[str, tuple[str, Callable[[LoadedTurn], str]]]] = {
     "Response ID": ("the provider's", lambda turn: turn.name),
     "Turn ID": ("for other turnscope commands", lambda turn: turn.record.id),
     "Markdown": ("a report for a post-mortem", lambda c: markdown_report(c.record, c.verdict)),
-    "JSON": ("the verdict and every call", lambda turn: _as_json(turn)),
+    "JSON": ("the verdict and every call", lambda t: json_text(turn_as_data(t.record, t.verdict))),
 }
 
 
@@ -162,12 +162,3 @@ def _send(chosen: Selection) -> str:
     if not report.ok:
         raise TurnscopeError(" ".join(report.sentences()))
     return " ".join(report.sentences())
-
-
-def _as_json(turn: LoadedTurn) -> str:
-    from ..model.report.verdict import particulars
-    from ..replay.comparison import CallSummary
-
-    calls = [*map(CallSummary.of, turn.record.calls)]
-    whole = {**particulars(turn.record, turn.verdict), "verdict": turn.verdict, "calls": calls}
-    return msgspec.json.format(msgspec.json.encode(whole)).decode()

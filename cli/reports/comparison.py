@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ...model import CallFinished, Event, TurnRecord
-from ...model.report.narration import narrate, story
+from ...model.report.narration import narrate, timeline_events
 from ...model.report.verdict import verdict_of
 from ...model.text import format_duration, format_lower_bound
 from ...model.wording import Names, count, listing, short_id, shorten
@@ -31,7 +31,7 @@ def print_what_if(page: Page, result: WhatIf) -> None:
         mark = marks.get(event.position, "") if isinstance(event, CallFinished) else ""
         return dim(format_duration(event.at)), narrate(event, turn, names) + mark
 
-    page.listed(story(turn), row, "rw")
+    page.listed(timeline_events(turn), row, "rw")
     if result.assumptions:
         page.heading("Not from the record")
         _print_assumptions(page, result.assumptions, names)

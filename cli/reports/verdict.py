@@ -6,7 +6,7 @@ from typing import Final
 from ...model import CallRecord, TurnRecord
 from ...model.findings import Finding
 from ...model.report.critical_path import describe_path
-from ...model.report.narration import narrate, story
+from ...model.report.narration import narrate, timeline_events
 from ...model.report.timing import horizon
 from ...model.report.verdict import EFFECTS, Verdict, particulars, took
 from ...model.text import format_duration
@@ -61,7 +61,7 @@ def print_verdict(page: Page, turn: TurnRecord, verdict: Verdict, next_steps: li
             "rwlrllr",
             ("#", "tool", "mode", "group", "outcome", "", "took"),
         )
-    if events := story(turn):
+    if events := timeline_events(turn):
         page.heading("Timeline")
         page.listed(events, lambda e: (dim(_time(e.at)), narrate(e, turn, names)), "rw")
     if verdict.critical_path:

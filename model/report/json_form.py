@@ -9,7 +9,7 @@ from msgspec import structs
 from ..text import CONTROLS
 from ..turn import CallRecord, TurnRecord
 from ..wording import Names
-from .narration import narrate, story
+from .narration import narrate, timeline_events
 from .verdict import Verdict, effect_of
 
 # JSON itself escapes only the controls below U+0020.
@@ -40,7 +40,9 @@ def turn_as_data(turn: TurnRecord, verdict: Verdict) -> dict[str, Any]:
         "calls": [_call_as_data(turn, call) for call in turn.calls],
         "emitted": turn.emitted,
         "context": turn.context,
-        "timeline": [{"at_us": e.at, "event": narrate(e, turn, names)} for e in story(turn)],
+        "timeline": [
+            {"at_us": e.at, "event": narrate(e, turn, names)} for e in timeline_events(turn)
+        ],
     }
 
 

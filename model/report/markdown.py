@@ -8,7 +8,7 @@ from ..text import format_duration, printable
 from ..turn import TurnRecord
 from ..wording import Names, listing, shorten
 from .critical_path import describe_path
-from .narration import narrate, story
+from .narration import narrate, timeline_events
 from .verdict import EFFECTS, Verdict, particulars, took
 
 # An underscore inside a word is plain text already, and tool names are full of them.
@@ -41,7 +41,7 @@ def markdown_report(turn: TurnRecord, verdict: Verdict, commands: Sequence[str] 
     ]
     timeline = [
         ("" if event.at is None else format_duration(event.at), narrate(event, turn, names))
-        for event in story(turn)
+        for event in timeline_events(turn)
     ]
     sections = {
         "Writes": _table(("Effect", "Call", "How it ended"), writes),

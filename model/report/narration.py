@@ -133,7 +133,7 @@ def _narrate_turn(
             return f"The turn closes{', with events missing' if event.incomplete else ''}"
 
 
-def story(turn: TurnRecord) -> list[Event]:
+def timeline_events(turn: TurnRecord) -> list[Event]:
     """The events worth telling: what is left once routine bookkeeping is taken out."""
     routine: tuple[type[Event], ...] = (TurnOpened, ResponseStarted, TurnClosed)
     if not (turn.response.streamed and turn.policy):

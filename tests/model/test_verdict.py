@@ -16,7 +16,7 @@ from turnscope.model import (
 )
 from turnscope.model.report.critical_path import Leg, critical_path
 from turnscope.model.report.markdown import markdown_report
-from turnscope.model.report.narration import narrate, story
+from turnscope.model.report.narration import narrate, timeline_events
 from turnscope.model.report.verdict import verdict_of
 from turnscope.model.wording import Names
 from turnscope.tracer.core.engine import Engine
@@ -124,7 +124,7 @@ def test_planned_is_suggested_only_where_it_would_help():
 def test_each_wait_names_its_rule_and_blockers():
     turn = executed("R:a S:a R R W R", Policy(max_concurrency=2))
     names = Names(turn)
-    waits = [e for e in story(turn) if isinstance(e, Decision) and e.action == "wait"]
+    waits = [e for e in timeline_events(turn) if isinstance(e, Decision) and e.action == "wait"]
     said = [narrate(event, turn, names) for event in waits]
     assert "S waits [shared_key]: it shares a resource with R #0" in said
     assert "R #3 waits [cap]: the concurrency cap is taken up by S and R #2" in said
