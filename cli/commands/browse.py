@@ -7,6 +7,7 @@ from cyclopts import Parameter
 
 from ...model import TurnscopeError
 from ..options import StoreOption
+from . import COMMANDS
 
 
 def run(
@@ -37,7 +38,6 @@ def _check_known(turn: str, store: StoreOption) -> None:
     from difflib import get_close_matches
 
     from ...storage import Store, StoreNotFoundError, TurnNotFoundError
-    from ..app import COMMANDS
 
     try:
         source = Store(store)
