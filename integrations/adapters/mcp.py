@@ -17,12 +17,11 @@ from .gate.modes import Modes, check_modes, options_for
 with needs_extra("mcp"):
     from mcp import Client, types
 
-DEFAULT_TIMEOUT: Final = 60.0
 _LONGEST_NAME: Final = 64
 
 
 class MCPToolError(Exception):
-    """A result marked `is_error`. Servers report crashes so too, and so its effect is unknown."""
+    """A result marked `is_error`. Its effect is unknown, as it may stand for a crash."""
 
 
 async def mcp_tools(
@@ -30,7 +29,7 @@ async def mcp_tools(
     modes: Modes | None = None,
     *,
     trusted: bool = False,
-    timeout: float | None = DEFAULT_TIMEOUT,
+    timeout: float | None = 60.0,
     prefix: str = "",
 ) -> list[AnyTool]:
     """Every tool of a connected client. A tool is a write unless `modes` says otherwise.
@@ -59,7 +58,7 @@ async def mcp_tools(
 
 
 def _vendor_names(names: list[str]) -> list[str]:
-    """A good name is kept. A digest keeps apart those that would be too long or the same."""
+    """Keep valid names. One that would be too long or not unique gets a digest at its end."""
     plain = [re.sub(r"[^A-Za-z0-9_-]", "_", name) for name in names]
     uses = Counter(plain)
     return [

@@ -181,6 +181,7 @@ async def test_no_call_runs_from_a_response_that_ends_inside_a_call(name, tmp_pa
     assert reason(told["whole"]) == "model_error"
     [turn] = recorded(adapter, tmp_path)
     assert fates(turn) == ["skipped model_error", "skipped truncated"]
+    assert turn.ended.cause == "cut_call"
 
 
 @every_framework

@@ -1,5 +1,8 @@
 import asyncio
 import json
+import tomllib
+from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 from langchain.agents.middleware import (
@@ -9,6 +12,7 @@ from langchain.agents.middleware import (
 )
 from langchain_core.messages import AIMessageChunk, ToolMessage, message_chunk_to_message
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.config import get_config
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.runtime import Runtime
 from langgraph.types import Command, RetryPolicy, interrupt
@@ -157,6 +161,7 @@ def test_a_call_swallowed_outside_the_gate_hangs_nothing(tmp_path):
         ({"response_metadata": {"finish_reason": "MAX_TOKENS"}}, "model_error"),
         ({"response_metadata": {"stopReason": "guardrail_intervened"}}, "model_error"),
         ({"response_metadata": {"done_reason": "length"}}, "model_error"),
+        ({"response_metadata": {"finish_reason": "a_new_reason"}}, "model_error"),
         (
             {"response_metadata": {"finish_reason": "new", "normalized_finish_reason": "error"}},
             "model_error",
@@ -168,6 +173,44 @@ def test_no_write_runs_in_a_damaged_response(adapter, fields, why):
     state = langchain_agent(adapter, desk, ai_message("W", **fields)).invoke(GO)
     assert reason(langchain_results(state)["id0"]) == why
     assert desk.started == []
+
+
+@pytest.mark.parametrize(
+    ("stop_reason", "cause"),
+    [("tool_calls", None), ("stopstop", None), ("length", "token_limit"), ("new", "other")],
+)
+def test_the_cause_of_a_broken_response_is_recorded(adapter, stop_reason, cause, tmp_path):
+    message = ai_message("W", response_metadata={"finish_reason": stop_reason})
+    langchain_agent(adapter, Desk(), message).invoke(GO)
+    [turn] = recorded(adapter, tmp_path)
+    assert (turn.ended.cause, turn.calls[0].started) == (cause, cause is None)
+
+
+def test_langgraph_keeps_the_private_keys_that_the_adapter_reads(adapter):
+    """This must pass on a new LangGraph before the extra's upper bound is raised."""
+    desk, saver, seen = Desk(), InMemorySaver(), []
+
+    def look_then_pause():
+        config = get_config()
+        private = config["configurable"]
+        pad = private["__pregel_scratchpad"]
+        assert private["__pregel_checkpointer"] is saver
+        assert "__pregel_push" in config["metadata"]["langgraph_triggers"]
+        resuming = bool(private.get("__pregel_resuming"))
+        seen.append((resuming, pad.get_null_resume(False), [*pad.resume]))
+        interrupt("Go on?")
+        seen.append([*pad.resume])
+
+    desk.before[0] = look_then_pause
+    agent = langchain_agent(adapter, desk, "W", checkpointer=saver)
+    for given in (GO, Command(resume="yes")):
+        agent.invoke(given, THREAD)
+    assert seen == [(False, None, []), (True, "yes", []), ["yes"]]
+
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))
+    major, minor = version("langgraph").split(".")[:2]
+    _, required = project["project"]["optional-dependencies"]["langchain"]
+    assert required.endswith(f",<{major}.{int(minor) + 1}")
 
 
 def test_calls_that_share_an_id_keep_their_places(adapter, invoke):

@@ -124,7 +124,7 @@ class View(Screen[None], inherit_bindings=False):
         return any(worker.group == group and not worker.is_finished for worker in mine)
 
     def cancel(self, group: str) -> None:
-        self.workers.cancel_group(self, group)
+        self.workers.cancel_group(self, group)  # pyright: ignore[reportUnknownMemberType]
 
     def say(self, message: str) -> None:
         self.notify(printable(message), markup=False, timeout=4)

@@ -1,7 +1,7 @@
 """The calls of one response, as they come to the gate from a framework's tasks or threads.
 
-A call waits only for earlier calls, and frameworks hand calls out in order. So one that runs them
-one by one, or in a bounded pool, cannot deadlock.
+A call waits only for earlier calls, and frameworks hand calls out in order. So a framework that
+runs them one by one, or in a bounded pool, cannot deadlock.
 """
 
 import threading
@@ -16,13 +16,13 @@ from ....model.text import well_formed
 from ....tracer.runtime.open_turn import ActiveCall
 from ....tracer.runtime.outcomes import HandlerEnd, finish_of
 from ....tracer.tools.tool import AnyTool
-from .calls import ANSWERED, SKIPPED, Absence, Reply, ToolCall, failed_before
+from .calls import ANSWERED, SKIPPED, KnownEnd, Reply, ToolCall, failed_before
+from .hosted_turn import HostedTurn
 from .slot import Slot
-from .turn import HostedTurn
 
 _NEVER_CAME: Final = "The framework never handed this call to Turnscope."
-_OVERTAKEN: Final = Absence("failed", _NEVER_CAME, "unknown")
-_LEFT_BEHIND: Final = Absence("cancelled", _NEVER_CAME)
+_OVERTAKEN: Final = KnownEnd("failed", _NEVER_CAME, "unknown")
+_LEFT_BEHIND: Final = KnownEnd("cancelled", _NEVER_CAME)
 _REJECTED: Final = failed_before(effect="none")
 
 
@@ -37,19 +37,22 @@ class Batch:
         self._turn: HostedTurn | None = turn
         self._on_done = on_done
         self._lock = threading.Lock()
-        self._slots = [Slot(call, turn.add(call, tool)) for call, tool in calls]
+        self._slots: list[Slot] = []
         self._by_id: dict[str, list[Slot]] = {}
-        for slot in self._slots:
-            self._by_id.setdefault(slot.call.id, []).append(slot)
-        self._moved_at = time.monotonic()
+        for call, tool in calls:
+            active = turn.add(call, tool)
+            slot = Slot(call, active, active.arrival.tags.mode == "read", call.known_end)
+            self._slots.append(slot)
+            self._by_id.setdefault(call.id, []).append(slot)
+        self._last_activity = time.monotonic()
         self._reply: Reply | None = reply
         """`None` once the scheduler has been told that the response has ended."""
-        gap = next((at for at, slot in enumerate(self._slots) if slot.is_skipped_write), None)
-        self._before_gap = None if gap is None else self._slots[:gap]
+        first = next((at for at, slot in enumerate(self._slots) if slot.is_skipped_write), None)
+        self._before_skipped_write = None if first is None else self._slots[:first]
 
     def begin(self) -> None:
         with self._lock:
-            if self._reply and not self._reply.doubt:
+            if self._reply and not self._reply.possible_error:
                 self._end_response()
             self._advance()
 
@@ -62,8 +65,8 @@ class Batch:
             fitting = [s for s in free if s.call[:3] == call[:3]] or free
             slot = next(iter(fitting or [s for s in same_id if s.refusal]), None)
             if slot:
-                slot.claimed, slot.absence = True, None
-                self._moved_at = time.monotonic()
+                slot.claimed, slot.known_end = True, None
+                self._last_activity = time.monotonic()
             if self._reply:
                 self._end_response()
                 self._advance()
@@ -71,19 +74,19 @@ class Batch:
 
     @property
     def exhausted(self) -> bool:
-        """Whether every call that was to come has come."""
-        return all(slot.claimed or slot.call.absence for slot in self._slots)
+        """Whether every expected call has arrived."""
+        return all(slot.claimed or slot.call.known_end for slot in self._slots)
 
-    def ending(self, call_id: str) -> Absence | None:
+    def ending(self, call_id: str) -> KnownEnd | None:
         """How a call ended, if it has."""
         return next((slot.ended for slot in self._by_id.get(call_id, ()) if slot.ended), None)
 
-    def excuse(self, call_id: str, absence: Absence) -> None:
-        """Say that a call will not come. It ends that way when its place in the order is due."""
+    def settle(self, call_id: str, known_end: KnownEnd) -> None:
+        """Note that a call will not arrive. It ends that way when the scheduler admits it."""
         with self._lock:
             for slot in self._by_id.get(call_id, ()):
                 if slot.active and not slot.claimed:
-                    self._excuse(slot, absence)
+                    self._settle(slot, known_end)
             self._end_response()
             self._advance()
 
@@ -94,19 +97,20 @@ class Batch:
             self._advance()
 
     def end_if_stalled(self, patience: float) -> None:
-        """Give up on absent calls, if nothing has run for so many seconds."""
+        """Stop waiting for calls that have not arrived, if nothing has run for so many seconds."""
         with self._lock:
-            if time.monotonic() - self._moved_at < patience or any(s.inside for s in self._slots):
+            idle_for = time.monotonic() - self._last_activity
+            if idle_for < patience or any(slot.running for slot in self._slots):
                 return
             waiting = [at for at, slot in enumerate(self._slots) if slot.waiter]
             if not waiting:
                 self._stop()
             for slot in self._slots[: max(waiting, default=0)]:
                 if slot.active and not slot.waiter:
-                    self._excuse(slot, _OVERTAKEN)
+                    self._settle(slot, _OVERTAKEN)
             self._advance()
 
-    # What a call's ticket calls.
+    # The methods that `Ticket` calls.
 
     def decision(self, slot: Slot) -> Future[None] | None:
         """What to wait for, unless the call has been admitted or refused by now."""
@@ -117,30 +121,30 @@ class Batch:
             return slot.waiter
 
     def enter(self, slot: Slot) -> tuple[ActiveCall | None, AbstractContextManager[object]]:
-        """The call, unless it has ended, and what makes its span the current one."""
+        """The call, unless it has ended, and a context manager that makes its span current."""
         with self._lock:
             if not (slot.active and self._turn):
                 return None, nullcontext()
-            slot.inside = True
+            slot.running = True
             return slot.active, self._turn.under_call(slot.active.arrival.position)
 
     def leave(self, slot: Slot) -> None:
         with self._lock:
-            slot.inside, self._moved_at = False, time.monotonic()
+            slot.running, self._last_activity = False, time.monotonic()
 
-    def finish(self, slot: Slot, ending: HandlerEnd | Absence, *, fatal: bool = False) -> None:
+    def finish(self, slot: Slot, ending: HandlerEnd | KnownEnd, *, fatal: bool = False) -> None:
         """`fatal` is for an exception that will end the framework's run."""
         with self._lock:
             if not (slot.active and self._turn):
                 return
             if fatal and slot.is_read:
-                # No write may start in a dying run. A failed write sees to that by itself.
+                # A failed write stops later writes by itself, but a failed read does not.
                 self._interrupt(paused=True)
-            if isinstance(ending, Absence):
+            if isinstance(ending, KnownEnd):
                 if ending.kind == "cancelled":
                     self._interrupt(paused=False)
                     self._leave_behind(s for s in self._slots if not s.claimed)
-                self._excuse(slot, ending)
+                self._settle(slot, ending)
             else:
                 at, position = self._turn.now(), slot.active.arrival.position
                 self._submit(slot, finish_of(ending, slot.active.tool, at, position))
@@ -153,7 +157,7 @@ class Batch:
         with self._lock:
             return turn.result_text(active.arrival.position) if turn and active else str(error)
 
-    # With the lock held.
+    # The methods below need the lock to be held.
 
     def _advance(self) -> None:
         if not (turn := self._turn):
@@ -170,10 +174,10 @@ class Batch:
                     slot.active = None
                     slot.refusal = turn.result_text(decision.position)
                     slot.ended = SKIPPED if decision.action == "skip" else _REJECTED
-                elif slot.absence:
-                    self._excuse(slot, slot.absence)
-        turn.commit()  # an admission is in the journal before its call hears of it
-        self._moved_at = time.monotonic()
+                elif slot.known_end:
+                    self._settle(slot, slot.known_end)
+        turn.commit()  # journal each admission before its call may start
+        self._last_activity = time.monotonic()
         for slot in decided:
             if slot.waiter:
                 slot.waiter.set_result(None)
@@ -182,11 +186,11 @@ class Batch:
             self._turn = None
             self._on_done(self)
 
-    def _excuse(self, slot: Slot, absence: Absence) -> None:
-        slot.absence = absence
+    def _settle(self, slot: Slot, known_end: KnownEnd) -> None:
+        slot.known_end = known_end
         if not (slot.decided and slot.active and self._turn):
             return
-        kind, detail, effect = absence
+        kind, detail, effect = known_end
         if pauses := kind == "paused" or slot.is_skipped_write:
             self._interrupt(paused=True)
         stopped = pauses or kind in ("skipped", "cancelled")
@@ -197,28 +201,28 @@ class Batch:
 
     def _submit(self, slot: Slot, finish: CallFinished) -> None:
         assert self._turn
-        slot.active, slot.inside = None, False
-        if slot.absence and slot.absence.kind in ("paused", "skipped"):
-            slot.ended = slot.absence
+        slot.active, slot.running = None, False
+        if slot.known_end and slot.known_end.kind in ("paused", "skipped"):
+            slot.ended = slot.known_end
         elif finish.outcome == "ok":
             slot.ended = ANSWERED
         else:
-            slot.ended = failed_before(None if slot.call.absence else finish.error, finish.effect)
-        self._halt_at_gap()
+            slot.ended = failed_before(None if slot.call.known_end else finish.error, finish.effect)
+        self._stop_at_skipped_write()
         self._turn.submit(finish)
 
     def _end_response(self, error: str | None = None) -> None:
         if self._reply and self._turn:
-            self._halt_at_gap()
+            self._stop_at_skipped_write()
             self._turn.end_response(self._reply, error)
         self._reply = None
 
-    def _halt_at_gap(self) -> None:
+    def _stop_at_skipped_write(self) -> None:
         """A write that was skipped before a pause is skipped again, with all that is behind it.
 
         So the turn is interrupted just before the input that would admit that write.
         """
-        before = self._before_gap
+        before = self._before_skipped_write
         if before is not None and all(slot.lets_writes_pass for slot in reversed(before)):
             self._interrupt(paused=True)
 
@@ -227,13 +231,13 @@ class Batch:
             self._turn.submit(Interrupted(self._turn.now(), paused=paused))
 
     def _stop(self) -> None:
-        if self._reply and self._reply.doubt:
-            self._end_response(self._reply.doubt)
+        if self._reply and self._reply.possible_error:
+            self._end_response(self._reply.possible_error)
         else:
             self._interrupt(paused=True)
             self._leave_behind(self._slots)
 
     def _leave_behind(self, slots: Iterable[Slot]) -> None:
         for slot in slots:
-            if slot.decided and not slot.inside:
-                self._excuse(slot, _LEFT_BEHIND)
+            if slot.decided and not slot.running:
+                self._settle(slot, _LEFT_BEHIND)

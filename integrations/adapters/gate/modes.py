@@ -23,12 +23,8 @@ def check_modes(modes: object) -> None:
 
 
 def options_for(name: str, modes: Modes | None) -> ToolOptions:
-    if not modes or name not in modes:
-        return {}
-    given: Any = modes[name]
-    if isinstance(given, dict):
-        return cast(ToolOptions, given)
-    return {"mode": given}
+    given: Any = (modes or {}).get(name, {})
+    return cast(ToolOptions, given) if isinstance(given, dict) else {"mode": given}
 
 
 def stand_in(name: str, modes: Modes | None, schema: Json | None = None) -> AnyTool:
@@ -36,9 +32,7 @@ def stand_in(name: str, modes: Modes | None, schema: Json | None = None) -> AnyT
     options = options_for(name, modes)
     for option in _LEFT_TO_THE_FRAMEWORK:
         if option in options:
-            raise TypeError(
-                f"modes[{name!r}] cannot set `{option}`, as the framework runs the tool"
-            )
+            raise TypeError(f"modes[{name!r}] cannot set `{option}`: the framework runs the tool")
     return Tool(_any_arguments, **(options | {"name": name, "schema": schema or {}}))
 
 

@@ -1,43 +1,33 @@
-"""One call's place in a batch."""
+"""The state of one call in a batch."""
 
 from concurrent.futures import Future
+from dataclasses import dataclass
 
 from ....tracer.runtime.open_turn import ActiveCall
-from .calls import Absence, ToolCall
+from .calls import KnownEnd, ToolCall
 
 
+@dataclass(slots=True, eq=False)
 class Slot:
-    """The batch's lock guards it."""
+    """Read and change it only with the batch's lock held."""
 
-    __slots__ = (
-        "absence",
-        "active",
-        "call",
-        "claimed",
-        "decided",
-        "ended",
-        "inside",
-        "is_read",
-        "refusal",
-        "waiter",
-    )
-
-    def __init__(self, call: ToolCall, active: ActiveCall) -> None:
-        self.call = call
-        self.active: ActiveCall | None = active
-        """`None` once the call has ended."""
-        self.is_read = active.arrival.tags.mode == "read"
-        self.absence = call.absence
-        self.ended: Absence | None = None
-        """How it ended, as a later part of the run should be told."""
-        self.claimed = self.decided = self.inside = False
-        self.refusal: str | None = None
-        self.waiter: Future[None] | None = None
+    call: ToolCall
+    active: ActiveCall | None
+    """`None` once the call has ended."""
+    is_read: bool
+    known_end: KnownEnd | None
+    ended: KnownEnd | None = None
+    """How it ended, for when the run resumes."""
+    claimed: bool = False
+    decided: bool = False
+    running: bool = False
+    refusal: str | None = None
+    waiter: Future[None] | None = None
 
     @property
     def is_skipped_write(self) -> bool:
         """Whether it is a write that was skipped before the run was paused."""
-        return self.absence is not None and self.absence.kind == "skipped" and not self.is_read
+        return self.known_end is not None and self.known_end.kind == "skipped" and not self.is_read
 
     @property
     def lets_writes_pass(self) -> bool:

@@ -1,35 +1,30 @@
-"""One call's way through the gate."""
+"""What an adapter holds for one call: it waits for admission, and reports the call's end."""
 
 import asyncio
 from collections.abc import Generator
 from contextlib import contextmanager
-from typing import Final
+from dataclasses import dataclass
 
 from ....tracer import ToolError
 from ....tracer.runtime.open_turn import current_call
 from ....tracer.runtime.outcomes import HandlerEnd
 from ....tracer.tools.context import snapshot
 from .batch import Batch
-from .calls import Absence
+from .calls import KnownEnd
 from .slot import Slot
-
-_CANCELLED_WAITING: Final = Absence("cancelled")
-_CANCELLED_RUNNING: Final = Absence("cancelled", effect="unknown")
 
 
 def ending_with(output: object) -> HandlerEnd:
-    """Only the framework need be able to use the output, so its JSON form is a best effort."""
+    """The output need not be JSON data, as only the framework uses it."""
     return HandlerEnd(snapshot({"output": output})["output"])
 
 
+@dataclass(slots=True)
 class Ticket:
     """Wait for `refusal`. If there is none, run the call inside `running` and say how it ended."""
 
-    __slots__ = ("_batch", "_slot")
-
-    def __init__(self, batch: Batch, slot: Slot) -> None:
-        self._batch = batch
-        self._slot = slot
+    _batch: Batch
+    _slot: Slot
 
     async def refusal(self) -> str | None:
         """The result to give the model in place of running the call; `None` once it may run."""
@@ -37,7 +32,7 @@ class Ticket:
             try:
                 await asyncio.wrap_future(decision)
             except asyncio.CancelledError:
-                self.stopped(_CANCELLED_WAITING)
+                self.stopped(KnownEnd("cancelled"))
                 raise
         return self._slot.refusal
 
@@ -48,7 +43,7 @@ class Ticket:
 
     @contextmanager
     def running(self) -> Generator[None]:
-        """The first word on the call's end counts. An exception that leaves here has the last."""
+        """An exception that leaves the block ends the call, unless it has ended already."""
         outer = current_call.get()
         call, under_its_span = self._batch.enter(self._slot)
         current_call.set(call)
@@ -59,7 +54,7 @@ class Ticket:
             self._batch.finish(self._slot, HandlerEnd(error=error), fatal=True)
             raise
         except BaseException:
-            self.stopped(_CANCELLED_RUNNING)
+            self.stopped(KnownEnd("cancelled", effect="unknown"))
             raise
         finally:
             current_call.set(outer)
@@ -73,8 +68,8 @@ class Ticket:
         return self._batch.answer(self._slot, error)
 
     def raised(self, error: Exception) -> None:
-        """For an exception that the framework turns into a result for the model."""
+        """Report an exception that the framework turns into a result for the model."""
         self._batch.finish(self._slot, HandlerEnd(error=error))
 
-    def stopped(self, why: Absence, *, fatal: bool = False) -> None:
+    def stopped(self, why: KnownEnd, *, fatal: bool = False) -> None:
         self._batch.finish(self._slot, why, fatal=fatal)

@@ -1,4 +1,7 @@
-"""What a call's request tells of the graph that runs it."""
+"""Reads the graph's state and configuration from a call's request.
+
+LangGraph has no public API for the `__pregel_*` keys, so the extra pins its minor version.
+"""
 
 import logging
 from collections.abc import Mapping
@@ -18,7 +21,7 @@ logger: Final = logging.getLogger("turnscope")
 
 
 def find_response(state: Any, call_id: str | None) -> tuple[AIMessage | None, list[Any]]:
-    """The message that made the call, under whichever key, and the messages after it."""
+    """The message that made the call, under any key of the state, and the messages after it."""
     whole = cast(Any, {"messages": state} if isinstance(state, list) else state)
     if not isinstance(whole, Mapping):
         whole = getattr(whole, "__dict__", None) or {"messages": getattr(whole, "messages", None)}
@@ -47,7 +50,7 @@ def identify_step(request: ToolCallRequest, message: AIMessage | None) -> tuple[
 def resumed_step(
     request: ToolCallRequest,
 ) -> tuple[BaseCheckpointSaver[Any] | None, RunnableConfig]:
-    """Calls that ended before a pause do not come again, and only the checkpoint has them yet."""
+    """Where to read a resumed step's checkpoint, which has the results from before the pause."""
     runtime = runtime_of(request)
     configurable, info = runtime.config.get("configurable", {}), runtime.execution_info
     if info is None or not configurable.get("__pregel_resuming"):
@@ -64,8 +67,8 @@ def runtime_of(request: Any) -> ToolRuntime[Any, Any]:
     return request.runtime
 
 
-def setting_of(request: ToolCallRequest) -> Reply:
-    """What the graph knows of any reply."""
+def empty_reply(request: ToolCallRequest) -> Reply:
+    """A response with no calls yet, which has the graph's thread ID and tool schemas."""
     runtime = runtime_of(request)
 
     def schema_of(name: str) -> Json | None:

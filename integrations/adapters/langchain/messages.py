@@ -1,4 +1,4 @@
-"""What LangChain's messages say of a response and its calls."""
+"""Reads a response and the results of its calls from LangChain's messages."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Final, cast
@@ -8,20 +8,12 @@ from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.types import Command
 
 from ....model import Effect
-from ....wire import Json
-from ..gate.calls import (
-    Absence,
-    Reply,
-    ToolCall,
-    denied,
-    ends_early,
-    error_result,
-    stop_reason_among,
-)
-from ..gate.gate import Gate
-from .graph import setting_of
+from ....wire import Json, stop_reason_among
+from ..gate.admission import Gate
+from ..gate.calls import KnownEnd, Reply, ToolCall, denied, ends_early, error_result
+from .graph import empty_reply
 
-_NOT_JSON: Final = Absence("invalid_arguments", "The arguments are not valid JSON.")
+_NOT_JSON: Final = KnownEnd("invalid_arguments", "The arguments are not valid JSON.")
 _DENIAL: Final = "User rejected the tool call"
 _STOP_REASON_KEYS: Final = (
     "finish_reason",
@@ -33,7 +25,7 @@ _STOP_REASON_KEYS: Final = (
 
 
 def effect_of(name: str, said: str) -> Effect:
-    """Only its wording tells which of LangChain's error results are of calls that did nothing."""
+    """LangChain has no field that says whether a failed call ran, so this reads its wording."""
     clean = (
         f"Error invoking tool '{name}' with kwargs",
         f"Error: {name} is not a valid tool",
@@ -45,7 +37,7 @@ def effect_of(name: str, said: str) -> Effect:
 
 
 def tool_messages(value: object) -> Iterator[ToolMessage]:
-    """Those in a tool's result or a node's writes, under whichever key."""
+    """The tool messages in a tool's result or a node's writes, at any depth."""
     if isinstance(value, ToolMessage):
         yield value
     elif isinstance(value, Command):
@@ -62,7 +54,7 @@ def call_of(asked: Mapping[str, Any], edits: Mapping[str | None, Json]) -> ToolC
     return ToolCall.of(asked["id"], runs["name"], runs["args"])
 
 
-def _absence(gate: Gate, name: str, answer: ToolMessage) -> Absence:
+def _known_end(gate: Gate, name: str, answer: ToolMessage) -> KnownEnd:
     if answer.status != "error":
         return gate.returned_before(name, answer.content)
     said = str(answer.text)
@@ -93,7 +85,7 @@ def reply_of(
     answered = {answer.tool_call_id: answer for answer in answers}
     if request.tool_call["id"] in answered:  # the whole step is being run again
         answered = {}
-    # LangChain keeps unparsable calls apart, so their place is unknown, and doubt is unsafe.
+    # LangChain keeps unparsable calls apart, so their place is unknown. First is the safest.
     calls = [
         ToolCall.of(call["id"], call["name"] or "unnamed", call["args"], _NOT_JSON)
         for call in message.invalid_tool_calls
@@ -101,12 +93,12 @@ def reply_of(
     for asked in message.tool_calls:
         call = call_of(asked, edits)
         answer = answered.get(call.id)
-        calls.append(call._replace(absence=answer and _absence(gate, call.name, answer)))
+        calls.append(call._replace(known_end=answer and _known_end(gate, call.name, answer)))
     if calls[-1].id not in edits and (cut := _cut_arguments(message, calls[-1].id)):
         calls[-1] = calls[-1]._replace(arguments=cut)
     said: dict[str, Any] = message.response_metadata
     details: Json = said.get("incomplete_details") or {}
-    return setting_of(request)._replace(
+    return empty_reply(request)._replace(
         calls=calls,
         response_id=said.get("id") or message.id,
         model=said.get("model_name") or said.get("model"),

@@ -13,10 +13,10 @@ from agents.tool_context import ToolContext
 from agents.util._approvals import evaluate_function_tool_approval
 from openai.types.responses import ResponseFunctionToolCall
 
-from ..gate.calls import ANSWERED, PAUSED, SKIPPED, Absence, denied, failed_before
+from ..gate.calls import ANSWERED, PAUSED, SKIPPED, KnownEnd, denied, failed_before
 
-Context = RunContextWrapper[Any]
-Noted = tuple[ResponseFunctionToolCall, Absence | None]
+AgentContext = RunContextWrapper[Any]
+NotedCall = tuple[ResponseFunctionToolCall, KnownEnd | None]
 
 PAUSED_WITHIN: Final = PAUSED._replace(effect="unknown")
 """An agent that is used as a tool waits for an approval, and may have done some of its work."""
@@ -28,13 +28,13 @@ _ENDINGS: Final = {
     "none": failed_before(effect="none"),
     "unknown": failed_before(),
 }
-"""By the note's word for each: the kind, or a failure's effect. It holds no error's text."""
+"""The note names a call's end by its kind, or a failure's by its effect. It has no error text."""
 
 
-async def hold_on(
-    context: Context, agent: Agent[Any], tool: FunctionTool, item: ResponseFunctionToolCall
-) -> Absence | None:
-    """Why the SDK will keep the call back, if it will. It tells no hook."""
+async def why_held(
+    context: AgentContext, agent: Agent[Any], tool: FunctionTool, item: ResponseFunctionToolCall
+) -> KnownEnd | None:
+    """Why the SDK will hold the call back, if it will. The SDK calls no hook for that."""
     if tool.needs_approval is False:
         return None
     if (approved := _decision(context, agent, item)) is not None:
@@ -44,43 +44,46 @@ async def hold_on(
 
 
 def note_batch(
-    context: Context,
+    context: AgentContext,
     agent: Agent[Any],
     items: Sequence[ResponseFunctionToolCall],
-    absences: Sequence[Absence | None],
+    known_ends: Sequence[KnownEnd | None],
 ) -> None:
     """Until `note_ending` says otherwise, each call that is to run counts as failed."""
-    if PAUSED in absences or _read(context, items[0]):
+    if PAUSED in known_ends or _read(context, items[0]):
         entries = [
             {
                 "call": item.model_dump(exclude_none=True),
-                "held": absence == PAUSED,
-                "ended": _word_for(absence) if absence else "unknown",
+                "held": known_end == PAUSED,
+                "ended": _word_for(known_end) if known_end else "unknown",
             }
-            for item, absence in zip(items, absences, strict=True)
-            if absence != ANSWERED
+            for item, known_end in zip(items, known_ends, strict=True)
+            if known_end != ANSWERED
         ]
         _write(context, agent, entries)
 
 
-def note_ending(context: ToolContext[Any], ending: Absence | None) -> None:
+def note_ending(context: ToolContext[Any], ending: KnownEnd | None) -> None:
     if not (ending and context.tool_call and (entries := _read(context, context.tool_call))):
         return
     for entry in entries:
         if entry["call"]["call_id"] == context.tool_call_id:
             entry.update(held=False, ended=_word_for(ending))
-    _write(context, context.agent, [e for e in entries if e.get("ended") != ANSWERED.kind])
+    _write(context, context.agent, [e for e in entries if e["ended"] != ANSWERED.kind])
 
 
 def recall(
-    context: Context, agent: Agent[Any], running: Collection[str], item: ResponseFunctionToolCall
-) -> list[Noted]:
+    context: AgentContext,
+    agent: Agent[Any],
+    running: Collection[str],
+    item: ResponseFunctionToolCall,
+) -> list[NotedCall]:
     """The calls of this one's batch that have not succeeded, and why they will not run."""
     return _recall(context, agent, running, _read(context, item)) or [(item, None)]
 
 
-def take_denials(context: Context, agent: Agent[Any]) -> list[Noted]:
-    """Once the run is past the noted batch: the denials that no resumed call has brought up."""
+def take_denials(context: AgentContext, agent: Agent[Any]) -> list[NotedCall]:
+    """Clear the note, and return the denied calls that no resumed turn has recorded."""
     if not (entries := _read(context)):
         return []
     _write(context, agent, [])
@@ -88,39 +91,41 @@ def take_denials(context: Context, agent: Agent[Any]) -> list[Noted]:
 
 
 def _recall(
-    context: Context, agent: Agent[Any], running: Collection[str], entries: list[Any]
-) -> list[Noted]:
-    calls: list[Noted] = []
+    context: AgentContext, agent: Agent[Any], running: Collection[str], entries: list[Any]
+) -> list[NotedCall]:
+    calls: list[NotedCall] = []
     for entry in entries:
         item = ResponseFunctionToolCall(**entry["call"])
         if item.call_id in running:
-            absence = None
+            known_end = None
         elif entry["held"]:
-            absence = {True: None, False: denied(), None: PAUSED}[_decision(context, agent, item)]
+            known_end = {True: None, False: denied(), None: PAUSED}[_decision(context, agent, item)]
         else:
-            absence = _ENDINGS[entry.get("ended", "unknown")]  # a `RunState` of 0.1.0 has none
-        calls.append((item, absence))
+            known_end = _ENDINGS[entry["ended"]]
+        calls.append((item, known_end))
     return calls
 
 
-def _word_for(ending: Absence) -> str:
+def _word_for(ending: KnownEnd) -> str:
     return ending.kind if ending.kind in ("answered", "skipped", "paused") else ending.effect
 
 
-def _decision(context: Context, agent: Agent[Any], item: ResponseFunctionToolCall) -> bool | None:
+def _decision(
+    context: AgentContext, agent: Agent[Any], item: ResponseFunctionToolCall
+) -> bool | None:
     asked = ToolApprovalItem(agent, item)
     return context.get_approval_status(
         item.name, item.call_id, tool_namespace=item.namespace, current_invocation=asked
     )
 
 
-def _write(context: Context, agent: Any, entries: list[Any]) -> None:
+def _write(context: AgentContext, agent: Any, entries: list[Any]) -> None:
     call = ResponseFunctionToolCall(type="function_call", name=_NOTE, call_id=_NOTE, arguments="{}")
     context.reject_tool(ToolApprovalItem(agent, call), rejection_message=json.dumps(entries))
 
 
-def _read(context: Context, about: ResponseFunctionToolCall | None = None) -> list[Any]:
-    """The note's entries, unless it is on another batch than that call's."""
+def _read(context: AgentContext, about: ResponseFunctionToolCall | None = None) -> list[Any]:
+    """The note's entries, or none if `about` is a call of another batch."""
     entries: list[Any] = json.loads(context.get_rejection_message(_NOTE, _NOTE) or "[]")
     fits = about is None or any(entry["call"]["call_id"] == about.call_id for entry in entries)
     return entries if fits else []

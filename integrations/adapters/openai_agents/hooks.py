@@ -9,7 +9,6 @@ from agents import (
     FunctionTool,
     Handoff,
     ModelResponse,
-    RunContextWrapper,
     RunHooks,
     Tool,
     ToolGuardrailFunctionOutput,
@@ -20,13 +19,12 @@ from agents.tool_context import ToolContext
 from openai.types.responses import ResponseFunctionToolCall
 
 from ....tracer.runtime.open_turn import current_call
+from ..gate.admission import Adapter, AdapterOptions, BatchesByRun
 from ..gate.batch import Batch
-from ..gate.calls import ANSWERED, Absence, Reply, ToolCall, unknown_tool
-from ..gate.gate import Adapter, AdapterOptions, BatchesByRun
+from ..gate.calls import ANSWERED, KnownEnd, Reply, ToolCall, unknown_tool
 from ..gate.modes import Modes
-from . import approvals, invocation
-
-Context = RunContextWrapper[Any]
+from . import approvals, wrappers
+from .approvals import AgentContext
 
 _batches: Final = BatchesByRun()
 
@@ -40,28 +38,32 @@ class TurnscopeHooks(Adapter, RunHooks[Any]):
         self,
         modes: Modes | None = None,
         *,
-        conversation: Callable[[Context], str | None] = lambda _: None,
+        conversation: Callable[[AgentContext], str | None] = lambda _: None,
         **options: Unpack[AdapterOptions],
     ) -> None:
         super().__init__(modes, **options)
         self._conversation = conversation
-        invocation.patch(vars(tool_execution)["_FunctionToolBatchExecutor"], "execute", _execute)
+        wrappers.patch(vars(tool_execution)["_FunctionToolBatchExecutor"], "execute", _execute)
 
     async def on_llm_start(
-        self, context: Context, agent: Agent[Any], system_prompt: str | None, input_items: list[Any]
+        self,
+        context: AgentContext,
+        agent: Agent[Any],
+        system_prompt: str | None,
+        input_items: list[Any],
     ) -> None:
         await self._record_denials(context, agent)
 
     async def on_handoff(
-        self, context: Context, from_agent: Agent[Any], to_agent: Agent[Any]
+        self, context: AgentContext, from_agent: Agent[Any], to_agent: Agent[Any]
     ) -> None:
         await self._record_denials(context, from_agent)
 
-    async def on_agent_end(self, context: Context, agent: Agent[Any], output: Any) -> None:
+    async def on_agent_end(self, context: AgentContext, agent: Agent[Any], output: Any) -> None:
         await self._record_denials(context, agent)
 
     async def on_llm_end(
-        self, context: Context, agent: Agent[Any], response: ModelResponse
+        self, context: AgentContext, agent: Agent[Any], response: ModelResponse
     ) -> None:
         items = [item for item in response.output if isinstance(item, ResponseFunctionToolCall)]
         if not items:
@@ -74,37 +76,38 @@ class TurnscopeHooks(Adapter, RunHooks[Any]):
         for item in items:
             if tool := tools.get(_name(item)):
                 _watch(tool)
-                absence = await approvals.hold_on(context, agent, tool, item)
+                known_end = await approvals.why_held(context, agent, tool, item)
             else:
-                absence = _stranger(agent, item.name)
-            calls.append(_call(item, absence))
+                known_end = _other_call(agent, item.name)
+            calls.append(_call(item, known_end))
         reply = self._reply(context, agent, tools, calls)
-        reply = reply._replace(response_id=response.response_id, doubt=_doubt(calls))
+        reply = reply._replace(
+            response_id=response.response_id, possible_error=_possible_error(calls)
+        )
         batch = self._open(context, agent, items, reply)
         # Runs of agents as tools share a `usage`, and may share call IDs too.
         _batches.of(context.usage).update((id(item), batch) for item in items)
 
-    async def on_tool_start(self, context: Context, agent: Agent[Any], tool: Tool) -> None:
+    async def on_tool_start(self, context: AgentContext, agent: Agent[Any], tool: Tool) -> None:
         """Waiting here, not in the tool, keeps the wait out of the tool's own timeout."""
         if not (isinstance(tool, FunctionTool) and isinstance(context, ToolContext)):
             return
         if item := context.tool_call:
             _watch(tool)
             for server in agent.mcp_servers:
-                invocation.watch_server(server)
+                wrappers.watch_server(server)
             batch = _batch_of(context) or await self._resume(context, agent, item)
-            tools = {_name(item): tool}
-            alone = partial(self._reply, context, agent, tools, [])
+            alone = partial(self._reply, context, agent, {_name(item): tool}, [])
             ticket = self._gate.ticket(batch, _call(item), alone)
-            invocation.expect(context, tool, ticket, await ticket.refusal())
+            wrappers.expect(context, tool, ticket, await ticket.refusal())
 
     async def on_tool_end(
-        self, context: Context, agent: Agent[Any], tool: Tool, result: object
+        self, context: AgentContext, agent: Agent[Any], tool: Tool, result: object
     ) -> None:
         if isinstance(context, ToolContext) and (batch := _batch_of(context)):
             approvals.note_ending(context, batch.ending(context.tool_call_id))
 
-    async def _record_denials(self, context: Context, agent: Agent[Any]) -> None:
+    async def _record_denials(self, context: AgentContext, agent: Agent[Any]) -> None:
         """No hook is called for a denied call, so this waits for the run's next step."""
         if noted := approvals.take_denials(context, agent):
             tools = await _function_tools(context, agent, [item for item, _ in noted])
@@ -117,7 +120,7 @@ class TurnscopeHooks(Adapter, RunHooks[Any]):
     ) -> Batch | None:
         """A resumed run, perhaps in another process, runs approved calls with no model call."""
         noted = approvals.recall(
-            context, agent, {approved.call_id, *invocation.continuing.get()}, approved
+            context, agent, {approved.call_id, *wrappers.resuming.get()}, approved
         )
         items = [item for item, _ in noted]
         tools = await _function_tools(context, agent, items)
@@ -127,7 +130,7 @@ class TurnscopeHooks(Adapter, RunHooks[Any]):
 
     def _reply(
         self,
-        context: Context,
+        context: AgentContext,
         agent: Agent[Any],
         tools: Mapping[str, FunctionTool],
         calls: Sequence[ToolCall],
@@ -138,12 +141,12 @@ class TurnscopeHooks(Adapter, RunHooks[Any]):
 
     def _open(
         self,
-        context: Context,
+        context: AgentContext,
         agent: Agent[Any],
         items: Sequence[ResponseFunctionToolCall],
         reply: Reply,
     ) -> Batch | None:
-        approvals.note_batch(context, agent, items, [call.absence for call in reply.calls])
+        approvals.note_batch(context, agent, items, [call.known_end for call in reply.calls])
         batch = self._gate.open(reply)
         _batches.of(context.usage).update((_key(item.call_id), batch) for item in items)
         return batch
@@ -155,48 +158,48 @@ def _batch_of(context: ToolContext[Any]) -> Batch | None:
 
 
 def _key(call_id: str) -> Hashable:
-    """Apart from the same ID in the run of an agent tool, or in the run above it."""
+    """An agent used as a tool may repeat a call ID of its parent, so the key names the parent."""
     above = current_call.get()
     return above and (above.turn.record.id, above.arrival.position), call_id
 
 
 async def _execute(execute: Any, executor: Any) -> Any:
-    """Around each batch of the SDK's, as nothing else shows that a paused agent tool goes on."""
+    """Wraps the SDK's tool runner, the only place that shows a paused agent tool resuming."""
     hooks, agent = executor.hooks, executor.public_agent
-    starts: dict[str, invocation.Start] = {}
+    starts: dict[str, wrappers.Admit] = {}
     for run in executor.tool_runs if isinstance(hooks, TurnscopeHooks) else ():
-        if invocation.awaits_approval_within(executor.context_wrapper, run.tool_call):
+        if wrappers.awaits_approval_within(executor.context_wrapper, run.tool_call):
             _watch(tool := run.function_tool)
             starts[run.tool_call.call_id] = partial(
                 TurnscopeHooks.on_tool_start, hooks, agent=agent, tool=tool
             )
-    outer = invocation.continuing.set(starts)
+    outer = wrappers.resuming.set(starts)
     try:
         return await execute(executor)
     finally:
-        invocation.continuing.reset(outer)
+        wrappers.resuming.reset(outer)
 
 
-def _doubt(calls: Sequence[ToolCall]) -> str | None:
-    """By default, an unknown tool ends the run before any call starts. No hook can tell if so."""
-    absences = [call.absence for call in calls if call.absence != ANSWERED]
-    unknown = next((why for why in absences if why and why.kind == "unknown_tool"), None)
-    # The first call's coming settles it, and a turn that starts with the unknown one need not wait.
-    return unknown.detail if unknown and absences[0] is None else None
+def _possible_error(calls: Sequence[ToolCall]) -> str | None:
+    """By default an unknown tool ends the run before any call starts. Hooks are not told."""
+    known_ends = [call.known_end for call in calls if call.known_end != ANSWERED]
+    unknown = next((why for why in known_ends if why and why.kind == "unknown_tool"), None)
+    # If the first call is the unknown one, the turn need not wait to see whether any call arrives.
+    return unknown.detail if unknown and known_ends[0] is None else None
 
 
 def _watch(tool: FunctionTool) -> None:
-    invocation.watch_tool(tool)
+    wrappers.watch_tool(tool)
     for guardrail in tool.tool_input_guardrails or ():
-        invocation.patch(guardrail, "run", _check_input)
+        wrappers.patch(guardrail, "run", _check_input)
 
 
 async def _check_input(run: Any, data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
-    """A call that a guardrail turns away never starts."""
+    """A call that an input guardrail rejects never starts."""
     verdict: ToolGuardrailFunctionOutput = await run(data)
     if verdict.behavior["type"] != "allow" and (batch := _batch_of(data.context)):
-        rejection = Absence("failed", invocation.objection(verdict))
-        batch.excuse(data.context.tool_call_id, rejection)
+        rejection = KnownEnd("failed", wrappers.rejection_message(verdict))
+        batch.settle(data.context.tool_call_id, rejection)
         approvals.note_ending(data.context, rejection)
     return verdict
 
@@ -206,7 +209,7 @@ def _own_tools(agent: Agent[Any]) -> dict[str, FunctionTool]:
 
 
 async def _function_tools(
-    context: Context, agent: Agent[Any], items: Sequence[ResponseFunctionToolCall]
+    context: AgentContext, agent: Agent[Any], items: Sequence[ResponseFunctionToolCall]
 ) -> dict[str, FunctionTool]:
     own = _own_tools(agent)
     if all((tool := own.get(_name(item))) and tool.is_enabled is True for item in items):
@@ -215,8 +218,8 @@ async def _function_tools(
     return {tool.qualified_name: tool for tool in offered if isinstance(tool, FunctionTool)}
 
 
-def _stranger(agent: Agent[Any], name: str) -> Absence | None:
-    """For a name that none of the agent's function tools has."""
+def _other_call(agent: Agent[Any], name: str) -> KnownEnd | None:
+    """What becomes of a call whose name none of the agent's function tools has."""
     handoffs = [
         to.tool_name if isinstance(to, Handoff) else Handoff.default_tool_name(to)
         for to in agent.handoffs
@@ -231,5 +234,5 @@ def _name(item: ResponseFunctionToolCall) -> str:
     return item.name if item.namespace in (None, "", item.name) else f"{item.namespace}.{item.name}"
 
 
-def _call(item: ResponseFunctionToolCall, absence: Absence | None = None) -> ToolCall:
-    return ToolCall.of(item.call_id, _name(item), item.arguments, absence)
+def _call(item: ResponseFunctionToolCall, known_end: KnownEnd | None = None) -> ToolCall:
+    return ToolCall.of(item.call_id, _name(item), item.arguments, known_end)

@@ -1,6 +1,6 @@
 """The hooks that hold each call until it is admitted."""
 
-from __future__ import annotations
+from __future__ import annotations  # some of pydantic-ai's type aliases are strings
 
 from typing import Any
 
@@ -22,10 +22,10 @@ from pydantic_ai.messages import ToolCallPart, ToolReturnPart
 from pydantic_ai.tools import ToolApproved, ToolDefinition
 
 from ....tracer import ToolError
-from ..gate.calls import PAUSED, Absence
-from ..gate.gate import Adapter, Gate
-from .results import ERROR_RESULTS, absence_of, describe, failure_of, judge
-from .step import Step, call_of, setting_of
+from ..gate.admission import Adapter, Gate
+from ..gate.calls import PAUSED, KnownEnd
+from .response_state import ResponseState, call_of, empty_reply
+from .results import ERROR_RESULTS, describe, failure_of, known_end_of, report_result
 
 
 class _Outermost(AbstractCapability[Any]):
@@ -46,7 +46,7 @@ class TurnscopeCapability(Adapter, _Outermost):
 class _GovernedRun(_Outermost):
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
-        self._step = Step(gate, -1)
+        self._state = ResponseState(gate, -1)
 
     async def wrap_run(
         self, ctx: RunContext[Any], *, handler: WrapRunHandler
@@ -54,45 +54,46 @@ class _GovernedRun(_Outermost):
         try:
             return await handler()
         finally:
-            self._step.end()
+            self._state.end()
 
     async def before_node_run(
         self, ctx: RunContext[Any], *, node: AgentNode[Any]
     ) -> AgentNode[Any]:
-        if self._step.resumed and not self._step.validated_in:
-            # To record denials. The context of the resumed node had no tools to tell secrets by.
-            self._step.reach(ctx, None)
-            self._step.resumed = False
+        if self._state.resumed and not self._state.validated_in:
+            # Record denials only now: the resumed node had no tool schemas to find secrets with.
+            self._state.advance_to(ctx, None)
+            self._state.resumed = False
         if isinstance(node, CallToolsNode) and node.tool_call_results is not None:
-            step = self._current(ctx)
-            step.resumed = True
+            state = self._current(ctx)
+            state.resumed = True
             parts = (part for message in ctx.messages for part in message.parts)
             history = {p.tool_call_id: p for p in parts if isinstance(p, ToolReturnPart)}
             for call in node.model_response.tool_calls:
                 call_id = call.tool_call_id
                 result = node.tool_call_results.get(call_id)
                 if isinstance(result, ToolApproved) and result.override_args is not None:
-                    step.edits[call_id] = result.override_args
+                    state.edits[call_id] = result.override_args
                 if result is not None:
                     known = history.get(call_id) if result == "skip" else result
-                    step.note(call_id, absence_of(self._gate, call.tool_name, known))
+                    state.note(call_id, known_end_of(self._gate, call.tool_name, known))
         return node
 
     async def after_node_run(
         self, ctx: RunContext[Any], *, node: AgentNode[Any], result: NodeResult[Any]
     ) -> NodeResult[Any]:
         if isinstance(node, CallToolsNode):
-            step = self._current(ctx)
-            if step.validated_in or not step.resumed:
-                step.reach(step.validated_in or ctx, None)  # to record a turn in which none ran
-            step.end()
+            state = self._current(ctx)
+            if state.validated_in or not state.resumed:
+                # This records a turn in which no call ran.
+                state.advance_to(state.validated_in or ctx, None)
+            state.end()
         return result
 
     async def on_node_run_error(
         self, ctx: RunContext[Any], *, node: AgentNode[Any], error: Exception
     ) -> NodeResult[Any]:
         if isinstance(node, CallToolsNode):
-            self._step.fail()
+            self._state.fail()
         raise error
 
     async def wrap_tool_validate(
@@ -104,27 +105,27 @@ class _GovernedRun(_Outermost):
         args: RawToolArgs,
         handler: WrapToolValidateHandler,
     ) -> ValidatedToolArgs:
-        step = self._current(ctx)
-        step.validated_in = ctx
-        if ctx.tool_call_approved and step.absences.get(call.tool_call_id) == PAUSED:
-            step.resume_inline(ctx)
+        state = self._current(ctx)
+        state.validated_in = ctx
+        if ctx.tool_call_approved and state.known_ends.get(call.tool_call_id) == PAUSED:
+            state.resume_inline(ctx)
         if ctx.tool_call_approved:
-            step.edits[call.tool_call_id] = args
+            state.edits[call.tool_call_id] = args
         elif tool_def.kind == "unapproved":
-            step.asked_for_approval.add(call.tool_call_id)
-        absence = PAUSED if tool_def.defer and not ctx.tool_call_approved else None
+            state.asked_for_approval.add(call.tool_call_id)
+        known_end = PAUSED if tool_def.defer and not ctx.tool_call_approved else None
         try:
             return await handler(args)
         except (ValidationError, errors.ModelRetry, errors.ToolFailed) as error:
-            absence = Absence("invalid_arguments", describe(error))
+            known_end = KnownEnd("invalid_arguments", describe(error))
             raise
         except errors.SkipToolValidation:
             raise
         except Exception:  # a deferral, which has no public type here
-            absence = PAUSED
+            known_end = PAUSED
             raise
         finally:
-            step.note(call.tool_call_id, absence)
+            state.note(call.tool_call_id, known_end)
 
     async def wrap_tool_execute(
         self,
@@ -135,9 +136,9 @@ class _GovernedRun(_Outermost):
         args: ValidatedToolArgs,
         handler: WrapToolExecuteHandler,
     ) -> Any:
-        step = self._current(ctx)
-        step.reach(ctx, call.tool_call_id)
-        ticket = self._gate.ticket(step.batch, call_of(call), lambda: setting_of(ctx))
+        state = self._current(ctx)
+        state.advance_to(ctx, call.tool_call_id)
+        ticket = self._gate.ticket(state.batch, call_of(call), lambda: empty_reply(ctx))
         if refusal := await ticket.refusal():
             raise errors.ToolFailed(refusal)  # unlike `ModelRetry`, it spends none of the retries
         with ticket.running():
@@ -150,20 +151,19 @@ class _GovernedRun(_Outermost):
                 raise errors.ToolFailed(ticket.answer(error)) from error
             except (errors.ApprovalRequired, errors.CallDeferred) as deferral:
                 if isinstance(deferral, errors.ApprovalRequired):
-                    step.asked_for_approval.add(call.tool_call_id)
-                step.note(call.tool_call_id, PAUSED)
+                    state.asked_for_approval.add(call.tool_call_id)
+                state.note(call.tool_call_id, PAUSED)
                 ticket.stopped(PAUSED)
                 raise
             except ERROR_RESULTS as error:
-                ticket.stopped(
-                    failure_of(error), fatal=isinstance(error, errors.ToolRetriesExceeded)
-                )
+                fatal = isinstance(error, errors.ToolRetriesExceeded)
+                ticket.stopped(failure_of(error), fatal=fatal)
                 raise
-            judge(ticket, result)
+            report_result(ticket, result)
             return result
 
-    def _current(self, ctx: RunContext[Any]) -> Step:
-        if self._step.number != ctx.run_step:
-            self._step.end()
-            self._step = Step(self._gate, ctx.run_step)
-        return self._step
+    def _current(self, ctx: RunContext[Any]) -> ResponseState:
+        if self._state.run_step != ctx.run_step:
+            self._state.end()
+            self._state = ResponseState(self._gate, ctx.run_step)
+        return self._state

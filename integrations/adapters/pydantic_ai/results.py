@@ -1,6 +1,4 @@
-"""What pydantic-ai's results and exceptions say of a call."""
-
-from __future__ import annotations
+"""Reads how a call ended from pydantic-ai's results and exceptions."""
 
 from pydantic import ValidationError
 from pydantic_ai import exceptions as errors
@@ -8,8 +6,8 @@ from pydantic_ai.messages import ToolReturn, ToolReturnPart
 from pydantic_ai.tools import ToolApproved, ToolDenied
 
 from ....tracer.tools.parameters import describe_problems
-from ..gate.calls import SKIPPED, Absence, denied, error_result, failed_before
-from ..gate.gate import Gate
+from ..gate.admission import Gate
+from ..gate.calls import SKIPPED, KnownEnd, denied, error_result, failed_before
 from ..gate.ticket import Ticket
 
 _TIMED_OUT = "Timed out after"
@@ -23,27 +21,27 @@ ERROR_RESULTS = (
 )
 
 
-def judge(ticket: Ticket, result: object) -> None:
+def report_result(ticket: Ticket, result: object) -> None:
     if isinstance(result, ToolDenied):
-        ticket.stopped(Absence("failed", result.message))
+        ticket.stopped(KnownEnd("failed", result.message))
     else:
         ticket.returned(result.return_value if isinstance(result, ToolReturn) else result)
 
 
-def failure_of(error: Exception) -> Absence:
-    """A tool raises these on purpose, as it would a `ToolError`, but so does a tool's timeout."""
+def failure_of(error: Exception) -> KnownEnd:
+    """These errors are clean failures like `ToolError`, unless they report a timeout."""
     said = describe(error)
     if said.startswith(_TIMED_OUT):
-        return Absence("timeout", said, "unknown")
-    return Absence("failed", said, "unknown" if isinstance(error, ValidationError) else "none")
+        return KnownEnd("timeout", said, "unknown")
+    return KnownEnd("failed", said, "unknown" if isinstance(error, ValidationError) else "none")
 
 
 def describe(error: Exception) -> str:
     return describe_problems(error) if isinstance(error, ValidationError) else str(error)
 
 
-def absence_of(gate: Gate, name: str, result: object) -> Absence | None:
-    """What a result from before a pause, or from outside the run, says of its call."""
+def known_end_of(gate: Gate, name: str, result: object) -> KnownEnd | None:
+    """How a call ended, by a result from before a pause or from outside the run."""
     match result:
         case ToolApproved():
             return None

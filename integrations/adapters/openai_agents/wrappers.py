@@ -1,4 +1,4 @@
-"""Wraps the SDK's tools where they stand. Outside a governed run, a wrapper only passes through."""
+"""Wraps the SDK's tools in place. In a run without the hooks, the wrappers do nothing."""
 
 import asyncio
 import time
@@ -23,11 +23,11 @@ from openai.types.responses import ResponseFunctionToolCall
 
 from ....tracer import ToolError
 from ....tracer.runtime.outcomes import timeout_message
-from ..gate.calls import Absence
+from ..gate.calls import KnownEnd
 from ..gate.ticket import Ticket
 from . import approvals
 
-Start = Callable[[ToolContext[Any]], Awaitable[None]]
+Admit = Callable[[ToolContext[Any]], Awaitable[None]]
 
 
 class _Expected(NamedTuple):
@@ -41,10 +41,10 @@ _expected: Final = WeakKeyDictionary[ToolContext[Any], _Expected]()
 _unchecked: Final = WeakKeyDictionary[ToolContext[Any], tuple[Ticket, int]]()
 """Calls that have returned, and how many output guardrails have yet to allow each."""
 _running: Final = ContextVar[Ticket | None]("turnscope_ticket", default=None)
-continuing: Final = ContextVar[Mapping[str, Start]](
-    "turnscope_continuing", default=MappingProxyType({})
+resuming: Final = ContextVar[Mapping[str, Admit]](
+    "turnscope_resuming", default=MappingProxyType({})
 )
-"""By call ID, what admits each paused agent tool that goes on. The SDK calls no hook for it."""
+"""By call ID, the function that admits each resuming agent tool. The SDK calls no hook for it."""
 
 
 def expect(
@@ -54,7 +54,7 @@ def expect(
 
 
 def patch(owner: object, name: str, around: Callable[..., Awaitable[Any]]) -> None:
-    """Once only, put `around(original, ...)` in place of an async function."""
+    """Replace an async function with `around(original, ...)`, unless that is done already."""
     original = getattr(owner, name)
     if hasattr(original, "_turnscope"):
         return
@@ -81,7 +81,7 @@ def watch_server(server: MCPServer) -> None:
     patch(server, "call_tool", _call_server)
 
 
-def objection(verdict: ToolGuardrailFunctionOutput) -> str:
+def rejection_message(verdict: ToolGuardrailFunctionOutput) -> str:
     return str(verdict.behavior.get("message", "A guardrail stopped the call."))
 
 
@@ -91,9 +91,8 @@ def _own_invoker(tool: FunctionTool) -> object:
 
 
 async def _invoke(invoke: Any, context: ToolContext[Any], arguments: str) -> Any:
-    if (
-        start := continuing.get().get(getattr(context, "tool_call_id", ""))
-    ) and context not in _expected:
+    start = resuming.get().get(getattr(context, "tool_call_id", ""))
+    if start and context not in _expected:
         await start(context)
     if (expected := _expected.pop(context, None)) is None:
         return await invoke(context, arguments)
@@ -113,7 +112,7 @@ async def _invoke(invoke: Any, context: ToolContext[Any], arguments: str) -> Any
             raise
         except asyncio.CancelledError:
             if (limit := tool.timeout_seconds) and time.monotonic() - since >= limit:
-                timeout = Absence("timeout", timeout_message(limit), "unknown")
+                timeout = KnownEnd("timeout", timeout_message(limit), "unknown")
                 ticket.stopped(timeout, fatal=tool.timeout_behavior == "raise_exception")
             raise
         if context.tool_call and awaits_approval_within(context, context.tool_call):
@@ -140,7 +139,7 @@ async def _check_output(run: Any, data: ToolOutputGuardrailData) -> ToolGuardrai
     with ticket.running():
         verdict: ToolGuardrailFunctionOutput = await run(data)
         if (behavior := verdict.behavior["type"]) != "allow":
-            rejection = Absence("failed", objection(verdict), "unknown")
+            rejection = KnownEnd("failed", rejection_message(verdict), "unknown")
             ticket.stopped(rejection, fatal=behavior == "raise_exception")
         elif left > 1:
             _unchecked[data.context] = ticket, left - 1
@@ -151,7 +150,7 @@ async def _check_output(run: Any, data: ToolOutputGuardrailData) -> ToolGuardrai
 
 def _note_handled(ticket: Ticket, error: Exception) -> None:
     if isinstance(error, ModelBehaviorError) and str(error).startswith("Invalid JSON input"):
-        ticket.stopped(Absence("failed", str(error)))
+        ticket.stopped(KnownEnd("failed", str(error)))
     else:
         ticket.raised(error)
 
@@ -160,7 +159,7 @@ async def _call_server(call_tool: Any, *args: Any, **kwargs: Any) -> Any:
     result = await call_tool(*args, **kwargs)
     if result.is_error and (ticket := _running.get()):
         said = "\n".join(block.text for block in result.content if block.type == "text")
-        ticket.stopped(Absence("failed", said, "unknown"))
+        ticket.stopped(KnownEnd("failed", said, "unknown"))
     return result
 
 

@@ -17,15 +17,15 @@ from .calls import Reply, ToolCall
 class HostedTurn(OpenTurn):
     """The executor's turn without its tasks, so that it needs no event loop.
 
-    It decides and records as ever, but hands its decisions out in place of acting on them.
+    It decides and records as usual, but returns its decisions instead of acting on them.
     """
 
     def __init__(self, setup: Setup, reply: Reply, attributes: Mapping[str, Any]) -> None:
         super().__init__(setup, reply.conversation, None, attributes)
         self._decisions: list[Decision] = []
         # A policy that only observes must not refuse the calls of a broken response.
-        self._error = None if setup.policy.name == "gather" else reply.error
-        self._cut_call = self._error and reply.cut_call
+        self._breakage = None if setup.policy.name == "gather" else reply.breakage
+        self._cut_call = self._breakage and reply.cut_call
         self.submit(ResponseStarted(self.now(), None, reply.response_id, reply.model))
 
     def add(self, call: ToolCall, tool: AnyTool) -> ActiveCall:
@@ -33,8 +33,8 @@ class HostedTurn(OpenTurn):
         error = None
         if call is self._cut_call:
             defect = "truncated"
-        elif call.absence and call.absence.kind in ("invalid_arguments", "unknown_tool"):
-            defect, error = call.absence.kind, well_formed(call.absence.detail or "")
+        elif call.known_end and call.known_end.kind in ("invalid_arguments", "unknown_tool"):
+            defect, error = call.known_end.kind, well_formed(call.known_end.detail or "")
         identity, name, raw = map(well_formed, call[:3])
         try:
             tags = tool.doubtful_tags if defect else tool.tags(parse_arguments(raw))
@@ -50,8 +50,8 @@ class HostedTurn(OpenTurn):
         return ActiveCall(self, arrival, tool)
 
     def end_response(self, reply: Reply, error: str | None = None) -> None:
-        error = self._error or (error and well_formed(error))
-        self.submit(ResponseEnded(self.now(), None, reply.stop_reason, error))
+        error, cause = self._breakage or ((well_formed(error), "other") if error else (None, None))
+        self.submit(ResponseEnded(self.now(), None, reply.stop_reason, error, cause))
 
     def result_text(self, position: int) -> str:
         return result_of(self.record, self.record.calls[position]).text

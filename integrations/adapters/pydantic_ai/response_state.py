@@ -1,7 +1,5 @@
 """One response of a run, and what is known of its calls."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 
@@ -11,28 +9,19 @@ from pydantic_ai.messages import ModelResponse, ToolCallPart
 from pydantic_ai.tools import ToolDefinition
 from pydantic_ai.toolsets import ToolsetTool
 
-from ....wire import Json
+from ....wire import Json, stop_reason_among
+from ..gate.admission import Gate
 from ..gate.batch import Batch
-from ..gate.calls import (
-    ANSWERED,
-    PAUSED,
-    Absence,
-    Reply,
-    ToolCall,
-    failed_before,
-    stop_reason_among,
-    unknown_tool,
-)
-from ..gate.gate import Gate
+from ..gate.calls import ANSWERED, PAUSED, KnownEnd, Reply, ToolCall, failed_before, unknown_tool
 
 
-class Step:
+class ResponseState:
     """One response's calls. pydantic-ai validates a call before it runs that one or any later."""
 
-    def __init__(self, gate: Gate, number: int) -> None:
-        self.number = number
+    def __init__(self, gate: Gate, run_step: int) -> None:
+        self.run_step = run_step
         self.batch: Batch | None = None
-        self.absences: dict[str, Absence | None] = {}
+        self.known_ends: dict[str, KnownEnd | None] = {}
         """`None` for a call that has passed validation."""
         self.edits: dict[str, RawToolArgs] = {}
         """The arguments of approved calls, which an approver may have changed."""
@@ -42,43 +31,43 @@ class Step:
         self._gate = gate
         self._unseen: dict[str, str] = {}
 
-    def note(self, call_id: str, absence: Absence | None) -> None:
-        self.absences[call_id] = absence
-        if self.batch and absence:
-            self.batch.excuse(call_id, absence)
+    def note(self, call_id: str, known_end: KnownEnd | None) -> None:
+        self.known_ends[call_id] = known_end
+        if self.batch and known_end:
+            self.batch.settle(call_id, known_end)
 
-    def reach(self, ctx: RunContext[Any], call_id: str | None) -> None:
-        """This call is about to run or, if there is none, the step is over."""
+    def advance_to(self, ctx: RunContext[Any], call_id: str | None) -> None:
+        """Open the batch, and end unknown calls before this one. `None` means the step's end."""
         if self.batch is None and (reply := self._reply(ctx)):
             if call_id is None:  # the rest were skipped for a final result
-                reply = reply._replace(calls=[call for call in reply.calls if call.absence])
-            self._unseen = {call.id: call.name for call in reply.calls if not call.absence}
+                reply = reply._replace(calls=[call for call in reply.calls if call.known_end])
+            self._unseen = {call.id: call.name for call in reply.calls if not call.known_end}
             self.batch = self._gate.open(reply)
         while call_id in self._unseen:
             earlier = next(iter(self._unseen))
             name = self._unseen.pop(earlier)
-            if earlier not in self.absences:
+            if earlier not in self.known_ends:
                 self.note(earlier, unknown_tool(name))
 
     def resume_inline(self, ctx: RunContext[Any]) -> None:
         """A handler has resolved the deferred calls. Those that it approved are validated next."""
-        self.reach(ctx, None)
+        self.advance_to(ctx, None)
         self.end()
         response, batch = _last_response(ctx), self.batch
         for part in response.tool_calls if response else ():
-            call_id, absence = part.tool_call_id, self._foresee(ctx, part)
-            if absence == PAUSED:  # it was not approved, or has an outside result that no hook sees
+            call_id, known_end = part.tool_call_id, self._expected_end(ctx, part)
+            if known_end == PAUSED:  # it was not approved, or no hook sees its outside result
                 effect = "none" if call_id in self.asked_for_approval else "unknown"
-                self.absences[call_id] = failed_before(effect=effect)
+                self.known_ends[call_id] = failed_before(effect=effect)
             else:
                 ending = batch and batch.ending(call_id)
-                self.absences[call_id] = ending or absence or failed_before()
+                self.known_ends[call_id] = ending or known_end or failed_before()
         self.batch, self.resumed = None, True
 
     def fail(self) -> None:
-        """The run ends in an error, as it does at a cut call before any has run."""
+        """The run failed. Record the response if it is broken, as no call of it has arrived."""
         reply = self.batch is None and self.validated_in and self._reply(self.validated_in)
-        if reply and reply.calls and reply.error:
+        if reply and reply.calls and reply.breakage:
             self.batch = self._gate.open(reply)
         self.end()
 
@@ -97,8 +86,8 @@ class Step:
         )
         raw_reason = (response.provider_details or {}).get("finish_reason")
         unended = response.state == "incomplete" and response.finish_reason is None
-        return setting_of(ctx)._replace(
-            calls=[call_of(part, self._foresee(ctx, part)) for part in edited],
+        return empty_reply(ctx)._replace(
+            calls=[call_of(part, self._expected_end(ctx, part)) for part in edited],
             response_id=response.provider_response_id,
             model=response.model_name,
             stop_reason=stop_reason_among(
@@ -106,19 +95,19 @@ class Step:
             ),
         )
 
-    def _foresee(self, ctx: RunContext[Any], call: ToolCallPart) -> Absence | None:
+    def _expected_end(self, ctx: RunContext[Any], call: ToolCallPart) -> KnownEnd | None:
         definition = _definition(ctx, call.tool_name)
         if definition and definition.kind == "output":
             return ANSWERED
         if definition and definition.defer and not self.resumed:
-            return self.absences.get(call.tool_call_id) or PAUSED
-        return self.absences.get(
+            return self.known_ends.get(call.tool_call_id) or PAUSED
+        return self.known_ends.get(
             call.tool_call_id, None if definition else unknown_tool(call.tool_name)
         )
 
 
-def call_of(part: ToolCallPart, absence: Absence | None = None) -> ToolCall:
-    return ToolCall.of(part.tool_call_id, part.tool_name, part.args, absence)
+def call_of(part: ToolCallPart, known_end: KnownEnd | None = None) -> ToolCall:
+    return ToolCall.of(part.tool_call_id, part.tool_name, part.args, known_end)
 
 
 def _tools(ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
@@ -130,12 +119,12 @@ def _definition(ctx: RunContext[Any], name: str) -> ToolDefinition | None:
     return tool and tool.tool_def
 
 
-def setting_of(ctx: RunContext[Any]) -> Reply:
-    """What the run knows of any reply."""
+def empty_reply(ctx: RunContext[Any]) -> Reply:
+    """A response with no calls yet, which has the run's conversation and tool schemas."""
 
     def schema_of(name: str) -> Json | None:
         definition = _definition(ctx, name)
-        return definition.parameters_json_schema if definition else None
+        return definition and definition.parameters_json_schema
 
     return Reply([], ctx.conversation_id, schema_of=schema_of)
 

@@ -1,4 +1,4 @@
-"""What the adapters share: each response's calls become a turn of the one scheduler."""
+"""The gate, which admits a framework's calls, and the base class that gives an adapter one."""
 
 import logging
 import os
@@ -16,12 +16,10 @@ from ....tracer.runtime.outcomes import finish_of
 from ....tracer.tools.tool import AnyTool
 from ....wire.arguments import parsed_or_empty
 from .batch import Batch
-from .calls import ANSWERED, Absence, Reply, ToolCall, failed_before
+from .calls import ANSWERED, KnownEnd, Reply, ToolCall, failed_before
+from .hosted_turn import HostedTurn
 from .modes import Modes, check_modes, stand_in
 from .ticket import Ticket, ending_with
-from .turn import HostedTurn
-
-DEFAULT_PATIENCE: Final = 30.0
 
 logger: Final = logging.getLogger("turnscope")
 
@@ -66,7 +64,7 @@ class Gate(Executor):
         weakref.finalize(self, _end_all, self._open)  # at exit, as the watchdog holds a busy gate
 
     def open(self, reply: Reply) -> Batch | None:
-        """Start the turn of a reply's calls; `None` if they have all been dealt with before."""
+        """Start a turn for the response's calls; `None` if they have all ended before."""
         if not (calls := self._outstanding(reply)):
             return None
         turn = HostedTurn(self._setup, reply, self._attributes)
@@ -83,14 +81,14 @@ class Gate(Executor):
     def ticket(self, batch: Batch | None, call: ToolCall, alone: Callable[[], Reply]) -> Ticket:
         """A call that its batch does not wait for, such as a retry, is a turn of its own.
 
-        `alone` gives that turn's reply, all but its calls.
+        `alone` gives that turn's response, without its calls.
         """
         while not (batch and (slot := batch.claim(call))):
             batch = self.open(alone()._replace(calls=[call]))
         return Ticket(batch, slot)
 
-    def returned_before(self, name: str, output: object) -> Absence:
-        """What a framework took for a success before a pause, the tool's `failed` may not."""
+    def returned_before(self, name: str, output: object) -> KnownEnd:
+        """Judge an output from before a pause: the tool's `failed` may find it a failure."""
         if (tool := self._tagged.get(name)) and tool.failed:
             finish = finish_of(ending_with(output), tool, 0, 0)
             if finish.outcome != "ok":
@@ -100,7 +98,7 @@ class Gate(Executor):
     def check_names(self, tools: Collection[str]) -> None:
         """Warn, once, of names in `modes` that may be misspellings of an agent's tools.
 
-        It is no error, as another agent that the adapter serves may yet have such a tool.
+        This is not an error, as the adapter may serve another agent that has such a tool.
         """
         if not self._unmatched:
             return
@@ -120,12 +118,12 @@ class Gate(Executor):
         super().close()
 
     def _outstanding(self, reply: Reply) -> list[tuple[ToolCall, AnyTool]]:
-        """The calls yet to be recorded, and the earlier writes whose fate bears on them."""
+        """The calls that are not recorded yet, and the earlier writes that may stop them."""
         calls: list[tuple[ToolCall, AnyTool]] = []
         call_to_come = write_to_come = False
         for call in reversed(reply.calls):
             tool = self._tool(call.name, reply)
-            match call.absence and call.absence.kind:
+            match call.known_end and call.known_end.kind:
                 case "answered":
                     belongs = False
                 case "failed":
@@ -148,7 +146,7 @@ class Gate(Executor):
         return self._known.get(name) or self._tagged.get(name, self._untagged)
 
     def _watch(self) -> None:
-        """Code outside the gate can swallow a call, and no run may wait for it for ever."""
+        """End stalled batches. Other code can answer a call, which then never reaches the gate."""
         while True:
             time.sleep(min(self._patience / 4, 1))
             with self._lock:
@@ -179,7 +177,7 @@ class Adapter:
         modes: Modes | None = None,
         *,
         attributes: Mapping[str, Any] | None = None,
-        patience: float = DEFAULT_PATIENCE,
+        patience: float = 30.0,
         **options: Unpack[ExecutorOptions],
     ) -> None:
         labels = {"framework": self._framework, **(attributes or {})}
@@ -197,7 +195,7 @@ class Adapter:
 
 
 class BatchesByRun:
-    """Batches that are kept as long as an object of the framework's run, hashable or not."""
+    """A table of batches for each run, which lives as long as the run's object does."""
 
     def __init__(self) -> None:
         self._tables: dict[int, dict[Hashable, Batch | None]] = {}
