@@ -6,6 +6,8 @@ import inspect
 import re
 import runpy
 import tomllib
+from graphlib import TopologicalSorter
+from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
@@ -14,6 +16,7 @@ from turnscope.tracer.scripted import reply
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SETUPTOOLS = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["tool"]["setuptools"]
 
 
 def run_snippets(page, **names):
@@ -53,11 +56,34 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
 
 
+def module_name(path):
+    parts = path.relative_to(ROOT).with_suffix("").parts
+    return ".".join(("turnscope", *parts)).removesuffix(".__init__")
+
+
 def test_the_wheel_lists_every_package():
-    setup = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["tool"]["setuptools"]
     found = [
-        ".".join(("turnscope", *init.parent.relative_to(ROOT).parts))
-        for folder in setup["package-dir"].values()
+        module_name(init)
+        for folder in SETUPTOOLS["package-dir"].values()
         for init in (ROOT / folder).rglob("__init__.py")
     ]
-    assert sorted(setup["packages"]) == sorted(found)
+    assert sorted(SETUPTOOLS["packages"]) == sorted(found)
+
+
+def imported_by(file, modules):
+    """The source modules that a file names in any import, also one inside a function."""
+    package = module_name(file.parent)
+    for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            source = resolve_name("." * node.level + (node.module or ""), package)
+            for alias in node.names:
+                yield name if (name := f"{source}.{alias.name}") in modules else source
+
+
+def test_no_modules_import_each_other_in_a_cycle():
+    folders = [ROOT / folder for folder in SETUPTOOLS["package-dir"].values()]
+    modules = {module_name(file): file for folder in folders for file in folder.rglob("*.py")}
+    graph = {name: set(imported_by(file, modules)) for name, file in modules.items()}
+    TopologicalSorter(graph).prepare()  # raises a CycleError that lists the cycle's modules
