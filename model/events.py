@@ -14,7 +14,8 @@ from .messages import Message, Usage
 from .policy import Policy
 from .tags import Tags
 
-WireFormat = Literal["anthropic", "openai-chat", "openai-responses"]
+WireFormat = str
+"""The name of a format in `wire.FORMATS`."""
 Origin = Literal["executed", "imported"]
 Outcome = Literal["ok", "error", "timeout", "cancelled", "skipped", "lost"]
 Effect = Literal["done", "none", "unknown"]
@@ -97,7 +98,7 @@ class TurnOpened(_Event, frozen=True, tag="turn"):
 
 
 class ResponseStarted(_Event, frozen=True, tag="response"):
-    format: WireFormat | None
+    format: Label[WireFormat | None]
     response_id: Label[str | None] = None
     model: Label[str | None] = None
     streamed: bool = False

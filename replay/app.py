@@ -25,7 +25,7 @@ from ..tracer.runtime.outcomes import describe_exception
 from ..tracer.tools.tool import AnyTool
 from ..tracer.tools.toolbox import Prepared, Toolbox
 from ..tracer.turn import recorded_output
-from ..wire import WireCall, assistant_messages
+from ..wire import wire_calls
 from .timeouts import Retimed, retime
 
 FAILED_RAISED: Final = "`failed`, which cannot read the stored output"
@@ -100,21 +100,8 @@ class App(Struct, frozen=True):
 
     def prepare(self, record: TurnRecord) -> list[Prepared]:
         """Each call as today's tools take it. No handler runs."""
-        items = assistant_messages(record) if record.response.format == "openai-responses" else []
-        namespaces = {item.get("call_id"): item.get("namespace") for item in items}
-        prepared: list[Prepared] = []
-        for arrival in (call.arrival for call in record.calls):
-            name, routes = arrival.name, ()
-            if toolset := (arrival.echo or {}).get("toolset_name"):
-                routes = (f"{toolset}.{name}",)
-            elif namespace := namespaces.get(arrival.call_id):
-                routes = (f"{namespace}.{name}", name)
-            cut = "truncated" if arrival.defect == "truncated" else None
-            call = WireCall(
-                arrival.call_id, name, arrival.arguments or "", arrival.kind, routes, cut
-            )
-            prepared.append(self.toolbox.prepare(call, arrival.position, arrival.at))
-        return prepared
+        calls = zip(wire_calls(record), record.calls, strict=True)
+        return [self.toolbox.prepare(sent, call.position, call.arrival.at) for sent, call in calls]
 
 
 AppLike = App | Executor | Iterable[Callable[..., Any]] | str

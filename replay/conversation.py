@@ -8,7 +8,7 @@ from ..model import TurnRecord, TurnscopeError
 from ..model.wording import short_id
 from ..tracer import Turn
 from ..tracer.executor import TurnOptions
-from ..wire import Json, as_sent, assistant_messages, read_whole
+from ..wire import Json, as_sent, read_whole, whole_response
 from ..wire.arguments import parsed_or_empty
 from .app import App, AppLike
 from .replayer import replay
@@ -77,18 +77,8 @@ def _calls_in(body: Json) -> list[tuple[str, Json]]:
 
 
 def _response_of(record: TurnRecord) -> Json:
-    if record.response.format is None or record.ended is None:
+    if (body := whole_response(record)) is None:
         raise ConversationDivergedError(
             f"turn {short_id(record.id)} does not hold the model's response"
         )
-    said, stop = assistant_messages(record), record.ended.stop_reason
-    body: Json = {"id": record.response_id, "model": record.response.model}
-    message: Json = said[0] if said else {"role": "assistant", "content": []}
-    match record.response.format:
-        case "anthropic":
-            return body | message | {"type": "message", "stop_reason": stop}
-        case "openai-chat":
-            choice = {"index": 0, "message": message, "finish_reason": stop}
-            return body | {"object": "chat.completion", "choices": [choice]}
-        case "openai-responses":
-            return body | {"object": "response", "status": stop, "output": said}
+    return body

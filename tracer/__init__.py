@@ -2,9 +2,8 @@
 
 from ..model import Policy
 from ..storage import Redaction, Retention
-from ..wire import NotAResponseError
+from ..wire import NotAResponseError, normalize
 from .executor import Executor
-from .history import normalize
 from .tools.context import CallId, Context, ContextModifier
 from .tools.outputs import Image
 from .tools.tool import Tool, ToolError, tool

@@ -65,6 +65,11 @@ def as_text(arguments: object) -> str:
         return json.dumps(arguments)
 
 
+def scripted_text(arguments: object) -> str:
+    """Scripted arguments as a model would write them."""
+    return arguments if isinstance(arguments, str) else json.dumps(arguments)
+
+
 class ArgumentBuffer(Struct, gc=False):
     """Collects fragments and tells, in linear time, when the outermost brace has closed."""
 

@@ -1,23 +1,17 @@
 """OpenAI Chat Completions, and the many servers that speak it loosely."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any, Final, cast
 
 from ..model import CallArrived
+from ..model.messages import Usage
 from ..model.text import well_formed
-from .arguments import ArgumentBuffer, as_text, parsed_or_empty, sendable
-from .format import Format, Result
-from .reader import PLACEHOLDER_IDS, Draft, Json, Reader, text_of, without
+from .arguments import ArgumentBuffer, as_text, parsed_or_empty, scripted_text, sendable
+from .format import Format, HistoryResult, Result, ScriptedCalls
+from .reader import PLACEHOLDER_IDS, Draft, Reader
+from .shapes import Json, blocks_in, fragments, text_in, text_of, token_count, without
 
-BAD_FINISHES: Final = (
-    "length",
-    "content_filter",
-    "error",
-    "abort",  # vLLM and SGLang
-    "model_length",  # Mistral
-    "insufficient_system_resource",  # DeepSeek
-)
 _STREAMED_TEXT: Final = ("content", "refusal", "reasoning", "reasoning_content")
 _CALL_FIELDS: Final = ("tool_calls", "function_call")
 _OWN_FIELDS: Final = frozenset({"id", "index", "type", "function", "custom"})
@@ -26,26 +20,27 @@ _OWN_FIELDS: Final = frozenset({"id", "index", "type", "function", "custom"})
 class ChatReader(Reader):
     format = "openai-chat"
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, *, streamed: bool = False) -> None:
+        super().__init__(streamed=streamed)
         self._message: Json = {"role": "assistant", "content": None}
         self._pieces: dict[str, list[Any]] = {}
         self._by_index: dict[object, Draft] = {}
         self._by_id: dict[str, Draft] = {}
 
     def read_whole(self, body: Json) -> None:
-        self._terminated = True
         if (choice := self._read_envelope(body)) is None:
             self._break("the response has no choices")
             return
-        message: Json = choice["message"]
+        self.read_message(choice["message"])
+        self._read_finish(choice, choice["message"])
+
+    def read_message(self, message: Json) -> None:
         self._message |= without(message, "parsed", *_CALL_FIELDS)
         for call in _calls_in(message):
-            if self._drafts:
-                self._drafts[-1].closed = True
+            if self.drafts:
+                self.drafts[-1].closed = True
             name, arguments = _name_and_text(call)
             self._open(call, name, ArgumentBuffer(arguments))
-        self._read_finish(choice, message)
 
     def read_event(self, event: Json) -> None:
         # The SDK's stream helper wraps each raw chunk, between events of its own.
@@ -65,16 +60,29 @@ class ChatReader(Reader):
 
     def assistant(self) -> Json:
         message = self._message | {field: _join(pieces) for field, pieces in self._pieces.items()}
-        if nodes := [draft.node for draft in self._drafts if not draft.duplicate]:
+        if nodes := [draft.node for draft in self.drafts if not draft.duplicate]:
             message["tool_calls"] = nodes
         return message
 
+    def words(self, assistant: Json) -> str:
+        return text_in(assistant["content"] or assistant.get("refusal"), "")
+
+    def _tokens(self, usage: Json) -> Usage:
+        details: Json = usage.get("prompt_tokens_details") or {}
+        given, total = token_count(usage, "prompt_tokens"), token_count(usage, "total_tokens")
+        output = token_count(usage, "completion_tokens")
+        if given is not None and total:  # some servers count reasoning only in the total
+            output = max(output or 0, total - given)
+        written = token_count(details, "cache_write_tokens")
+        return Usage(given, token_count(details, "cached_tokens"), output, written)
+
     def _may_end_unannounced(self) -> bool:
-        return bool(self._drafts) and all(draft.arguments.balanced for draft in self._drafts)
+        return bool(self.drafts) and all(draft.arguments.balanced for draft in self.drafts)
 
     def _read_envelope(self, body: Json) -> Json | None:
         """The first choice: with `n` above 1 the others are alternatives, not more calls."""
         self._note_identity(body)
+        self._note_usage(body.get("usage"))
         if body.get("error"):
             self._break_with(body["error"])
         for choice in body.get("choices") or ():
@@ -88,9 +96,8 @@ class ChatReader(Reader):
         if reason := text_of(choice.get("finish_reason")):
             self._terminated = True
             self.stop_reason = reason
-            for said in (reason, choice.get("native_finish_reason")):
-                if said in BAD_FINISHES:
-                    self._break(f"the response stopped with {said}")
+            self._judge_stop(reason)
+            self._judge_stop(text_of(choice.get("native_finish_reason")))
 
     def _read_call_delta(self, delta: Json) -> None:
         index, call_id = delta.get("index"), _real_id(delta)
@@ -110,7 +117,7 @@ class ChatReader(Reader):
     def _continued(self, index: object, call_id: str) -> Draft | None:
         """The call that a delta would continue, by its index and ID."""
         if index is None:
-            return self._by_id.get(call_id) if call_id else next(reversed(self._drafts), None)
+            return self._by_id.get(call_id) if call_id else next(reversed(self.drafts), None)
         at_index = self._by_index.get(index)
         if at_index and call_id and at_index.id not in (call_id, *PLACEHOLDER_IDS):
             return self._by_id.get(call_id)  # some servers put every call at index 0
@@ -120,8 +127,8 @@ class ChatReader(Reader):
         legacy = call.get("type") == "legacy"
         kind = "legacy" if legacy else "custom" if _is_custom(call) else "function"
         call_id = None if legacy else text_of(call.get("id"))
-        draft = Draft(without(call, *_OWN_FIELDS), call_id, name, arguments, kind)
-        self._drafts.append(draft)
+        draft = Draft(call, without(call, *_OWN_FIELDS), call_id, name, arguments, kind)
+        self.drafts.append(draft)
         return draft
 
 
@@ -185,35 +192,85 @@ def _join_text(run: list[Any]) -> list[Any]:
     return [fields | {"text": "".join(text_of(part.get("text")) for part in run)}]
 
 
-def _assistant(skeleton: Json, calls: Sequence[CallArrived]) -> list[Json]:
-    message = without(skeleton, "tool_calls")
-    for node, call in zip(skeleton.get("tool_calls", ()), calls, strict=True):
-        if call.kind == "custom":
-            text = parsed_or_empty(call.arguments).get("input", "")
-            kind, body = "custom", {"name": call.name, "input": text}
-        else:
-            kind, body = "function", {"name": call.name, "arguments": sendable(call.arguments)}
-        if call.kind == "legacy":
-            message["function_call"] = body
-        else:
-            whole = {"id": call.call_id, "type": kind, kind: body, **node}
-            message.setdefault("tool_calls", []).append(whole)
-    says_something = calls or any(message.get(key) for key in ("content", "refusal", "audio"))
-    return [message] if says_something else []
+class Chat(Format):
+    reader = ChatReader
+    id_prefixes = ("chatcmpl-", "call_")
 
+    def is_response(self, body: Json) -> bool:
+        return "choices" in body
 
-def _results(results: Sequence[Result]) -> list[Json]:
-    return [
-        {"role": "function", "name": result.call.name, "content": result.text}
-        if result.call.kind == "legacy"
-        else {"role": "tool", "tool_call_id": result.call.call_id, "content": result.text}
-        for result in results
-    ]
+    def opens_stream(self, event: Json) -> bool:
+        return "choices" in event or "error" in event or event.get("type") == "chunk"
 
+    def owns_message(self, message: Json) -> bool:
+        is_result = message.get("role") in ("tool", "function") and "parts" not in message
+        return is_result or "tool_calls" in message or "function_call" in message
 
-def _tool(name: str, description: str, schema: Json) -> Json:
-    function = {"name": name, "description": description, "parameters": schema}
-    return {"type": "function", "function": function}
+    def is_entry(self, document: Json) -> bool:
+        if isinstance(document.get("role"), str):
+            return any(field in document for field in _CALL_FIELDS)
+        return any(type(c.get("message")) is dict for c in blocks_in(document.get("choices")))
 
+    def request(self, tools: Sequence[tuple[str, str, Json]], *, one_call: bool) -> Json:
+        functions = ({"name": n, "description": d, "parameters": s} for n, d, s in tools)
+        offered = [{"type": "function", "function": function} for function in functions]
+        return {"tools": offered, **({"parallel_tool_calls": False} if one_call else {})}
 
-CHAT: Final = Format(_assistant, _results, _tool, lambda: {"parallel_tool_calls": False})
+    def assistant(self, skeleton: Json, calls: Sequence[CallArrived]) -> list[Json]:
+        message = without(skeleton, "tool_calls")
+        for node, call in zip(skeleton.get("tool_calls", ()), calls, strict=True):
+            if call.kind == "custom":
+                text = parsed_or_empty(call.arguments).get("input", "")
+                kind, body = "custom", {"name": call.name, "input": text}
+            else:
+                kind, body = "function", {"name": call.name, "arguments": sendable(call.arguments)}
+            if call.kind == "legacy":
+                message["function_call"] = body
+            else:
+                whole = {"id": call.call_id, "type": kind, kind: body, **node}
+                message.setdefault("tool_calls", []).append(whole)
+        says_something = calls or any(message.get(key) for key in ("content", "refusal", "audio"))
+        return [message] if says_something else []
+
+    def result_part(self, result: Result) -> Json:
+        if result.call.kind == "legacy":
+            return {"role": "function", "name": result.call.name, "content": result.text}
+        return {"role": "tool", "tool_call_id": result.call.call_id, "content": result.text}
+
+    def read_result(self, part: Json) -> HistoryResult | None:
+        # The API has no flag for failure, but some logs add one.
+        failed = part.get("is_error") is True or part.get("status") in ("error", "failed") or None
+        if part.get("role") == "function":
+            return HistoryResult("", part.get("content"), failed, text_of(part.get("name")))
+        if part.get("role") == "tool":
+            return HistoryResult(text_of(part.get("tool_call_id")), part.get("content"), failed)
+        return None
+
+    def response(self, said: list[Json], head: Json, stop_reason: str | None) -> Json:
+        message = said[0] if said else {"role": "assistant", "content": None}
+        choice = {"index": 0, "message": message, "finish_reason": stop_reason}
+        return head | {"object": "chat.completion", "created": 0, "choices": [choice]}
+
+    def scripted(self, head: Json, text: str | None, calls: ScriptedCalls) -> Json:
+        message: Json = {"role": "assistant", "content": text}
+        for call_id, name, arguments in calls:
+            function = {"name": name, "arguments": scripted_text(arguments)}
+            call = {"id": call_id, "type": "function", "function": function}
+            message.setdefault("tool_calls", []).append(call)
+        return self.response([message], head, "tool_calls" if calls else "stop")
+
+    def events(self, whole: Json, size: int) -> Iterator[Json]:
+        def chunk(delta: Json, finish_reason: str | None = None) -> Json:
+            choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
+            return whole | {"object": "chat.completion.chunk", "choices": [choice]}
+
+        (choice,) = whole["choices"]
+        yield chunk({"role": "assistant"})
+        for piece in fragments(choice["message"]["content"] or "", size):
+            yield chunk({"content": piece})
+        for index, call in enumerate(choice["message"].get("tool_calls", ())):
+            opening = call | {"index": index, "function": call["function"] | {"arguments": ""}}
+            yield chunk({"tool_calls": [opening]})
+            for piece in fragments(call["function"]["arguments"], size):
+                yield chunk({"tool_calls": [{"index": index, "function": {"arguments": piece}}]})
+        yield chunk({}, choice["finish_reason"])

@@ -6,11 +6,14 @@ from typing import Any, ClassVar, Final, cast
 
 from msgspec import Struct, json
 
-from ..model import Defect, WireFormat
+from ..model import CallArrived, Defect, ResponseEnded, WireFormat
+from ..model.events import BreakCause
+from ..model.messages import Message, Usage
 from ..model.text import well_formed
 from .arguments import ArgumentBuffer, BadArgumentsError, as_text, is_blank, parse_arguments
+from .shapes import Json, describe_error, text_of
+from .stop_reasons import break_cause, stop_error
 
-Json = dict[str, Any]
 PLACEHOLDER_IDS: Final = ("", "null")
 
 
@@ -28,10 +31,21 @@ class WireCall(Struct, gc=False):
     original_id: str | None = None
     echo: Json | None = None
 
+    @property
+    def sent_id(self) -> str:
+        """The ID that its result gives in the history that it came from."""
+        return self.id if self.original_id is None else self.original_id
+
+    def as_sent(self) -> CallArrived:
+        """Enough of it to write the result that a history lacks."""
+        return CallArrived(None, 0, self.sent_id, self.name, None, kind=self.kind, echo=self.echo)
+
 
 class Draft(Struct, gc=False):
     """A call that is still being read."""
 
+    sent: Json
+    """The block or item that began it."""
     node: Json
     """Its place in the assistant's part, without its ID, name and arguments."""
     id: str | None
@@ -52,14 +66,16 @@ class Reader(ABC):
 
     format: ClassVar[WireFormat]
 
-    def __init__(self) -> None:
+    def __init__(self, *, streamed: bool = False) -> None:
         self.response_id: str | None = None
         self.model: str | None = None
         self.stop_reason: str | None = None
         self.error: str | None = None
-        self._terminated = False
+        self.drafts: list[Draft] = []
+        self._cause: BreakCause | None = None
+        self._usage: Json = {}
+        self._terminated = not streamed
         self._ended = False
-        self._drafts: list[Draft] = []
         self._next = 0
         self._first_with_id: dict[str, WireCall] = {}
         self._sharing_id: dict[str, set[object]] = {}
@@ -67,6 +83,15 @@ class Reader(ABC):
     @property
     def identity(self) -> tuple[WireFormat, str | None, str | None]:
         return self.format, self.response_id, self.model
+
+    @property
+    def anchor(self) -> str | None:
+        """What the response's place in a conversation is named after, if it has calls."""
+        return (self.drafts[0].id or self.drafts[0].name) if self.drafts else None
+
+    @abstractmethod
+    def read_message(self, message: Json) -> None:
+        """Read the response, or the next part of it, as a history holds it."""
 
     @abstractmethod
     def read_whole(self, body: Json) -> None: ...
@@ -78,10 +103,26 @@ class Reader(ABC):
     def assistant(self) -> Any:
         """The assistant's part with a node in place of each call. Call it after `end`."""
 
+    @abstractmethod
+    def words(self, assistant: Any) -> str:
+        """What the assistant's part says to the user."""
+
+    @abstractmethod
+    def _tokens(self, usage: Json) -> Usage: ...
+
+    def ended(self, at: int | None) -> ResponseEnded:
+        """The event that ends the response. Call it after `end`."""
+        assistant = self.assistant()
+        text = self.words(assistant)
+        message = Message("assistant", text, self.anchor) if text else None
+        usage = self._tokens(self._usage) if self._usage else None
+        outcome = self.stop_reason, self.error, self._cause
+        return ResponseEnded(at, assistant, *outcome, message, usage)
+
     def arrivals(self) -> list[WireCall]:
         """The calls that have arrived since the last look, in the model's order."""
         calls: list[WireCall] = []
-        drafts = self._drafts
+        drafts = self.drafts
         while self._next < len(drafts):
             draft = drafts[self._next]
             call = self._settle(draft, last=draft is drafts[-1])
@@ -101,15 +142,20 @@ class Reader(ABC):
             self._break("the stream ended with no terminal event")
         self._ended = True
         if self.error is None:
-            for draft in self._drafts:
+            for draft in self.drafts:
                 draft.closed = True
         return self.arrivals()
 
     def _may_end_unannounced(self) -> bool:
         return False
 
-    def _break(self, error: str) -> None:
-        self.error = self.error or well_formed(error)
+    def _break(self, error: str, cause: BreakCause = "other") -> None:
+        if self.error is None:
+            self.error, self._cause = well_formed(error), cause
+
+    def _judge_stop(self, reason: str) -> None:
+        if cause := break_cause(reason):
+            self._break(stop_error(reason), cause)
 
     def _break_with(self, error: object) -> None:
         self._break(f"the response carried an error: {describe_error(error)}")
@@ -117,6 +163,11 @@ class Reader(ABC):
     def _note_identity(self, body: Json) -> None:
         self.response_id = self.response_id or text_of(body.get("id")) or None
         self.model = self.model or text_of(body.get("model")) or None
+
+    def _note_usage(self, usage: Any) -> None:
+        """A stream's later counts replace its earlier ones."""
+        if type(usage) is dict:
+            self._usage |= {key: n for key, n in cast(Json, usage).items() if n is not None}
 
     def _extend(self, draft: Draft, sent: object) -> None:
         fragment = as_text(sent)
@@ -146,7 +197,7 @@ class Reader(ABC):
             call.defect, call.error = "invalid_arguments", str(error)
         if cut:
             call.defect, call.error = "truncated", None
-            self._break(f"the response ended inside a call to {call.name}")
+            self._break(f"the response ended inside a call to {call.name}", "cut_call")
         return call
 
     def _identify(self, call: WireCall, draft: Draft) -> bool:
@@ -180,24 +231,3 @@ def _fingerprint(call: WireCall) -> object:
     if call.defect:
         return call.name, call.arguments
     return call.name, json.encode(parse_arguments(call.arguments), order="sorted")
-
-
-def text_of(value: object) -> str:
-    if type(value) is str and value.isascii():
-        return value
-    return "" if value is None else well_formed(str(value))
-
-
-def without(node: Json, *keys: str) -> Json:
-    rest = dict(node)
-    for key in keys:
-        rest.pop(key, None)
-    return rest
-
-
-def describe_error(error: object) -> str:
-    if not isinstance(error, dict):
-        return str(error)
-    fields = cast(Json, error)
-    parts = (fields.get("code") or fields.get("type"), fields.get("message"))
-    return ": ".join(str(part) for part in parts if part) or str(fields)

@@ -1,13 +1,17 @@
 """OpenAI Responses."""
 
-from collections.abc import Sequence
-from typing import Any, Final
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+from typing import Any, Final, cast
+
+from pydantic_core import from_json
 
 from ..model import CallArrived
-from .arguments import ArgumentBuffer, as_text, parsed_or_empty, sendable
-from .format import Format
-from .reader import Draft, Json, Reader, text_of, without
-from .responses_replies import REPLY_TYPES, replies
+from ..model.messages import Usage
+from .arguments import ArgumentBuffer, as_text, parsed_or_empty, scripted_text, sendable
+from .format import Format, HistoryResult, Result, ScriptedCalls
+from .reader import Draft, Reader
+from .shapes import Json, blocks_in, fragments, random_id, text_in, text_of, token_count, without
 
 _NAMED_KINDS: Final = {"function_call": "function", "custom_tool_call": "custom"}
 # Calls without a name go to the tool named after their type. Its arguments are one field's object
@@ -24,9 +28,25 @@ _ARGUMENT_FIELDS: Final = {
 }
 _CLIENT_CALLS: Final = (*_NAMED_KINDS, *_ARGUMENT_OBJECT, *_ARGUMENT_FIELDS)
 _TERMINAL_EVENTS: Final = ("response.completed", "response.incomplete", "response.failed")
+_OWN_BLOCKS: Final = ("input_text", "input_image", "input_file", "output_text")
+# A computer call can only be answered with a picture, so a failed one gets a blank pixel.
+_BLANK_SCREEN: Final = (
+    "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAAC0lEQVR4"
+    "nGNgAAIAAAUAAXpeqz8AAAAASUVORK5CYII="
+)
+_REPLY_TYPES: Final = {
+    "function": "function_call_output",
+    "custom": "custom_tool_call_output",
+    "local_shell_call": "local_shell_call_output",
+    "shell_call": "shell_call_output",
+    "apply_patch_call": "apply_patch_call_output",
+    "computer_call": "computer_call_output",
+    "tool_search_call": "tool_search_output",
+    "mcp_approval_request": "mcp_approval_response",
+}
 
 
-def is_client_call(item: Json) -> bool:
+def _is_client_call(item: Json) -> bool:
     """Whether the client must answer this item; the provider runs the others itself."""
     match item.get("type"):
         case "tool_search_call":
@@ -38,35 +58,24 @@ def is_client_call(item: Json) -> bool:
             return other in _CLIENT_CALLS
 
 
-def client_call_of(item: Json) -> CallArrived | None:
-    """Enough of a history's item to answer it, if it is a client call."""
-    if not is_client_call(item):
-        return None
-    draft = _draft(item, done=False)
-    return CallArrived(None, 0, draft.id or "", draft.name, None, kind=draft.kind, echo=draft.echo)
-
-
-def is_client_reply(item: Json) -> bool:
-    return item.get("type") in REPLY_TYPES.values() and item.get("execution") != "server"
-
-
-def reply_id_of(item: Json) -> str | None:
-    """The call that a history's item answers, if it is a client's reply."""
-    if not is_client_reply(item):
-        return None
-    return item.get("call_id") or item.get("approval_request_id") or item.get("id")
+def _is_client_reply(item: Json) -> bool:
+    return item.get("type") in _REPLY_TYPES.values() and item.get("execution") != "server"
 
 
 class ResponsesReader(Reader):
     format = "openai-responses"
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, *, streamed: bool = False) -> None:
+        super().__init__(streamed=streamed)
         self._items: dict[object, Json | Draft | None] = {}
         """By output index, in order of appearance; `None` holds the place of an unfinished item."""
 
+    def read_message(self, message: Json) -> None:
+        self._read_item(len(self._items), message, done=True)
+
     def read_whole(self, body: Json) -> None:
         self._note_identity(body)
+        self._note_usage(body.get("usage"))
         self._terminated = True
         for index, item in enumerate(body.get("output") or ()):
             self._read_item(index, item, done=True)
@@ -100,25 +109,39 @@ class ResponsesReader(Reader):
             items.pop()
         return items
 
+    def words(self, assistant: list[Json]) -> str:
+        said = (item for item in assistant if item.get("type", "message") == "message")
+        return "\n".join(text_in(item.get("content"), "") for item in said)
+
+    def _tokens(self, usage: Json) -> Usage:
+        details: Json = usage.get("input_tokens_details") or {}
+        return Usage(
+            token_count(usage, "input_tokens"),
+            token_count(details, "cached_tokens"),
+            token_count(usage, "output_tokens"),
+            token_count(details, "cache_write_tokens"),
+        )
+
     def _read_status(self, body: Json) -> None:
         self.stop_reason = text_of(body.get("status")) or None
         if body.get("error"):
             self._break_with(body["error"])
-        elif self.stop_reason not in (None, "completed"):
-            details: Json = body.get("incomplete_details") or {}
-            self._break(f"the response stopped with {details.get('reason') or self.stop_reason}")
+        details: Json = body.get("incomplete_details") or {}
+        self._judge_stop(text_of(details.get("reason") or self.stop_reason))
 
     def _read_item(self, index: object, item: Json, *, done: bool) -> None:
+        if isinstance(item.get("call_id"), dict | list):
+            raise TypeError("call_id is not text")
         known = self._items.get(index)
         if known is not None and (not isinstance(known, Draft) or known.closed or known.cut):
             return  # the terminal event repeats what the item events said
-        if not is_client_call(item):
+        if not _is_client_call(item):
             self._items[index] = self._finished(item) if done else None
             return
         draft = _draft(item, done=done)
         if known is None:
             self._items[index] = draft
-            self._drafts.append(draft)
+            self.drafts.append(draft)
         elif done:
             self._complete(known, draft)
 
@@ -133,7 +156,7 @@ class ResponsesReader(Reader):
             self._break(f"the arguments of {known.name} changed after they were whole")
 
     def _finished(self, item: Json) -> Json:
-        if item.get("type") != "message":
+        if item.get("type") != "message" or isinstance(item.get("content"), str):
             return dict(item)
         content = [without(part, "parsed") for part in item["content"]]
         if any(part.get("type") == "refusal" for part in content):
@@ -154,6 +177,7 @@ def _draft(item: Json, *, done: bool) -> Draft:
         arguments = item.get(fields[0])
     id_field = _id_field_of(item_type)
     draft = Draft(
+        item,
         without(item, id_field, "parsed_arguments", *fields),
         text_of(item.get(id_field)),
         name,
@@ -164,23 +188,19 @@ def _draft(item: Json, *, done: bool) -> Draft:
         draft.cut = item.get("status") == "incomplete"
         # `in_progress` is whole only if the response then completes.
         draft.closed = item.get("status") in (None, "completed")
-    if namespace := item.get("namespace"):
-        draft.routes = (f"{text_of(namespace)}.{name}", name)
+    draft.routes = _routes(item)
     if caller := item.get("caller"):
         draft.echo = {"caller": {text_of(key): text_of(value) for key, value in caller.items()}}
     return draft
 
 
+def _routes(item: Json) -> tuple[str, ...]:
+    namespace, name = text_of(item.get("namespace")), text_of(item.get("name") or item["type"])
+    return (f"{namespace}.{name}", name) if namespace else ()
+
+
 def _id_field_of(item_type: str) -> str:
     return "id" if item_type == "mcp_approval_request" else "call_id"
-
-
-def _assistant(skeleton: list[Json], calls: Sequence[CallArrived]) -> list[Json]:
-    remaining = iter(calls)
-    return [
-        _call_item(item, next(remaining)) if is_client_call(item) else dict(item)
-        for item in skeleton
-    ]
 
 
 def _call_item(node: Json, call: CallArrived) -> Json:
@@ -194,10 +214,162 @@ def _call_item(node: Json, call: CallArrived) -> Json:
     return item | ({field: arguments} if field else arguments)
 
 
-def _tool(name: str, description: str, schema: Json) -> Json:
-    # Responses defaults to strict mode, which would make every optional parameter required.
-    definition = {"name": name, "description": description, "parameters": schema, "strict": False}
-    return {"type": "function", **definition}
+def _content(result: Result) -> Json:
+    if result.blocks is None:
+        return {"output": result.text}
+    return {"output": [_content_part(block) for block in result.blocks]}
 
 
-RESPONSES: Final = Format(_assistant, replies, _tool, lambda: {"parallel_tool_calls": False})
+def _content_part(block: Json) -> Json:
+    if block["type"] == "text":
+        return {"type": "input_text", "text": block["text"]}
+    return {"type": "input_image", "image_url": _image_url(block)}
+
+
+def _image_url(block: Json) -> str:
+    source = block["source"]
+    return source.get("url") or f"data:{source.get('media_type')};base64,{source.get('data')}"
+
+
+def _objects(result: Result) -> list[Json] | None:
+    """The list of objects that a handler returned, if it returned one."""
+    try:
+        value = None if result.is_error else from_json(result.text)
+    except ValueError:
+        return None
+    if isinstance(value, list) and all(isinstance(v, dict) for v in cast("list[Any]", value)):
+        return cast("list[Json]", value)
+    return None
+
+
+def _shell(result: Result) -> Json:
+    outputs = _objects(result)
+    if outputs and all("outcome" in output for output in outputs):
+        return {"output": outputs}
+    stdout, stderr = ("", result.text) if result.is_error else (result.text, "")
+    outcome = {"type": "exit", "exit_code": int(result.is_error)}
+    return {"output": [{"stdout": stdout, "stderr": stderr, "outcome": outcome}]}
+
+
+def _screenshot(result: Result) -> Json:
+    images = (_image_url(block) for block in result.blocks or () if block["type"] == "image")
+    return {"output": {"type": "computer_screenshot", "image_url": next(images, _BLANK_SCREEN)}}
+
+
+def _approval(result: Result) -> Json:
+    return {"approve": True} if result.text == "true" else {"approve": False, "reason": result.text}
+
+
+_FIELDS: Final[dict[str, Callable[[Result], Json]]] = {
+    "local_shell_call": lambda result: {"output": result.text},
+    "shell_call": _shell,
+    "apply_patch_call": lambda result: {
+        "status": "failed" if result.is_error else "completed",
+        "output": result.text,
+    },
+    "computer_call": _screenshot,
+    "tool_search_call": lambda result: {"execution": "client", "tools": _objects(result) or []},
+    "mcp_approval_request": _approval,
+}
+
+
+class Responses(Format):
+    reader = ResponsesReader
+    id_prefixes = ("resp_", "call_")
+    messages_field = "input"
+    spans_messages = True
+    results_follow_calls = False
+
+    def is_response(self, body: Json) -> bool:
+        return "output" in body and not isinstance(body["output"], dict)
+
+    def opens_stream(self, event: Json) -> bool:
+        return str(event.get("type")).startswith("response.")
+
+    def owns_message(self, message: Json) -> bool:
+        if "role" not in message:
+            return "type" in message and not ("model" in message and "output" in message)
+        return any(block.get("type") in _OWN_BLOCKS for block in blocks_in(message.get("content")))
+
+    def is_entry(self, document: Json) -> bool:
+        kind = str(document.get("type"))
+        return (
+            kind in (*_NAMED_KINDS, "mcp_approval_request")
+            or (kind.endswith("_call") and "status" in document)
+            or (kind == "reasoning" and "summary" in document)
+            or _is_client_reply(document)
+            or (isinstance(document.get("output"), list) and "model" in document)
+        )
+
+    def routes(self, skeleton: Any, calls: Sequence[CallArrived]) -> dict[str, tuple[str, ...]]:
+        items = self.assistant(skeleton or [], calls)
+        return {item["call_id"]: _routes(item) for item in items if "call_id" in item}
+
+    def role_of(self, message: Json) -> str:
+        return message.get("role") or ("tool" if _is_client_reply(message) else "assistant")
+
+    def request(self, tools: Sequence[tuple[str, str, Json]], *, one_call: bool) -> Json:
+        # Responses defaults to strict mode, which would make every optional parameter required.
+        offered = [
+            {"type": "function", "name": n, "description": d, "parameters": s, "strict": False}
+            for n, d, s in tools
+        ]
+        return {"tools": offered, **({"parallel_tool_calls": False} if one_call else {})}
+
+    def assistant(self, skeleton: list[Json], calls: Sequence[CallArrived]) -> list[Json]:
+        remaining = iter(calls)
+        return [
+            _call_item(item, next(remaining)) if _is_client_call(item) else dict(item)
+            for item in skeleton
+        ]
+
+    def result_part(self, result: Result) -> Json:
+        call = result.call
+        id_field = "approval_request_id" if call.kind == "mcp_approval_request" else "call_id"
+        fields = _FIELDS.get(call.kind, _content)(result) | (call.echo or {})
+        return {"type": _REPLY_TYPES[call.kind], id_field: call.call_id, **fields}
+
+    def read_result(self, part: Json) -> HistoryResult | None:
+        if not _is_client_reply(part):
+            return None
+        names = ("call_id", "approval_request_id", "id")
+        call_id = text_of(next(filter(None, map(part.get, names)), None))
+        content = part["output"] if "output" in part else without(part, "type", *names)
+        return HistoryResult(call_id, content, part.get("status") in ("error", "failed") or None)
+
+    def tidy(self, messages: list[Json]) -> list[Json]:
+        kept: list[Json] = []
+        for _, run in groupby(messages, self.role_of):
+            kept += run
+            # The API refuses a reasoning item without the item that followed it.
+            while kept and kept[-1].get("type") == "reasoning":
+                kept.pop()
+        return kept
+
+    def response(self, said: list[Json], head: Json, stop_reason: str | None) -> Json:
+        return head | {"object": "response", "created_at": 0, "status": stop_reason, "output": said}
+
+    def scripted(self, head: Json, text: str | None, calls: ScriptedCalls) -> Json:
+        content: list[Json] = [{"type": "output_text", "text": text, "annotations": []}]
+        items: list[Json] = (
+            [{"type": "message", "role": "assistant", "content": content}] if text else []
+        )
+        items += [
+            {"type": "function_call", "call_id": i, "name": n, "arguments": scripted_text(a)}
+            for i, n, a in calls
+        ]
+        said = [item | {"id": random_id("item_"), "status": "completed"} for item in items]
+        return self.response(said, head, "completed")
+
+    def events(self, whole: Json, size: int) -> Iterator[Json]:
+        begun: Json = whole | {"status": "in_progress", "output": []}
+        yield {"type": "response.created", "response": begun}
+        for index, item in enumerate(whole["output"]):
+            place = {"output_index": index, "item_id": item["id"]}
+            emptied = Json(arguments="") if "arguments" in item else Json(content=[])
+            opening = item | emptied | {"status": "in_progress"}
+            yield {"type": "response.output_item.added", **place, "item": opening}
+            for piece in fragments(item.get("arguments", ""), size):
+                yield {"type": "response.function_call_arguments.delta", **place, "delta": piece}
+            yield {"type": "response.output_item.done", **place, "item": item}
+        yield {"type": f"response.{whole['status']}", "response": whole}

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any, Final, cast
 
 from ...wire import MALFORMED, Json
+from ...wire.registry import is_message
 from .documents import Document, UnreadableError, objects
 from .sources import claude_code, codex, histories
 from .sources.rounds import Sink
@@ -46,7 +47,7 @@ class DocumentRouter:
             self._complain(line, document.error)
         elif type(value) is not list:
             self._read_value(value, line)
-        elif any(map(histories.is_message, objects(value))):
+        elif any(map(is_message, objects(value))):
             self._read_history({}, cast("list[Any]", value), line)
         else:
             for element in cast("list[Any]", value):
@@ -87,7 +88,7 @@ class DocumentRouter:
         elif codex.is_codex(document):
             self._found(codex.SOURCE)
             self._codex.read(document, line)
-        elif histories.is_message(document):
+        elif is_message(document):
             self._found(histories.SOURCE)
             self._history.read(document, line)
         elif (messages := histories.messages_in(document)) is not None:

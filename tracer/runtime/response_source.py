@@ -148,7 +148,7 @@ def _started(turn: Execution, reader: Reader, *, streamed: bool) -> ResponseStar
 
 def _end(turn: Execution, reader: Reader, error: str | None) -> None:
     turn.submit_calls(reader.end(error))
-    turn.submit(ResponseEnded(turn.now(), reader.assistant(), reader.stop_reason, reader.error))
+    turn.submit(reader.ended(turn.now()))
 
 
 def _close(stream: object) -> object:

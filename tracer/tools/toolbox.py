@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from ...model import CallArrived, Defect, Tags, WireFormat
 from ...model.text import well_formed
-from ...wire import FORMATS, Json, WireCall
+from ...wire import Json, WireCall, format_named
 from ...wire.arguments import is_blank
 from .parameters import InvalidArgumentsError
 from .tool import AnyTool, Tool
@@ -68,21 +68,16 @@ class Toolbox:
         return Prepared(arrival, tool, arguments)
 
     def request(self, wire: WireFormat, only: Iterable[str] | None, serial_writes: bool) -> Json:
-        if wire not in FORMATS:
-            raise ValueError(f"unknown format {wire!r}; use one of {', '.join(FORMATS)}")
+        vendor = format_named(wire)
         names = list(self.tools if only is None else only)
         if unknown := [name for name in names if name not in self.tools]:
             raise ValueError(f"there is no tool named {unknown[0]}")
         if unfit := [name for name in names if not re.fullmatch(r"[\w-]+", name, re.ASCII)]:
             raise ValueError(f"vendors take letters, digits, _ and - in a name, not {unfit[0]!r}")
         exposed = [self.tools[name] for name in names]
-        vendor = FORMATS[wire]
-        request = {
-            "tools": [vendor.tool(t.name, t.description, deepcopy(t.schema)) for t in exposed]
-        }
-        if serial_writes and any(tool.mode != "read" for tool in exposed):
-            return request | vendor.one_call_per_turn()
-        return request
+        one_call = serial_writes and any(tool.mode != "read" for tool in exposed)
+        offered = [(tool.name, tool.description, deepcopy(tool.schema)) for tool in exposed]
+        return vendor.request(offered, one_call=one_call)
 
     def _route(self, call: WireCall) -> AnyTool | None:
         return next((self.tools[name] for name in call.routes if name in self.tools), None)

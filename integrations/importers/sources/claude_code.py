@@ -3,14 +3,14 @@
 from collections import OrderedDict
 from typing import Final, cast
 
-from ....wire import Json
-from ....wire.reader import text_of
+from ....wire import FORMATS, Exchange, HistoryResult, Json
+from ....wire.shapes import text_of
 from ..documents import objects
 from ..observed import ObservedTurn, digest, is_unique, time_of
-from .histories import answer_in
-from .rounds import Result, Round, Rounds, Sink, orphan_round
+from .rounds import Round, Rounds, Sink, observed_result
 
 SOURCE: Final = "claude-code"
+_WIRE: Final = FORMATS["anthropic"]
 
 # Errors that Claude Code gives in place of running the tool.
 _REFUSALS: Final = (
@@ -42,8 +42,8 @@ class ClaudeCode:
         elif kind == "user":
             blocks = objects(record["message"].get("content"))
             for block in blocks:
-                if block.get("type") == "tool_result":
-                    self._read_result(record, block, line, alone=len(blocks) == 1)
+                if result := _WIRE.read_result(block):
+                    self._read_result(record, result, alone=len(blocks) == 1)
 
     def close(self) -> None:
         self._rounds.close()
@@ -53,32 +53,29 @@ class ClaudeCode:
         response_id = text_of(message.get("id"))
         current = self._latest.get(response_id) if response_id else None
         if current is None or current.overdue:
-            turn = ObservedTurn("", SOURCE, format="anthropic")
-            turn.conversation = _conversation_of(record)
-            current = Round(turn, line, envelope={"id": response_id, "model": message.get("model")})
+            turn = ObservedTurn("", SOURCE, conversation=_conversation_of(record))
+            current = Round(turn, line, Exchange(_WIRE))
             self._latest[response_id] = current
             if len(self._latest) > _RESPONSES_AT_ONCE:
                 self._latest.popitem(last=False)
-        if stop_reason := message.get("stop_reason"):
-            current.envelope["stop_reason"] = stop_reason
-        for block in objects(message.get("content")):
-            current.parts.append(block)
-            if block.get("type") == "tool_use":
-                self._expect(current, text_of(block.get("id")), time_of(record.get("timestamp")))
+        for call_id in current.read(message):
+            self._expect(current, call_id, time_of(record.get("timestamp")))
 
     def _expect(self, of: Round, call_id: str, at: int | None) -> None:
         if not of.arrivals:
             # A resumed session repeats earlier lines under its own ID.
             scope = None if is_unique(call_id) else (of.turn.conversation, at or of.line)
-            of.turn.id = digest(SOURCE, of.envelope["id"], call_id, scope)
+            of.turn.id = digest(SOURCE, of.exchange.response_id or "", call_id, scope)
             self._rounds.open(of)
         self._rounds.expect(of, call_id, at)
 
-    def _read_result(self, record: Json, block: Json, line: int, *, alone: bool) -> None:
-        call_id = text_of(block.get("tool_use_id"))
-        answer = answer_in(block, time_of(record.get("timestamp")))
+    def _read_result(self, record: Json, result: HistoryResult, *, alone: bool) -> None:
+        call_id, answer = result.call_id, observed_result(result, time_of(record.get("timestamp")))
         if (owner := self._rounds.owner(call_id)) is None:
-            self._rounds.open(orphan_round(SOURCE, _conversation_of(record), call_id, answer, line))
+            turn = ObservedTurn(
+                "", SOURCE, conversation=_conversation_of(record), seen_at=answer.at
+            )
+            self._rounds.orphan(turn, result)
             return
         if answer.failed and (answer.output or "").startswith(_REFUSALS):
             answer.effect = "none"
@@ -86,7 +83,7 @@ class ClaudeCode:
         if written_as and (call_id, written_as) in owner.lines_seen:
             return
         owner.lines_seen.add((call_id, written_as))
-        self._rounds.answer(owner, Result(call_id, answer))
+        self._rounds.answer(owner, result, answer)
         # The time since the call was written includes waiting, for other calls and for the user.
         details = record.get("toolUseResult")
         if alone and isinstance(details, dict) and (took := _duration_in(cast(Json, details))):

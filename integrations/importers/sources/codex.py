@@ -3,14 +3,13 @@
 import re
 from typing import Final
 
-from ....wire import Json
-from ....wire.reader import text_of
-from ....wire.responses import reply_id_of
+from ....wire import FORMATS, Exchange, HistoryResult, Json
+from ....wire.shapes import text_of
 from ..observed import ObservedTurn, digest, is_unique, time_of
-from .histories import answer_in, call_id_in
-from .rounds import Result, Round, Rounds, Sink, orphan_round
+from .rounds import Round, Rounds, Sink, observed_result
 
 SOURCE: Final = "codex"
+_WIRE: Final = FORMATS["openai-responses"]
 
 _RECORDS: Final = ("session_meta", "turn_context", "response_item", "event_msg", "compacted")
 # Outputs carry no flag, but Codex heads them with how the tool ended.
@@ -54,22 +53,18 @@ class Codex:
         self._rounds.close()
 
     def _read_item(self, item: Json, at: int | None, line: int) -> None:
-        if (call_id := reply_id_of(item)) is not None:
-            self._run = None
-            self._read_output(text_of(call_id), item, at, line)
-        elif item.get("role", "assistant") != "assistant":
-            self._run = None
-        else:
-            call_id = call_id_in(item)
+        if _WIRE.role_of(item) == "assistant":
             self._run = run = self._run or self._new_round(line)
-            run.parts.append(item)
-            if call_id is not None:
+            for call_id in run.read(item):
                 self._expect(run, call_id, at)
+        else:
+            self._run = None
+            if result := _WIRE.read_result(item):
+                self._read_output(result, at)
 
     def _new_round(self, line: int) -> Round:
-        turn = ObservedTurn("", SOURCE, format="openai-responses", model=self._model)
-        turn.conversation = self._session
-        return Round(turn, line)
+        turn = ObservedTurn("", SOURCE, conversation=self._session, model=self._model)
+        return Round(turn, line, Exchange(_WIRE))
 
     def _expect(self, of: Round, call_id: str, at: int | None) -> None:
         if not of.arrivals:
@@ -79,17 +74,18 @@ class Codex:
             self._rounds.open(of)
         self._rounds.expect(of, call_id, at)
 
-    def _read_output(self, call_id: str, item: Json, at: int | None, line: int) -> None:
-        answer = answer_in(item, at)
-        if (owner := self._rounds.owner(call_id)) is None:
-            self._rounds.open(orphan_round(SOURCE, self._session, call_id, answer, line))
+    def _read_output(self, result: HistoryResult, at: int | None) -> None:
+        answer = observed_result(result, at)
+        if (owner := self._rounds.owner(result.call_id)) is None:
+            turn = ObservedTurn("", SOURCE, conversation=self._session, seen_at=at)
+            self._rounds.orphan(turn, result)
             return
         text = answer.output or ""
         if text.startswith(_REFUSALS):
             answer.failed, answer.effect = True, "none"
         elif _FAILED.match(text):
             answer.failed = True
-        self._rounds.answer(owner, Result(call_id, answer))
+        self._rounds.answer(owner, result, answer)
 
     def _read_command_end(self, event: Json, at: int | None) -> None:
         call_id = text_of(event.get("call_id"))

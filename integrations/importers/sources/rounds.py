@@ -1,4 +1,4 @@
-"""Pairs the calls and results of a history or transcript as they stream past."""
+"""Holds the latest responses of a history or transcript while their results may still come."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -6,10 +6,9 @@ from typing import Final, NamedTuple
 
 from msgspec import Struct
 
-from ....model import HistoryFault, ResponseEnded, WireFormat
-from ....model.wording import shorten
-from ....wire import MALFORMED, Json, read_whole
-from ..observed import ObservedCall, ObservedResult, ObservedTurn, digest
+from ....wire import MALFORMED, Exchange, HistoryResult, Json
+from ....wire.exchange import orphan
+from ..observed import ObservedCall, ObservedResult, ObservedTurn, digest, result_of
 
 # A result is looked for this far back; what is older has gone to the store.
 _ROUNDS_HELD: Final = 1000
@@ -25,36 +24,29 @@ class Sink(NamedTuple):
     """The store's key, for turn IDs that depend on content."""
 
 
-class Result(Struct, gc=False):
-    call_id: str
-    answer: ObservedResult
-    misplaced: str | None = None
-    """What is wrong with its place."""
-
-
 class Round(Struct, gc=False):
-    """One response's calls and the results seen so far, still in the vendor's shapes."""
+    """One response, with what its source says beyond the vendor's own messages."""
 
     turn: ObservedTurn
     line: int
-    parts: list[Json] = []
-    """Content blocks, output items or choices, by the turn's format."""
-    envelope: Json = {}
-    """The response's other fields."""
+    exchange: Exchange
     arrivals: dict[str, int | None] = {}
     """When each call was written down, by the ID that its result will give."""
     runs: dict[str, tuple[int | None, int]] = {}
     """The start and end of each call that the agent timed."""
     lines_seen: set[tuple[str, str]] = set()
     """Of results, by call and line ID: a transcript can hold one line twice."""
-    results: list[Result] = []
-    known_by_id: bool = False
-    """Whether its first call's ID is enough to tell it from every other."""
+    results: list[tuple[HistoryResult, ObservedResult]] = []
     size: int = 0
     overdue: bool = False
     """Whether it has left the recent rounds."""
-    followed_by: str | None = None
-    """The first thing after the calls that was not a result."""
+
+    def read(self, message: Json) -> Iterator[str]:
+        """Add a message to the response, and give the ID of each call in it."""
+        reader = self.exchange.reader
+        known = len(reader.drafts)
+        reader.read_message(message)
+        return (draft.id or "" for draft in reader.drafts[known:])
 
     def note_run(self, call_id: str, ended_at: int | None, took: int | None) -> None:
         if ended_at is not None:
@@ -67,8 +59,8 @@ class Round(Struct, gc=False):
 class Rounds:
     """The latest rounds of one source. Each goes to the sink once no result can be expected."""
 
-    def __init__(self, sink: Sink) -> None:
-        self._sink = sink
+    def __init__(self, sink: Sink, released: Callable[[Exchange], None] | None = None) -> None:
+        self._sink, self._released = sink, released
         self._recent: deque[Round] = deque()
         self._overdue: deque[Round] = deque()
         self._by_call: dict[str, Round] = {}
@@ -79,26 +71,33 @@ class Rounds:
             oldest = self._recent.popleft()
             self._size -= oldest.size
             oldest.overdue = True
-            if len(oldest.results) >= len(oldest.arrivals):
-                self._settle(oldest)
+            if len(oldest.results) >= len(oldest.exchange.reader.drafts):
+                self._release(oldest)
                 continue
             self._overdue.append(oldest)
             if len(self._overdue) > _ROUNDS_HELD:
-                self._settle(self._overdue.popleft())
+                self._release(self._overdue.popleft())
         self._recent.append(opened)
         return opened
 
     def expect(self, of: Round, call_id: str, at: int | None = None) -> None:
-        """IDs may be used again: a result belongs to the latest call with its ID."""
         of.arrivals.setdefault(call_id, at)
         self._by_call[call_id] = of
 
     def owner(self, call_id: str) -> Round | None:
         return self._by_call.get(call_id)
 
-    def answer(self, of: Round, result: Result) -> None:
-        of.results.append(result)
-        self.weigh(of, len(result.answer.output or ""))
+    def answer(self, of: Round, result: HistoryResult, observed: ObservedResult) -> None:
+        if result.call is None:  # a history's reader has paired its own
+            of.exchange.pair(result)
+        of.results.append((result, observed))
+        self.weigh(of, len(observed.output or ""))
+
+    def orphan(self, turn: ObservedTurn, result: HistoryResult) -> None:
+        """Give a turn with no calls a transcript's result whose call is not in the file."""
+        turn.id = digest(turn.source, "result", turn.conversation, result.call_id, turn.seen_at)
+        turn.faults.append(orphan(result))
+        self._sink.turn(turn)
 
     def weigh(self, of: Round, characters: int) -> None:
         if not of.overdue:
@@ -108,67 +107,47 @@ class Rounds:
     def close(self) -> None:
         for rounds in (self._overdue, self._recent):
             while rounds:
-                self._settle(rounds.popleft())
+                self._release(rounds.popleft())
         self._size = 0
 
-    def _settle(self, settled: Round) -> None:
-        for call_id in settled.arrivals:
-            if self._by_call.get(call_id) is settled:
+    def _release(self, released: Round) -> None:
+        for call_id in released.arrivals:
+            if self._by_call.get(call_id) is released:
                 del self._by_call[call_id]
+        if self._released:
+            self._released(released.exchange)
         try:
-            _read_calls(settled)
+            _fill_turn(released)
         except MALFORMED as error:
-            self._sink.problem(settled.line, f"a response that cannot be read: {error}")
+            self._sink.problem(released.line, f"a response that cannot be read: {error}")
         else:
-            self._sink.turn(settled.turn)
+            self._sink.turn(released.turn)
 
 
-def orphan(call_id: str, why: str = "answers no call") -> HistoryFault:
-    detail = f"The result for {_named(call_id)} {why}"
-    return HistoryFault(None, "orphan_result", detail, call_id or None)
+def observed_result(result: HistoryResult, at: int | None = None) -> ObservedResult:
+    return result_of(result.content, failed=bool(result.failed), at=at)
 
 
-def orphan_round(
-    source: str, conversation: str | None, call_id: str, answer: ObservedResult, line: int
-) -> Round:
-    """A turn with no calls, to carry a transcript's result whose call is not in the file."""
-    turn_id = digest(source, "result", conversation, call_id, answer.at)
-    turn = ObservedTurn(turn_id, source, faults=[orphan(call_id)], seen_at=answer.at)
-    turn.conversation = conversation
-    return Round(turn, line)
-
-
-def _named(call_id: str) -> str:
-    return shorten(call_id, 80) or "a call with no ID"
-
-
-_PARTS_FIELD: Final[dict[WireFormat | None, str]] = {
-    "anthropic": "content",
-    "openai-chat": "choices",
-    "openai-responses": "output",
-}
-
-
-def _read_calls(of: Round) -> None:
-    turn = of.turn
-    if not of.arrivals:
+def _fill_turn(of: Round) -> None:
+    turn, exchange = of.turn, of.exchange
+    turn.format, turn.faults = exchange.format, exchange.faults
+    if not exchange.reader.drafts:
         return
-    reader = read_whole(of.envelope | {_PARTS_FIELD[turn.format]: of.parts})
-    waiting: dict[str, list[int]] = {}
-    for position, wire in enumerate(reader.end()):
-        sent_as = wire.id if wire.original_id is None else wire.original_id
-        if wire.kind == "legacy":
-            sent_as, wire.id = wire.name, ""
-        waiting.setdefault(sent_as, []).append(position)
-        arrived_at = of.arrivals.get(sent_as)
-        turn.calls.append(ObservedCall(wire.id, wire.name, wire.arguments, wire, arrived_at))
-    turn.response_id, turn.model = reader.response_id, reader.model or turn.model
-    turn.ended = ResponseEnded(None, reader.assistant(), reader.stop_reason, reader.error)
-    turn.faults += _pair(turn, of.results, waiting)
-    turn.went_on = of.followed_by is not None
+    exchange.settle()
+    turn.response_id, turn.model = exchange.response_id, exchange.model or turn.model
+    turn.ended, turn.answered = exchange.ended, list(exchange.answers)
+    turn.went_on = exchange.followed_by is not None
+    for call in exchange.calls:
+        call_id, arrived_at = (
+            "" if call.kind == "legacy" else call.id,
+            of.arrivals.get(call.sent_id),
+        )
+        turn.calls.append(ObservedCall(call_id, call.name, call.arguments, call, arrived_at))
+    for result, observed in of.results:
+        if result.position is not None:
+            turn.calls[result.position].result = observed
     for call_id, (started_at, ended_at) in of.runs.items():
-        for position in waiting.get(call_id, ())[:1]:
-            _time(turn.calls[position], started_at, ended_at)
+        _time(turn.calls[exchange.positions[call_id][0]], started_at, ended_at)
 
 
 def _time(call: ObservedCall, started_at: int | None, ended_at: int) -> None:
@@ -177,25 +156,3 @@ def _time(call: ObservedCall, started_at: int | None, ended_at: int) -> None:
     if answer := call.result:
         answer.at = min(answer.at or ended_at, ended_at)
         call.started_at = started_at and min(started_at, answer.at)
-
-
-def _pair(
-    turn: ObservedTurn, results: list[Result], positions: dict[str, list[int]]
-) -> Iterator[HistoryFault]:
-    """Calls that share an ID take its results in order."""
-    taken: dict[str, int] = {}
-    for result in results:
-        call_id = result.call_id
-        sharing, rank = positions.get(call_id, ()), taken.get(call_id, 0)
-        taken[call_id] = rank + 1
-        if not sharing:
-            yield orphan(call_id)
-        elif rank >= len(sharing):
-            detail = f"A second result was given for {_named(call_id)}"
-            yield HistoryFault(None, "duplicate_result", detail, call_id or None, sharing[-1])
-        else:
-            turn.calls[sharing[rank]].result = result.answer
-            turn.answered.append(sharing[rank])
-            if result.misplaced:
-                detail = f"The result for {_named(call_id)} {result.misplaced}"
-                yield HistoryFault(None, "misplaced_result", detail, call_id or None, sharing[rank])

@@ -10,7 +10,7 @@ from msgspec import Struct
 from ....tracer.spans import Span
 from ....wire import Json
 from ....wire.arguments import as_text
-from ....wire.reader import text_of
+from ....wire.shapes import text_of
 from ..documents import objects
 from ..observed import ObservedCall, ObservedResult, plausible_time, result_of
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from ....tracer.spans import Span
 from ....wire import Json
-from ....wire.reader import text_of
+from ....wire.shapes import text_of
 from ..documents import objects
 from ..observed import time_of
 from .otlp import BadSpansError, is_otlp, spans_from_otlp

@@ -352,7 +352,7 @@ def test_an_image_reaches_each_vendor_as_well_as_it_can():
     ],
 )
 def test_what_is_no_response_is_refused_by_name(junk):
-    with pytest.raises(NotAResponseError, match="Anthropic Messages, OpenAI Chat Completions or"):
+    with pytest.raises(NotAResponseError, match="anthropic, openai-chat, openai-responses"):
         run(junk)
 
 

@@ -1,0 +1,53 @@
+"""Repairs a message history so that its vendor accepts it."""
+
+from collections.abc import Iterable
+
+from ..model import WireFormat
+from ..model.failure import NO_RESULT
+from .exchange import Exchange
+from .format import Format, HistoryResult, Result
+from .history import HistoryReader, as_message
+from .registry import PLAIN, format_named, format_of_message
+from .shapes import Json
+
+
+def normalize(history: Iterable[object], format: WireFormat | None = None) -> list[Json]:  # noqa: A002
+    """A copy of the history in which every call has exactly one result, in the right place.
+
+    Orphan thinking blocks and orphan results are dropped, and a missing result is filled with an
+    error. The format is told from the shape unless it is given.
+    """
+    given = list(history)
+    messages = [as_message(message) for message in given]
+    found = next(filter(None, map(format_of_message, messages)), PLAIN)
+    wire = format_named(format) if format else found
+    for sent, message in zip(given, messages, strict=True):
+        if isinstance(sent, str) or not ("role" in message or wire.owns_message(message)):
+            raise TypeError(f"a history holds messages, as dicts or SDK objects, not {sent!r:.80}")
+    return wire.tidy(_with_one_result_each(wire, wire.tidy(messages)))
+
+
+def _with_one_result_each(wire: Format, messages: list[Json]) -> list[Json]:
+    entries = HistoryReader(wire).read(messages)
+    removed: dict[int | None, set[int]] = {}
+    moved: dict[int, list[Json]] = {}
+    for entry in entries:
+        if isinstance(entry, HistoryResult) and (entry.call is None or entry.misplaced):
+            removed.setdefault(entry.index, set()).add(id(entry.part))
+            moved.setdefault(id(entry.call), []).append(entry.part)
+    added: dict[int, list[Json]] = {}
+    for exchange in (entry for entry in entries if isinstance(entry, Exchange)):
+        parts = added.setdefault(exchange.last_index, [])
+        for position, call in enumerate(exchange.calls):
+            parts += moved.get(id(call), ())
+            if position not in exchange.answers:
+                parts.append(wire.result_part(Result(call.as_sent(), NO_RESULT.text, True)))
+    repaired: list[Json] = []
+    for index, message in enumerate(messages):
+        if index not in removed:
+            repaired.append(message)
+        elif field := wire.parts_field:
+            kept = [part for part in wire.parts(message) if id(part) not in removed[index]]
+            repaired += [message | {field: kept}] if kept else []
+        repaired += wire.result_messages(added.get(index, []))
+    return repaired
