@@ -14,6 +14,8 @@ from ..model import TurnscopeError
 from ..storage import TurnFilter
 from ..storage.query.filters import FILTERS
 
+TURN_ID: Final = Parameter("ID", help="A turn, response, call or trace ID, or the start of one.")
+TurnId = Annotated[str, TURN_ID]
 StoreOption = Annotated[
     Path | None,
     Parameter(help="The store's folder. Default: $TURNSCOPE_STORE, else ./.turnscope."),
@@ -46,12 +48,11 @@ class Filters(_Options):
     def to_filter(self) -> TurnFilter:
         return TurnFilter.parse(**asdict(self))
 
+    def check_one_or_all(self, turn: str | None, every: bool) -> None:
+        if (turn is None) != every:
+            raise UsageError("give either a turn's ID or --all")
+        if turn is not None and self != NO_FILTERS:
+            raise UsageError("filters go with --all, not with an ID")
+
 
 NO_FILTERS: Final = Filters()
-
-
-def check_one_or_all(turn: str | None, every: bool, filters: Filters) -> None:
-    if (turn is None) != every:
-        raise UsageError("give either a turn's ID or --all")
-    if turn is not None and filters != NO_FILTERS:
-        raise UsageError("filters go with --all, not with an ID")

@@ -1,6 +1,6 @@
 """The terminal debugger."""
 
 from .app import TurnscopeApp, run_tui
-from .browser.search import id_search
+from .browser.search import term
 
-__all__ = ["TurnscopeApp", "id_search", "run_tui"]
+__all__ = ["TurnscopeApp", "run_tui", "term"]

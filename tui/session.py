@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from ..storage import Store
+from ..storage import Store, StoreNotFoundError
 
 
 @dataclass
@@ -18,3 +18,10 @@ class Session:
     def store(self) -> Store:
         """Raises while there is no store, and opens it once there is."""
         return Store(self.folder)
+
+    def version(self) -> int | None:
+        """`None` while there is no store."""
+        try:
+            return self.store.version()
+        except StoreNotFoundError:
+            return None

@@ -1,7 +1,7 @@
 """The two palettes. Widgets name roles, such as `error bold`, and never colours."""
 
 from functools import lru_cache
-from typing import Final
+from typing import Any, Final
 
 from rich.style import Style
 from textual.theme import Theme
@@ -25,36 +25,26 @@ def _palette(dark: bool) -> dict[str, str]:
     return {name: pair[0 if dark else 1] for name, pair in _COLOURS.items()}
 
 
+# Textual's own variables, by the colour of the palette that they take.
+_VARIABLES: Final = {
+    "primary": ("border", "scrollbar-active"),
+    "faint": ("border-blurred", "scrollbar"),
+    "muted": ("text-muted", "scrollbar-hover"),
+    "text": ("block-cursor-foreground",),
+    "selection": tuple(
+        f"{part}-background" for part in ("block-cursor", "block-cursor-blurred", "input-selection")
+    ),
+    "background": tuple(f"scrollbar-background{state}" for state in ("", "-hover", "-active")),
+}
+
+
 def _theme(name: str, *, dark: bool) -> Theme:
     colours = _palette(dark)
-    return Theme(
-        name=name,
-        dark=dark,
-        primary=colours["primary"],
-        accent=colours["accent"],
-        success=colours["ok"],
-        warning=colours["warning"],
-        error=colours["error"],
-        foreground=colours["text"],
-        background=colours["background"],
-        surface=colours["surface"],
-        panel=colours["surface"],
-        variables={
-            "border": colours["primary"],
-            "border-blurred": colours["faint"],
-            "text-muted": colours["muted"],
-            "block-cursor-background": colours["selection"],
-            "block-cursor-blurred-background": colours["selection"],
-            "block-cursor-foreground": colours["text"],
-            "input-selection-background": colours["selection"],
-            "scrollbar": colours["faint"],
-            "scrollbar-hover": colours["muted"],
-            "scrollbar-active": colours["primary"],
-            "scrollbar-background": colours["background"],
-            "scrollbar-background-hover": colours["background"],
-            "scrollbar-background-active": colours["background"],
-        },
-    )
+    alike = ("primary", "accent", "warning", "error", "background", "surface")
+    roles = {"success": "ok", "foreground": "text", "panel": "surface"} | {x: x for x in alike}
+    fields: dict[str, Any] = {field: colours[role] for field, role in roles.items()}
+    variables = {each: colours[role] for role, names in _VARIABLES.items() for each in names}
+    return Theme(name, dark=dark, variables=variables, **fields)
 
 
 DARK: Final = _theme("turnscope-dark", dark=True)

@@ -12,7 +12,7 @@ from . import COMMANDS
 
 def run(
     turn: Annotated[str | None, Parameter(name="ID")] = None, /, *, store: StoreOption = None
-) -> int:
+) -> None:
     """Browse and replay recorded turns in the terminal.
 
     Parameters
@@ -27,10 +27,9 @@ def run(
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         instead = "ls" if turn is None else "show ID"
         raise TurnscopeError(f"browsing needs a terminal; without one, use `turnscope {instead}`")
-    from ...tui import id_search, run_tui
+    from ...tui import run_tui, term
 
-    run_tui(store_folder(store), turn and id_search(turn))
-    return 0
+    run_tui(store_folder(store), turn and term("id", turn))
 
 
 def _check_known(turn: str, store: StoreOption) -> None:

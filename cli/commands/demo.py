@@ -24,7 +24,7 @@ def run(
     *,
     store: Annotated[Path, Parameter(show_default=True)] = DEMO_STORE,
     json: JsonOption = False,
-) -> int:
+) -> None:
     """Run two sample agents with scripted models, record them, and open the debugger.
 
     Without a terminal it prints a summary. Each run replaces the last one's turns.
@@ -39,13 +39,12 @@ def run(
     incidents = [turn.turn_id for turn in recorded.turns(TurnFilter(finding="write_after_failure"))]
     if json:
         print_json({"store": str(store), "turns": recorded.count(), "incidents": incidents})
-        return 0
+        return
     if sys.stdin.isatty() and sys.stdout.isatty():
         from ...tui import run_tui
 
         run_tui(store)
     print(_summary(recorded, store, incidents))
-    return 0
 
 
 def _emptied(folder: Path) -> Store:

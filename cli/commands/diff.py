@@ -4,6 +4,8 @@ from ...replay import diff
 from ...storage import Store
 from ..options import FullOption, JsonOption, StoreOption
 from ..output import print_json
+from ..reports.comparison import print_diff
+from ..reports.page import Page
 
 
 def run(
@@ -14,7 +16,7 @@ def run(
     full: FullOption = False,
     store: StoreOption = None,
     json: JsonOption = False,
-) -> int:
+) -> None:
     """Put two turns side by side: calls, schedule, outcomes, findings and latency.
 
     Parameters
@@ -30,8 +32,4 @@ def run(
     if json:
         print_json({"same": difference.same, **structs.asdict(difference)})
     else:
-        from ..reports.comparison import print_diff
-        from ..reports.page import Page
-
         print_diff(Page(full=full), difference, before, after)
-    return 0

@@ -1,18 +1,17 @@
-from typing import Annotated
-
-from cyclopts import Parameter
 from msgspec import structs
 
 from ...replay import Schedule, explore
 from ...storage import Store
 from ..change_options import NO_CHANGES, ChangeOptions
-from ..options import JsonOption, StoreOption
+from ..options import JsonOption, StoreOption, TurnId
 from ..output import print_json
 from ..pasting import pasteable
+from ..reports.exploration import print_exploration
+from ..reports.page import Page
 
 
 def run(
-    turn: Annotated[str, Parameter(name="ID")],
+    turn: TurnId,
     /,
     *,
     budget: int | None = None,
@@ -27,8 +26,6 @@ def run(
 
     Parameters
     ----------
-    turn
-        A turn, response, call or trace ID, or the start of one.
     budget
         Try every schedule up to this many, and sample this many beyond it. Default: 10,000, and
         fewer for a turn of over 20 calls.
@@ -55,8 +52,5 @@ def run(
         ]
         print_json({"turn_id": record.id} | structs.asdict(found) | {"reachable": reachable})
     else:
-        from ..reports.exploration import print_exploration
-        from ..reports.page import Page
-
         print_exploration(Page(), found, record, command_for)
     return int(not found.clear)

@@ -109,7 +109,10 @@ def run(
                 patience=sending.retry_for,
                 watch=watch,
             )
-        _print_report(report, json=json)
+        if json:
+            print_json(structs.asdict(report) | {"unsent": report.unsent, "ok": report.ok})
+        else:
+            print("\n".join(map(printable, report.sentences())))
         return 0 if report.ok else 1
     if sending != _NOT_SENDING:
         raise UsageError("export either to an endpoint or to a file")
@@ -170,10 +173,3 @@ def _progress() -> Generator["Watcher"]:
                 terminal.print(printable(waiting), soft_wrap=True)
 
         yield watch
-
-
-def _print_report(report: "ExportReport", *, json: bool) -> None:
-    if json:
-        print_json(structs.asdict(report) | {"unsent": report.unsent, "ok": report.ok})
-    else:
-        print("\n".join(map(printable, report.sentences())))

@@ -44,7 +44,7 @@ def run(
     """
     paths = _paths(files)
     tags = ChangeOptions(mode=mode, app=app).to_changes()
-    with _explaining_ctrl_c(), _progress(paths) as on_read, _fewer_collections():
+    with _long_import(), _progress(paths) as on_read:
         importer = Importer(Store.create(store), modes=tags.modes, app=tags.app, on_read=on_read)
         for path in paths:
             if path is None:
@@ -52,7 +52,9 @@ def run(
             else:
                 importer.add_path(path)
         result = importer.finish()
-    _print_problems(result)
+    for problem in result.problems:
+        where = problem.file + (f", line {problem.line}" if problem.line else "")
+        print(printable(f"turnscope: {where}: {problem.message}"), file=sys.stderr)
     if json:
         print_json(result)
     elif result.files:
@@ -74,7 +76,10 @@ def _paths(files: tuple[str, ...]) -> list[Path | None]:
 
 
 @contextmanager
-def _explaining_ctrl_c() -> Generator[None]:
+def _long_import() -> Generator[None]:
+    """Collect garbage less often meanwhile, and say what Ctrl+C leaves behind."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(OBJECTS_A_COLLECTION)
     try:
         yield
     except KeyboardInterrupt:
@@ -83,6 +88,8 @@ def _explaining_ctrl_c() -> Generator[None]:
             file=sys.stderr,
         )
         raise
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 @contextmanager
@@ -99,22 +106,6 @@ def _progress(paths: list[Path | None]) -> Generator[Callable[[int], None]]:
     with Progress(*columns, console=console(stderr=True), transient=True) as bar:
         task = bar.add_task("Importing", total=total)
         yield lambda count: bar.advance(task, count)
-
-
-@contextmanager
-def _fewer_collections() -> Generator[None]:
-    thresholds = gc.get_threshold()
-    gc.set_threshold(OBJECTS_A_COLLECTION)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
-
-
-def _print_problems(result: Imported) -> None:
-    for problem in result.problems:
-        where = problem.file + (f", line {problem.line}" if problem.line else "")
-        print(printable(f"turnscope: {where}: {problem.message}"), file=sys.stderr)
 
 
 def _summary(result: Imported, store: Path | None) -> Iterator[str]:

@@ -42,7 +42,7 @@ def run(
     filters: Filters = NO_FILTERS,
     store: StoreOption = None,
     json: JsonOption = False,
-) -> int:
+) -> None:
     """List turns, newest first.
 
     Parameters
@@ -76,7 +76,6 @@ def run(
         print_columns(_HEADER, map(_as_line, turns))
         if len(turns) == limit and (total := opened.count(wanted)) > offset + len(turns):
             print(f"{limit:,} of {count(total, 'turn')}; --limit 0 lists all.", file=sys.stderr)
-    return 0
 
 
 def _as_data(turn: TurnSummary) -> dict[str, Any]:

@@ -6,19 +6,21 @@ from cyclopts import Parameter
 from ...replay import pin
 from ...storage import Store
 from ..change_options import NO_CHANGES, ChangeOptions
-from ..options import JsonOption, StoreOption
+from ..options import JsonOption, StoreOption, TurnId
 from ..output import print_json
+from ..reports.page import Page
+from ..reports.pin import print_pin
 
 
 def run(
-    turn: Annotated[str, Parameter(name="ID")],
+    turn: TurnId,
     /,
     *,
     output: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
     store: StoreOption = None,
     json: JsonOption = False,
     change: ChangeOptions = NO_CHANGES,
-) -> int:
+) -> None:
     """Write a pytest that holds your tools and policy to the right schedule for this turn.
 
     The test expects the turn to go as recorded, but for the changes given. With no --policy, and a
@@ -27,8 +29,6 @@ def run(
 
     Parameters
     ----------
-    turn
-        A turn, response, call or trace ID, or the start of one.
     output
         The test's file; its fixture goes beside it. Default: tests/test_turn_ID.py.
     """
@@ -41,8 +41,4 @@ def run(
         results = {"expected": expected, "today": today, "passes_now": written.passes_now}
         print_json(written._asdict() | results)
     else:
-        from ..reports.page import Page
-        from ..reports.pin import print_pin
-
         print_pin(Page(), written)
-    return 0

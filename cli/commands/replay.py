@@ -9,22 +9,16 @@ from ...replay.replayer import ReplayReport
 from ...replay.stored import StoredReplayer, damage_report
 from ...storage import DamagedTurnError, Store
 from ...storage.layout import Layout
-from ..options import (
-    NO_FILTERS,
-    Filters,
-    FullOption,
-    JsonOption,
-    StoreOption,
-    UsageError,
-    check_one_or_all,
-)
+from ..options import NO_FILTERS, TURN_ID, Filters, FullOption, JsonOption, StoreOption, UsageError
 from ..output import print_json
 from ..pasting import pasteable
 from ..progress import records_with_progress
+from ..reports.page import Page
+from ..reports.replay import print_replay, print_replays
 
 
 def run(
-    turn: Annotated[str | None, Parameter(name="ID")] = None,
+    turn: Annotated[str | None, TURN_ID] = None,
     /,
     *,
     every: Annotated[bool, Parameter(name="--all", show_default=False)] = False,
@@ -39,8 +33,6 @@ def run(
 
     Parameters
     ----------
-    turn
-        A turn, response, call or trace ID, or the start of one.
     every
         Replay every turn that the filters match.
     app
@@ -48,7 +40,7 @@ def run(
     live
         Really run this read tool of the app's on its recorded arguments. May be repeated.
     """
-    check_one_or_all(turn, every, filters)
+    filters.check_one_or_all(turn, every)
     if live and (app is None or every):
         raise UsageError("--live needs one turn's ID, and --app to find the handler in")
     source = Store(store)
@@ -79,9 +71,6 @@ def run(
             {**structs.asdict(result.report()), "emitted": result.turn.emitted, "live": runs}
         )
     else:
-        from ..reports.page import Page
-        from ..reports.replay import print_replay
-
         next_step = app and pasteable("whatif", record.id, "--app", app, store=store)
         print_replay(Page(full=full), record, result, runs, next_step)
     return int(result.status == "diverged" or not all(run.same for run in runs))
@@ -93,8 +82,5 @@ def _report_all(reports: list[ReplayReport], full: bool, json: bool) -> int:
         totals = {status: counts[status] for status in ("identical", "diverged", "observed")}
         print_json(totals | {"turns": reports})
     else:
-        from ..reports.page import Page
-        from ..reports.replay import print_replays
-
         print_replays(Page(full=full), reports)
     return int(counts["diverged"] > 0)

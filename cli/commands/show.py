@@ -15,6 +15,8 @@ from ...storage import Store
 from ..options import FullOption, JsonOption, StoreOption, UsageError
 from ..output import print_json
 from ..pasting import pasteable
+from ..reports.page import Page
+from ..reports.verdict import print_verdict
 
 
 def run(
@@ -25,7 +27,7 @@ def run(
     full: FullOption = False,
     store: StoreOption = None,
     json: JsonOption = False,
-) -> int:
+) -> None:
     """Say what went wrong in a turn, which writes happened, what to try, and why each call waited.
 
     Parameters
@@ -47,11 +49,7 @@ def run(
         replay = [pasteable("replay", record.id, store=store)] if record.policy else []
         sys.stdout.buffer.write(markdown_report(record, verdict, replay + next_steps).encode())
     else:
-        from ..reports.page import Page
-        from ..reports.verdict import print_verdict
-
         print_verdict(Page(full=full), record, verdict, next_steps)
-    return 0
 
 
 def _next_steps(turn: TurnRecord, verdict: Verdict) -> Iterator[tuple[str, ...]]:

@@ -1,8 +1,7 @@
 """`turnscope sql`: one read-only query."""
 
+import itertools
 import sys
-from collections import Counter
-from collections.abc import Iterator
 from datetime import datetime
 from typing import Final
 
@@ -20,7 +19,7 @@ _encode: Final = msgspec.json.Encoder(enc_hook=str, decimal_format="number").enc
 
 def run(
     query: str, /, *, width: int = 80, store: StoreOption = None, json: JsonOption = False
-) -> int:
+) -> None:
     """Query the tables turns, calls, decisions and findings. It cannot change the store.
 
     Parameters
@@ -32,27 +31,23 @@ def run(
     """
     columns, rows = Store(store).sql(query)
     if json:
-        names = list(_distinct(columns))
+        names = _distinct(columns)
         print_json(msgspec.Raw(_encode([dict(zip(names, row, strict=True)) for row in rows])))
     elif columns == ["explain_key", "explain_value"]:
         print(*(printable(plan, multiline=True) for _, plan in rows))
     else:
         print_columns(columns, ([_shown(value, width) for value in row] for row in rows))
         print(count(len(rows), "row"), file=sys.stderr)
-    return 0
 
 
-def _distinct(columns: list[str]) -> Iterator[str]:
+def _distinct(columns: list[str]) -> list[str]:
     """A join can give two columns one name, and an object would keep only the last."""
-    taken, repeats = set(columns), Counter[str]()
+    names: list[str] = []
     for column in columns:
-        name = column
-        while repeats[column] and name in taken:
-            name = f"{column}_{repeats[column]}"
-            repeats[column] += name in taken
-        repeats[column] += 1
-        taken.add(name)
-        yield name
+        numbered = (f"{column}_{n}" for n in itertools.count(1))
+        free = (name for name in numbered if name not in columns and name not in names)
+        names.append(next(free) if column in names else column)
+    return names
 
 
 def _shown(value: object, width: int) -> str:

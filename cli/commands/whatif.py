@@ -6,21 +6,16 @@ from msgspec import structs
 from ...replay import backtest, what_if
 from ...storage import Store
 from ..change_options import NO_CHANGES, ChangeOptions
-from ..options import (
-    NO_FILTERS,
-    Filters,
-    FullOption,
-    JsonOption,
-    StoreOption,
-    UsageError,
-    check_one_or_all,
-)
+from ..options import NO_FILTERS, TURN_ID, Filters, FullOption, JsonOption, StoreOption, UsageError
 from ..output import print_json
 from ..progress import records_with_progress
+from ..reports.backtest import print_backtest
+from ..reports.comparison import print_what_if
+from ..reports.page import Page
 
 
 def run(
-    turn: Annotated[str | None, Parameter(name="ID")] = None,
+    turn: Annotated[str | None, TURN_ID] = None,
     /,
     *,
     every: Annotated[bool, Parameter(name="--all", show_default=False)] = False,
@@ -31,13 +26,11 @@ def run(
     json: JsonOption = False,
     change: ChangeOptions = NO_CHANGES,
     filters: Filters = NO_FILTERS,
-) -> int:
+) -> None:
     """Simulate a turn under another policy, other tags or other outcomes. No handler runs.
 
     Parameters
     ----------
-    turn
-        A turn, response, call or trace ID, or the start of one.
     every
         Backtest: simulate every turn that the filters match, and sum up gains and costs.
     order
@@ -45,7 +38,7 @@ def run(
     interrupt_after
         Interrupt the turn once this many calls have ended.
     """
-    check_one_or_all(turn, every, filters)
+    filters.check_one_or_all(turn, every)
     source = Store(store)
     changes = structs.replace(
         change.to_changes(), order=_positions(order), interrupt_after=interrupt_after
@@ -55,11 +48,8 @@ def run(
         if json:
             print_json(summary)
         else:
-            from ..reports.backtest import print_backtest
-            from ..reports.page import Page
-
             print_backtest(Page(full=full), summary)
-        return 0
+        return
 
     result = what_if(source.resolve(turn), changes)
     if json:
@@ -69,11 +59,7 @@ def run(
         }
         print_json({"same": result.diff.same, **structs.asdict(result.diff), **labels})
     else:
-        from ..reports.comparison import print_what_if
-        from ..reports.page import Page
-
         print_what_if(Page(full=full), result)
-    return 0
 
 
 def _positions(order: str | None) -> list[int] | None:

@@ -4,7 +4,7 @@ import asyncio
 import random
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 from ...tracer import Context, ContextModifier, Executor, ToolError, Turn, tool
 from ...tracer.scripted import ScriptedCall, reply
@@ -12,18 +12,6 @@ from ...tracer.scripted import ScriptedCall, reply
 BOOKINGS: Final = 200
 DECLINED: Final = frozenset({17, 42, 73, 108, 139, 166, 199})
 _AT_ONCE: Final = 12
-
-
-class Booking(NamedTuple):
-    number: int
-
-    @property
-    def reference(self) -> str:
-        return f"BK-{self.number:04}"
-
-    @property
-    def flight(self) -> str:
-        return f"TS{100 + self.number % 9 * 11}"
 
 
 async def _network(low_ms: float, high_ms: float, *request: object) -> None:
@@ -79,14 +67,18 @@ async def send_confirmation(booking: str, to: str) -> dict[str, str]:
 TOOLS: Final = (find_seats, get_fare, reserve_seat, release_seat, charge_card, send_confirmation)
 
 
-def _model(booking: Booking, turns: list[Turn]) -> Iterator[tuple[str, list[ScriptedCall]]]:
+def _reference(number: int) -> str:
+    return f"BK-{number:04}"
+
+
+def _model(number: int, turns: list[Turn]) -> Iterator[tuple[str, list[ScriptedCall]]]:
     """What the model says and asks for next, having seen the turns so far."""
-    about = {"booking": booking.reference}
-    flight = {"flight": booking.flight}
+    about = {"booking": _reference(number)}
+    flight = {"flight": f"TS{100 + number % 9 * 11}"}
     yield "Let me check seats and the fare.", [("find_seats", flight | about), ("get_fare", flight)]
 
     seats, fare = (call.output for call in turns[-1].calls)
-    confirm = ("send_confirmation", about | {"to": f"customer-{booking.number}@example.com"})
+    confirm = ("send_confirmation", about | {"to": f"customer-{number}@example.com"})
     yield (
         "I'll hold the seat, take the payment and confirm.",
         [
@@ -106,17 +98,18 @@ def _model(booking: Booking, turns: list[Turn]) -> Iterator[tuple[str, list[Scri
 async def record(store: Path, policy: str, attributes: dict[str, str]) -> None:
     slots = asyncio.Semaphore(_AT_ONCE)
 
-    async def handle(booking: Booking) -> None:
+    async def handle(number: int) -> None:
+        booking = _reference(number)
         turns: list[Turn] = []
         async with slots:
-            for text, calls in _model(booking, turns):
+            for text, calls in _model(number, turns):
                 turn = executor.turn(
                     reply(calls, "anthropic", text=text, model="scripted-booker"),
-                    conversation=f"{policy}/{booking.reference}",
+                    conversation=f"{policy}/{booking}",
                     context=turns[-1].context if turns else {},
-                    attributes=attributes | {"agent": "booking", "booking": booking.reference},
+                    attributes=attributes | {"agent": "booking", "booking": booking},
                 )
                 turns.append(await turn.run())
 
     async with Executor(TOOLS, policy=policy, store=store) as executor:
-        await asyncio.gather(*(handle(Booking(number)) for number in range(1, BOOKINGS + 1)))
+        await asyncio.gather(*map(handle, range(1, BOOKINGS + 1)))

@@ -10,7 +10,6 @@ from support.tui import BOOKING, SEARCH, driving, stocked, turn
 from turnscope.integrations.bundle import read_bundle
 from turnscope.storage import QueryError, Store, TurnFilter
 from turnscope.storage.db import database
-from turnscope.tui import id_search
 from turnscope.tui.browser.search import parse, term, with_terms
 
 
@@ -88,9 +87,9 @@ def test_a_key_has_one_value():
 
 
 async def test_an_id_opens_its_turn_or_lists_those_it_fits(bookings):
-    async with driving(bookings, id_search("0004")) as tui:
+    async with driving(bookings, term("id", "0004")) as tui:
         assert "msg_0004" in tui.lines[0]
-    async with driving(bookings, id_search("toolu_")) as tui:
+    async with driving(bookings, term("id", "toolu_")) as tui:
         assert listed(tui) == [5, 4, 3, 2, 1]
         assert "by ID" in tui.lines[0]
 

@@ -17,19 +17,16 @@ from .search import term
 class Completer(Suggester):
     def __init__(self) -> None:
         super().__init__(use_cache=False, case_sensitive=True)
-        self._values: dict[str, Sequence[str]] = {
+        self.values: dict[str, Sequence[str]] = {
             **CHOICES,
             "reason": [reason for kind in get_args(Reason) for reason in get_args(kind)],
             "policy": [*PRESETS],
         }
 
-    def learn(self, values: Mapping[str, Sequence[str]]) -> None:
-        self._values |= values
-
     def choices(self, search: str) -> list[str]:
         """The values that the last word may get."""
         key, colon, start = search.rpartition(" ")[2].partition(":")
-        known = self._values.get(key, ()) if colon else ()
+        known = self.values.get(key, ()) if colon else ()
         plain = (value for value in known if value.isprintable() and term(key, value)[-1] != '"')
         return [value for value in plain if value.startswith(start)]
 

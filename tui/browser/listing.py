@@ -35,8 +35,8 @@ class Listing:
     filter: TurnFilter = field(default_factory=TurnFilter)
     order: str = NEWEST
     count: int = 0
-    by_id: list[TurnSummary] | None = None
-    """All of the turns, if the search was for an ID."""
+    by_id: bool = False
+    """Whether the search was for an ID. Then all pages are read at once."""
     pages: dict[int, list[TurnSummary]] = field(default_factory=dict[int, list[TurnSummary]])
     dated: bool = False
     """Whether some turn seen so far needs a date beside its time."""
@@ -48,7 +48,8 @@ class Listing:
         if wanted and turns in (TurnFilter(id=wanted), TurnFilter(text=wanted)):
             found = store.find(wanted, limit=_MOST_BY_ID + 1)
             if 0 < len(found) <= _MOST_BY_ID:
-                return cls(turns, order, len(found), found, dated=_not_all_today(found))
+                pages = {at // PAGE: found[at : at + PAGE] for at in range(0, len(found), PAGE)}
+                return cls(turns, order, len(found), True, pages, _not_all_today(found))
         listing = cls(turns, order)
         first = listing.read_page(store, 0)
         count = len(first) if len(first) < PAGE else store.count(turns)
@@ -68,18 +69,15 @@ class Listing:
     def missing(self, first: int, last: int) -> list[int]:
         """The pages to read for these rows."""
         numbers = range(max(first, 0) // PAGE, min(last, self.count - 1) // PAGE + 1)
-        return [] if self.by_id else [number for number in numbers if number not in self.pages]
+        return [number for number in numbers if number not in self.pages]
 
     def at(self, index: int) -> TurnSummary | None:
         """`None` until its page is read."""
-        page, row = (
-            (self.by_id, index) if self.by_id else (self.pages.get(index // PAGE), index % PAGE)
-        )
+        page, row = self.pages.get(index // PAGE), index % PAGE
         return page[row] if page and 0 <= row < len(page) else None
 
     def index_of(self, turn_id: str) -> int | None:
-        pages = {0: self.by_id} if self.by_id else self.pages
-        for number, page in pages.items():
+        for number, page in self.pages.items():
             for row, turn in enumerate(page):
                 if turn.turn_id == turn_id:
                     return number * PAGE + row

@@ -1,17 +1,15 @@
 """The first screen: find a turn."""
 
 from collections.abc import Callable, Iterable
-from functools import partial
 from importlib import import_module
-from typing import ClassVar, Final, NamedTuple
+from typing import ClassVar, Final
 
-from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
 
 from ...model.wording import count
-from ...storage import QueryError, StoreNotFoundError, TurnFilter, TurnSummary
+from ...storage import QueryError, TurnFilter, TurnSummary
 from ...storage.query.stats import finding_counts, recorded_values
 from ..actions import TURN_ACTIONS, TURN_BINDINGS, WHAT_IF, TurnActions
 from ..cells import Line, Text, those_that_fit, wrap
@@ -19,7 +17,7 @@ from ..loaded_turn import LoadedTurn
 from ..overview.screen import OverviewScreen
 from ..session import Session
 from ..timeline import Timeline
-from ..widgets import Menu, Panel, Rows
+from ..widgets import Menu, Panel
 from . import search
 from .filter_box import Completer, FilterBox, tally_line
 from .listing import GROUPED, NEWEST, ORDERS, PAGE, Listing
@@ -28,12 +26,6 @@ from .table import TurnTable
 
 _TYPING_PAUSE: Final = 0.08
 _READ_AHEAD: Final = 60
-
-
-class _Loaded(NamedTuple):
-    listing: Listing
-    cursor: int = 0
-    version: int | None = None
 
 
 class BrowserScreen(TurnActions):
@@ -68,9 +60,10 @@ class BrowserScreen(TurnActions):
         self._completer = Completer()
         self._box = FilterBox(self._completer)
         self._hint = Panel(self._draw_hint, name="hint")
-        self._table = TurnTable()
+        self._table = TurnTable(self._select, self._read_pages)
         self._preview_panel = Panel(self._draw_preview, name="preview")
-        self._lanes = Timeline(name="preview-lanes", passive=True)
+        self._lanes = Timeline(name="preview-lanes")
+        self._lanes.can_focus = False
 
     def body(self) -> ComposeResult:
         sign = Panel(lambda _: [[Text(" / ", "primary bold", "search")]], name="filter-sign")
@@ -150,41 +143,40 @@ class BrowserScreen(TurnActions):
         before, cursor = table.listing, table.cursor if in_place else 0
         turn = table.selected if cursor else None
 
-        def load() -> _Loaded:
-            try:
-                store = self.session.store
-            except StoreNotFoundError:
-                return _Loaded(Listing(wanted, order))
-            version, listing = store.version(), Listing.load(store, wanted, order)
+        def load() -> tuple[Listing, int, int | None]:
+            if (version := self.session.version()) is None:
+                return Listing(wanted, order), 0, None
+            store = self.session.store
+            listing = Listing.load(store, wanted, order)
             near = cursor + (listing.count - before.count if turn and order == NEWEST else 0)
             for number in listing.missing(near - _READ_AHEAD, near + _READ_AHEAD):
                 listing.keep(number, listing.read_page(store, number))
             found = listing.index_of(turn.turn_id) if turn else None
-            return _Loaded(listing, near if found is None else found, version)
+            return listing, near if found is None else found, version
 
-        def show(loaded: _Loaded) -> None:
+        def show(loaded: tuple[Listing, int, int | None]) -> None:
+            listing, found, version = loaded
             # The user may have moved on while the list was being read.
-            moved = table.cursor - cursor if in_place else 0
-            self._show(loaded._replace(cursor=loaded.cursor + moved), in_place)
+            self._show(listing, found + (table.cursor - cursor) * in_place, version, in_place)
 
         self.fetch("list", load, show, otherwise=self._fail, after=after, queue=self.queue)
 
-    def _show(self, loaded: _Loaded, in_place: bool) -> None:
-        table, listing = self._table, loaded.listing
-        top = table.scroll_offset.y + loaded.cursor - table.cursor if in_place else 0
+    def _show(self, listing: Listing, cursor: int, version: int | None, in_place: bool) -> None:
+        table = self._table
+        top = table.scroll_offset.y + cursor - table.cursor if in_place else 0
         table.listing = listing
         table.redraw(listing.count)
         table.scroll_to_line(top)
-        if not in_place or loaded.cursor != table.cursor:
-            table.place_cursor(loaded.cursor)
+        if not in_place or cursor != table.cursor:
+            table.place_cursor(cursor)
         self.set_class(not listing.count and listing.filter == TurnFilter(), "-empty")
         self._failure = ""
         if self._open_when_listed or (self._first_search and listing.count == 1):
             self._open_when_listed = False
             self.action_open()
-        if loaded.version != self._version:
+        if version != self._version:
             self.fetch("tally", lambda: finding_counts(self.session.store), self._show_tally)
-        self._version, self._loaded, self._first_search = loaded.version, True, ""
+        self._version, self._loaded, self._first_search = version, True, ""
         self._read_pages()
         self._select()
         self._hint.redraw()
@@ -202,12 +194,6 @@ class BrowserScreen(TurnActions):
         self._hint.redraw()
 
     def _poll(self) -> None:
-        def version() -> int | None:
-            try:
-                return self.session.store.version()
-            except StoreNotFoundError:
-                return None
-
         def compare(now: int | None) -> None:
             if now != self._version and not self.busy_with("list"):
                 self.action_reload()
@@ -217,9 +203,8 @@ class BrowserScreen(TurnActions):
                     self._select()
 
         if self._following and self.is_active and not self.busy_with("poll"):
-            self.fetch("poll", version, compare, otherwise=self._fail)
+            self.fetch("poll", self.session.version, compare, otherwise=self._fail)
 
-    @on(TurnTable.Scrolled)
     def _read_pages(self) -> None:
         table, listing = self._table, self._table.listing
         top = table.scroll_offset.y
@@ -238,7 +223,6 @@ class BrowserScreen(TurnActions):
 
         self.fetch("page", lambda: listing.read_page(self.session.store, missing[0]), keep)
 
-    @on(Rows.Moved, "#turns")
     def _select(self) -> None:
         turn = self._table.selected
         if turn is None or not (self._preview and self._preview.record.id == turn.turn_id):
@@ -285,7 +269,7 @@ class BrowserScreen(TurnActions):
         self.set_focus(self._box)
         if self._version not in (None, self._completer_version):
             store, self._completer_version = self.session.store, self._version
-            self.fetch("values", lambda: recorded_values(store), self._completer.learn)
+            self.fetch("values", lambda: recorded_values(store), self._completer.values.update)
 
     def on_input_submitted(self) -> None:
         """A second Enter, typed ahead, still arrives through the box."""
@@ -301,15 +285,9 @@ class BrowserScreen(TurnActions):
         if self.busy_with("list") and self._table.listing.filter != self._wanted:
             self._open_when_listed = True
         elif turn := self._table.selected:
-            self._open_turn(turn.turn_id, self._wanted.id or self._wanted.text or "")
+            from ..turn.screen import open_turn  # late, so that the list shows sooner
 
-    def _open_turn(self, turn_id: str, text: str) -> None:
-        # Imported late, so that the list shows without waiting for the replay engine.
-        from ..turn.replayed import ReplayedTurn
-        from ..turn.screen import TurnScreen
-
-        load = partial(ReplayedTurn, self.session.store, turn_id)
-        self.fetch("turn", load, lambda turn: self.open(TurnScreen(self.session, turn, text)))
+            open_turn(self, turn.turn_id, self._wanted.id or self._wanted.text or "")
 
     def action_incidents(self) -> None:
         rules = [*self._tally]

@@ -30,11 +30,6 @@ def with_terms(search: str, terms: Mapping[str, str]) -> str:
     return " ".join([kept, *(term(key, value) for key, value in terms.items())]).strip()
 
 
-def id_search(text: str) -> str:
-    """The search for the turns that an ID fits."""
-    return term("id", text)
-
-
 def parse(search: str) -> TurnFilter:
     """A key with no value yet is passed over, as the user is still typing."""
     given: dict[str, Any] = {}

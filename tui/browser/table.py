@@ -6,8 +6,6 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Final, NamedTuple
 
-from textual.message import Message
-
 from ...model.text import format_duration
 from ...storage import TurnSummary
 from ...storage.query.filters import as_datetime
@@ -120,14 +118,9 @@ def _layout(width: int, grouped: bool, dated: bool) -> tuple[list[_Column], Text
 
 
 class TurnTable(Rows):
-    HEADER_HEIGHT = 1
-
-    class Scrolled(Message):
-        pass
-
-    def __init__(self) -> None:
-        super().__init__(name="turns")
-        self.listing = Listing()
+    def __init__(self, moved: Callable[[], object], scrolled: Callable[[], object]) -> None:
+        super().__init__(self._turn_row, self._titles, name="turns", moved=moved)
+        self.listing, self._scrolled = Listing(), scrolled
 
     @property
     def selected(self) -> TurnSummary | None:
@@ -135,14 +128,14 @@ class TurnTable(Rows):
 
     def watch_scroll_y(self, old_value: float, new_value: float) -> None:
         super().watch_scroll_y(old_value, new_value)
-        self.post_message(self.Scrolled())
+        self.call_later(self._scrolled)
 
-    def header(self, y: int, width: int) -> Line:
+    def _titles(self, width: int) -> Line:
         columns, gap = _layout(width, self.listing.order == GROUPED, self.listing.dated)
         titles = (cell(c.title, c.width, "muted bold", right=c.right) for c in columns)
         return joined(titles, gap.text)
 
-    def row(self, index: int, width: int) -> Line:
+    def _turn_row(self, index: int, width: int) -> Line:
         if (turn := self.listing.at(index)) is None:
             return [Text("…", "faint")]
         grouped = self.listing.order == GROUPED

@@ -126,10 +126,12 @@ class DiffScreen(View):
 
     def __init__(self, breadcrumb: str, comparison: Comparison | None = None) -> None:
         super().__init__(breadcrumb)
-        self._first = comparison
-        self._summary = Panel(name="summary")
+        self._shown = comparison
+        self._summary = Panel(lambda w: self._shown.summary(w) if self._shown else [])
+        self._summary.id = "summary"
         self.timeline = Timeline()
-        self._details = Page(name="differences", title="Differences")
+        self._details = Page(lambda w: self._shown.details(w) if self._shown else [])
+        self._details.id, self._details.border_title = "differences", "Differences"
 
     def body(self) -> ComposeResult:
         yield self._summary
@@ -137,13 +139,14 @@ class DiffScreen(View):
         yield self._details
 
     def on_mount(self) -> None:
-        if self._first:
-            self.show(self._first)
+        if self._shown:
+            self.show(self._shown)
 
     def show(self, comparison: Comparison) -> None:
-        self._summary.redraw(comparison.summary)
+        self._shown = comparison
+        self._summary.redraw()
         first_time = not self.timeline.lanes
         self.timeline.show(comparison.lanes)
         if first_time:
             self.timeline.place_cursor(1)
-        self._details.redraw(comparison.details)
+        self._details.redraw()

@@ -11,7 +11,7 @@ from ...model import PRESETS, CallRecord, Mode, TurnRecord
 from ...model.wording import count, listing
 from ...replay import Changes, what_if
 from ..cells import Line, Text, joined, labelled
-from ..widgets import Panel
+from ..widgets import Panel, View
 from .diff import Comparison, DiffScreen
 
 T = TypeVar("T")
@@ -26,21 +26,35 @@ def next_option(options: Iterable[T], current: object) -> T:
     return listed[next((at + 1 for at, x in enumerate(listed) if x == current), 0) % len(listed)]
 
 
-def policy_line(record: TurnRecord, changes: Changes, width: int) -> list[Line]:
-    chosen = changes.policy_for(record).name
-    options = [
-        Text(f"● {name}  ", "primary bold")
-        if name == chosen
-        else Text(f"○ {name}  ", "muted", f"policy({name!r})")
-        for name in dict.fromkeys([*PRESETS, chosen])
-    ]
-    return labelled("Policy", options, width, 10)
+class Simulation(View):
+    """A screen that simulates a turn under changes, of which `p` picks the policy."""
 
+    record: TurnRecord
+    changes: Changes
 
-def with_policy(policy: str, record: TurnRecord, changes: Changes) -> Changes:
-    """Choosing the recorded preset restores the recorded policy, with its concurrency cap."""
-    recorded = record.policy is not None and record.policy.name == policy
-    return structs.replace(changes, policy=None if recorded else PRESETS[policy])
+    def simulate(self, changes: Changes) -> None:
+        raise NotImplementedError
+
+    def on_mount(self) -> None:
+        self.simulate(self.changes)
+
+    def policy_lines(self, width: int) -> list[Line]:
+        chosen = self.changes.policy_for(self.record).name
+        options = [
+            Text(f"● {name}  ", "primary bold")
+            if name == chosen
+            else Text(f"○ {name}  ", "muted", f"policy({name!r})")
+            for name in dict.fromkeys([*PRESETS, chosen])
+        ]
+        return labelled("Policy", options, width, 10)
+
+    def action_policy(self, name: str) -> None:
+        """Choosing the recorded preset restores the recorded policy, with its concurrency cap."""
+        recorded = self.record.policy is not None and self.record.policy.name == name
+        self.simulate(structs.replace(self.changes, policy=None if recorded else PRESETS[name]))
+
+    def action_next_policy(self) -> None:
+        self.action_policy(next_option(PRESETS, self.changes.policy_for(self.record).name))
 
 
 def describe(record: TurnRecord, changes: Changes) -> list[str]:
@@ -61,7 +75,7 @@ def describe(record: TurnRecord, changes: Changes) -> list[str]:
     return parts
 
 
-class WhatIfScreen(DiffScreen):
+class WhatIfScreen(DiffScreen, Simulation):
     BINDINGS: ClassVar[list[BindingType]] = [
         POLICY_BINDING,
         Binding("o", "outcome", "Outcome", tooltip="Make it fail, or succeed"),
@@ -71,30 +85,27 @@ class WhatIfScreen(DiffScreen):
 
     def __init__(self, record: TurnRecord, changes: Changes) -> None:
         super().__init__("What if")
-        self._record, self._changes = record, changes
+        self.record, self.changes = record, changes
         self._controls = Panel(self._draw_controls, name="controls")
 
     def body(self) -> ComposeResult:
         yield self._controls
         yield from super().body()
 
-    def on_mount(self) -> None:
-        self._simulate(self._changes)
-
     def status(self) -> Iterable[Line]:
         yield [Text("simulated", "accent")]
         yield [Text("no handler runs", "muted")]
 
     def _draw_controls(self, width: int) -> list[Line]:
-        changed = joined([Text(part)] for part in describe(self._record, self._changes))
+        changed = joined([Text(part)] for part in describe(self.record, self.changes))
         hint = [Text("none; pick a call, then o for its outcome or m for its mode", "muted")]
         return [
-            *policy_line(self._record, self._changes, width),
+            *self.policy_lines(width),
             *labelled("Changes", changed or hint, width, 10)[:3],
         ]
 
-    def _simulate(self, changes: Changes) -> None:
-        record, self._changes = self._record, changes
+    def simulate(self, changes: Changes) -> None:
+        record, self.changes = self.record, changes
         self._controls.redraw()
 
         def compare() -> Comparison:
@@ -111,27 +122,21 @@ class WhatIfScreen(DiffScreen):
         if lane is None or lane.position is None:
             self.say("Move to a call first")
             return None
-        return self._record.calls[lane.position]
-
-    def action_policy(self, name: str) -> None:
-        self._simulate(with_policy(name, self._record, self._changes))
-
-    def action_next_policy(self) -> None:
-        self.action_policy(next_option(PRESETS, self._changes.policy_for(self._record).name))
+        return self.record.calls[lane.position]
 
     def action_mode(self) -> None:
         if call := self._selected():
-            modes = dict(self._changes.modes)
+            modes = dict(self.changes.modes)
             mode = next_option(_MODES, modes.pop(call.name, call.tags.mode))
             modes |= {} if mode == call.tags.mode else {call.name: mode}
-            self._simulate(structs.replace(self._changes, modes=modes))
+            self.simulate(structs.replace(self.changes, modes=modes))
 
     def action_outcome(self) -> None:
         """The opposite of what was recorded, or the recorded outcome again."""
         if call := self._selected():
             field = "succeed" if call.failed else "fail"
-            forced = sorted({*getattr(self._changes, field)} ^ {call.position})
-            self._simulate(structs.replace(self._changes, **{field: forced}))
+            forced = sorted({*getattr(self.changes, field)} ^ {call.position})
+            self.simulate(structs.replace(self.changes, **{field: forced}))
 
     def action_reset(self) -> None:
-        self._simulate(Changes())
+        self.simulate(Changes())

@@ -1,5 +1,5 @@
 from collections.abc import Callable, Iterable
-from typing import ClassVar
+from typing import ClassVar, Final
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
@@ -11,27 +11,7 @@ from ..cells import Line, Text
 from ..widgets import Rows, View
 from .charts import PERIODS, Entry, Figures, entries
 
-
-class _Charts(Rows):
-    def __init__(self) -> None:
-        super().__init__(name="charts", title="Overview")
-        self.figures: Figures | None = None
-        self.period: int | None = None
-        self.entries = [Entry([Text("Counting…", "muted")])]
-
-    def lay_out(self) -> None:
-        if self.figures:
-            self.entries = [*entries(self.figures, self.period, self.size.width - 2)]
-        self.redraw(len(self.entries))
-
-    def on_resize(self) -> None:
-        self.lay_out()
-
-    def selectable(self, index: int) -> bool:
-        return self.entries[index].terms is not None
-
-    def row(self, index: int, width: int) -> Line:
-        return self.entries[index].line
+_FRAME: Final = 5
 
 
 class OverviewScreen(View):
@@ -47,7 +27,15 @@ class OverviewScreen(View):
     ) -> None:
         super().__init__("Overview")
         self._store, self._turns, self._search, self._narrow = store, turns, search, narrow
-        self._charts = _Charts()
+        self._figures: Figures | None = None
+        self._period: int | None = None
+        self._entries = [Entry([Text("Counting…", "muted")])]
+        self._charts = Rows(
+            lambda index, _: self._entries[index].line,
+            name="charts",
+            title="Overview",
+            selectable=lambda index: self._entries[index].terms is not None,
+        )
 
     def body(self) -> ComposeResult:
         yield self._charts
@@ -55,30 +43,32 @@ class OverviewScreen(View):
     def on_mount(self) -> None:
         self.fetch("figures", lambda: Figures.load(self._store, self._turns), self._show)
 
+    def on_resize(self) -> None:
+        if self._figures:
+            self._entries = [*entries(self._figures, self._period, self.app.size.width - _FRAME)]
+        self._charts.redraw(len(self._entries))
+
     def status(self) -> Iterable[Line]:
         yield [Text(shorten(self._search, 40) or "the whole store", "muted")]
 
     def _show(self, figures: Figures) -> None:
-        self._charts.figures = figures
-        self._charts.lay_out()
+        self._figures = figures
+        self.on_resize()
         self._charts.action_move(0)
 
     def action_period(self, by: int) -> None:
         """Moving past either end selects the whole time range again."""
-        charts = self._charts
-        period = ((PERIODS if charts.period is None else charts.period) + by) % (PERIODS + 1)
-        charts.period = None if period == PERIODS else period
-        charts.lay_out()
+        period = ((PERIODS if self._period is None else self._period) + by) % (PERIODS + 1)
+        self._period = None if period == PERIODS else period
+        self.on_resize()
 
     def action_show(self) -> None:
-        charts = self._charts
-        entry, figures = charts.entries[charts.cursor], charts.figures
-        if figures is None or entry.terms is None:
+        entry = self._entries[self._charts.cursor]
+        if self._figures is None or entry.terms is None:
             return
-        terms = dict(entry.terms)
-        if entry.timed and charts.period is not None:
-            trend = figures.trend
-            for key, period in (("since", charts.period), ("until", charts.period + 1)):
+        terms, trend = dict(entry.terms), self._figures.trend
+        if entry.timed and self._period is not None:
+            for key, period in (("since", self._period), ("until", self._period + 1)):
                 terms[key] = as_datetime(trend.start + period * trend.period).isoformat()
         self.action_back()
         self._narrow(terms)

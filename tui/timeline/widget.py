@@ -1,12 +1,11 @@
 """The timeline: labels on the left, bars under a ruler on the right."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import ClassVar, Final
 
 from rich.cells import cell_len
 from textual import events
 from textual.binding import Binding, BindingType
-from textual.message import Message
 
 from ...model import TurnRecord
 from ...model.report.timing import horizon
@@ -26,7 +25,6 @@ _TOOK: Final = 8
 
 
 class Timeline(Rows):
-    HEADER_HEIGHT = 1
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("plus,equals_sign", "zoom(2)", "Zoom in", show=False),
         Binding("minus", "zoom(0.5)", "Zoom out", show=False),
@@ -35,15 +33,12 @@ class Timeline(Rows):
         Binding("H,shift+left", "pan(-0.25)", "Pan left", show=False),
     ]
 
-    @dataclass
-    class RulerClicked(Message):
-        at: float
-
-    def __init__(self, *, name: str | None = None, passive: bool = False) -> None:
-        """A `passive` timeline is only to be looked at."""
-        super().__init__(name=name, title="Timeline")
+    def __init__(self, moved: Callable[[], object] = lambda: None, name: str | None = None) -> None:
+        super().__init__(
+            self._lane_row, self._ruler, name=name, moved=moved, selectable=lambda _: self.can_focus
+        )
+        self.border_title = "Timeline"
         self.border_subtitle = _LEGEND
-        self.can_focus = not passive
         self.lanes: list[Lane] = []
         self.window = Window.over(0)
         self._replayed: tuple[TurnRecord, TurnRecord] | None = None
@@ -73,10 +68,7 @@ class Timeline(Rows):
             self._look_at(window.showing(now - window.length / 2, window.length))
         self.redraw()
 
-    def selectable(self, index: int) -> bool:
-        return self.can_focus
-
-    def header(self, y: int, width: int) -> Line:
+    def _ruler(self, width: int) -> Line:
         labels, track, tail = self._layout(width)
         ruler = [" "] * track
         at = -1 if self._now is None else self.window.column(self._now, track - tail)
@@ -90,7 +82,7 @@ class Timeline(Rows):
         before, after = "".join(ruler[:at]), "".join(ruler[at + 1 :])
         return [*line, Text(before, "muted"), Text("▼", "accent"), Text(after, "muted")]
 
-    def row(self, index: int, width: int) -> Line:
+    def _lane_row(self, index: int, width: int) -> Line:
         lane = self.lanes[index]
         state = lane.turn
         if self._replayed and self._replayed[0] is state:
@@ -159,7 +151,7 @@ class Timeline(Rows):
     def on_click(self, event: events.Click) -> None:
         on_ruler = event.get_content_offset_capture(self).y == 0
         if on_ruler and (at := self._time_under(event)) is not None:
-            self.post_message(self.RulerClicked(at))
+            self.call_later(self.screen.run_action, f"seek_time({at})")
 
     def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
         self._wheel(event, 1.5)

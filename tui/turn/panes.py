@@ -1,23 +1,22 @@
 """The panes under the timeline, and the verdict above it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Final
 
 import msgspec
 
-from ...model import CallRecord, Decision, Event, TurnRecord
-from ...model.findings import Finding
+from ...model import CallRecord, TurnRecord
 from ...model.report.critical_path import describe_path
 from ...model.report.narration import why
 from ...model.report.timing import strays_running
-from ...model.report.verdict import Verdict, particulars
+from ...model.report.verdict import particulars
 from ...model.text import format_duration
 from ...model.wording import Names, count, shorten
 from ...replay import Divergence
-from ..cells import Line, Text, cell, fit, heading, labelled, wrap
+from ..cells import Line, Text, cell, heading, labelled, wrap
+from ..loaded_turn import LoadedTurn
 from ..marks import STATUSES, finding_label
 from ..verdict import sub_turn_line
-from ..widgets import Rows
 from .player import Player
 from .values import result_text
 
@@ -35,16 +34,12 @@ def divergence_lines(divergence: Divergence, width: int) -> list[Line]:
     ]
 
 
-def finding_lines(finding: Finding, width: int) -> list[Line]:
-    return [
-        [finding_label(finding.rule)],
-        *wrap([Text(finding.message)], width, [Text("  ")]),
-        *wrap([Text(finding.fix, "muted")], width, [Text("  ")]),
-    ]
-
-
-def turn_lines(turn: TurnRecord, verdict: Verdict, width: int) -> list[Line]:
-    lines = [line for found in verdict.findings for line in (*finding_lines(found, width), [])]
+def turn_lines(loaded: LoadedTurn, width: int) -> list[Line]:
+    turn, verdict = loaded.record, loaded.verdict
+    lines: list[Line] = []
+    for found in verdict.findings:
+        lines += [[finding_label(found.rule)], *wrap([Text(found.message)], width, [Text("  ")])]
+        lines += [*wrap([Text(found.fix, "muted")], width, [Text("  ")]), []]
     if nested := sub_turn_line(verdict):
         lines += [*labelled("Sub-agents", nested, width, 15), []]
     lines = lines or [[Text("✓ No findings", "ok")], []]
@@ -105,28 +100,6 @@ def scheduler_lines(player: Player, elapsed: int | None, width: int) -> list[Lin
     results = [entry(call, shorten(result_text(state, call) or "", 200)) for call in latest]
     lines += section("Context", context, len(state.context))
     return [*lines, *section("Results", results, len(state.emitted))]
-
-
-class Log(Rows):
-    """Every event of the replay in words. The cursor is the replay's step."""
-
-    def __init__(self, player: Player, marks: dict[int, Text]) -> None:
-        super().__init__(name="log")
-        self.player, self.marks = player, marks
-
-    def row(self, index: int, width: int) -> Line:
-        events: Sequence[Event] = self.player.replay.events
-        if index >= len(events):
-            return [Text(" " * 11), Text("The rest is shown as it was recorded", "muted italic")]
-        event = events[index]
-        routine = isinstance(event, Decision) and event.action == "emit"
-        role = "muted" if routine or index >= self.player.step else ""
-        return [
-            *cell("" if event.at is None else format_duration(event.at), 8, "muted", right=True),
-            Text(" "),
-            *fit([self.marks[index + 1]] if index + 1 in self.marks else [], 2),
-            Text(self.player.sentence(event), role),
-        ]
 
 
 def response_lines(turn: TurnRecord, width: int) -> list[Line]:

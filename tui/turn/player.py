@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from typing import Final
 
-from ...model import Decision, Event, TurnRecord
+from ...model import Decision, Event
 from ...model.report.narration import narrate
 from ...model.text import format_duration
 from ...model.wording import Names
-from ...replay import Replay
-from ..cells import Line, Text, cell, wrap
+from ..cells import Line, Text, cell, fit, wrap
+from ..marks import SEVERITIES
+from .replayed import ReplayedTurn
 
 SPEEDS: Final = (0.5, 1, 2, 4, 8, 16, 64)
 _STEPS_A_SECOND: Final = 2
@@ -18,14 +19,17 @@ _FRAMES_A_SECOND: Final = 16
 class Player:
     """Step n shows the first n events. The last step is the turn as it was recorded."""
 
-    def __init__(self, record: TurnRecord, replay: Replay) -> None:
-        self.record, self.replay = record, replay
+    def __init__(self, turn: ReplayedTurn) -> None:
+        self.record, self.replay = record, replay = turn.record, turn.replay
         self.last = len(replay.events) + (replay.divergence is not None)
         self.step = self.last
         self.state = record
         self.playing = False
         self.speed: float = 1
         self.names = Names(record)
+        self._marks = {n: SEVERITIES[found.severity] for n, found in turn.finding_steps.items()}
+        if replay.divergence:
+            self._marks[min(replay.divergence.step + 1, self.last)] = Text("≠", "error bold")
 
     @property
     def at_end(self) -> bool:
@@ -75,8 +79,8 @@ class Player:
     def sentence(self, event: Event) -> str:
         return narrate(event, self.record, self.names)
 
-    def draw(self, width: int, marks: dict[int, Text]) -> list[Line]:
-        """A bar to seek on, with `marks` at their steps, and what happened at this step."""
+    def draw(self, width: int) -> list[Line]:
+        """A bar to seek on, with findings marked at their steps, and what happened at this step."""
         count = f"{self.step:>{len(str(self.last))}}/{self.last}"
         left = [
             Text(" ‖ " if self.playing else " ▶ ", "accent bold", "play"),
@@ -88,10 +92,20 @@ class Player:
         here = round((self.step - 1) * scale)
         track = [("━", "accent")] * here + [("─", "faint")] * (cells - here)
         bar = [Text(*look, f"seek({round(x / scale) + 1})") for x, look in enumerate(track)]
-        for step, mark in marks.items():
+        for step, mark in self._marks.items():
             bar[round((step - 1) * scale)] = Text(mark.text, mark.role, f"seek({step})")
         bar[here] = Text("●", "accent")
         return [[*left, *bar, *right], *wrap(self._caption(), width - 1, [Text("   ")], most=1)]
+
+    def log_row(self, index: int) -> Line:
+        """One event of the replay in words."""
+        if index >= len(self.replay.events):
+            return [Text(" " * 11), Text("The rest is shown as it was recorded", "muted italic")]
+        event = self.replay.events[index]
+        at = cell("" if event.at is None else format_duration(event.at), 8, "muted", right=True)
+        mark = fit([self._marks.get(index + 1, Text(""))], 2)
+        dull = index >= self.step or (isinstance(event, Decision) and event.action == "emit")
+        return [*at, Text(" "), *mark, Text(self.sentence(event), "muted" if dull else "")]
 
     def _caption(self) -> Line:
         if self.at_end or self.event is None:

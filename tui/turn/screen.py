@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import ClassVar, Final
 
-from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Container
@@ -17,7 +16,6 @@ from ...storage import TurnFilter
 from ..actions import TURN_BINDINGS, WHAT_IF, TurnActions
 from ..cells import Line, Text
 from ..loaded_turn import LoadedTurn
-from ..marks import SEVERITIES
 from ..session import Session
 from ..timeline import Timeline
 from ..verdict import verdict_lines
@@ -64,17 +62,18 @@ class TurnScreen(TurnActions):
         """The cursor starts on the call that `search` names, else on one that went wrong."""
         super().__init__(shorten(turn.name, 60), session)
         self._turn, self._search = turn, search
-        self._player = Player(turn.record, turn.replay)
-        self._marks: dict[int, Text] = {}
+        self._player = Player(turn)
         self._timer: Timer | None = None
         self._tab = _CALL
         self._verdict = Panel(self._draw_verdict, name="verdict")
-        self._timeline = Timeline()
-        self._transport = Panel(lambda w: self._player.draw(w, self._marks), name="transport")
+        self._timeline = Timeline(self._show_call)
+        self._transport = Panel(lambda w: self._player.draw(w), name="transport")
         self._call = Page(self._draw_call, name="call")
         self._scheduler = Page(self._draw_scheduler, name="scheduler")
-        self._log = panes.Log(self._player, self._marks)
-        self._findings = Page(self._draw_findings, name="findings")
+        self._log = Rows(
+            lambda at, _: self._player.log_row(at), name="log", moved=self._seek_to_log
+        )
+        self._findings = Page(lambda width: panes.turn_lines(self._turn, width), name="findings")
         self._panes: list[Scroller] = [self._call, self._scheduler, self._log, self._findings]
 
     def body(self) -> ComposeResult:
@@ -140,11 +139,7 @@ class TurnScreen(TurnActions):
 
     def _show(self, turn: ReplayedTurn) -> None:
         self._turn = turn
-        self._player = self._log.player = Player(turn.record, turn.replay)
-        self._marks.clear()
-        self._marks |= {n: SEVERITIES[found.severity] for n, found in turn.finding_steps.items()}
-        if divergence := turn.replay.divergence:
-            self._marks[min(divergence.step + 1, self._player.last)] = Text("≠", "error bold")
+        self._player = Player(turn)
         self._timeline.show(turn.lanes)
         for widget in (self.title_bar, self._verdict, self._findings):
             widget.redraw()
@@ -183,9 +178,6 @@ class TurnScreen(TurnActions):
 
     def _draw_scheduler(self, width: int) -> list[Line]:
         return panes.scheduler_lines(self._player, self._turn.verdict.running_for, width)
-
-    def _draw_findings(self, width: int) -> list[Line]:
-        return panes.turn_lines(self._turn.record, self._turn.verdict, width)
 
     def _draw_call(self, width: int) -> list[Line]:
         lane = self._timeline.lane or self._turn.lanes[0]
@@ -251,13 +243,9 @@ class TurnScreen(TurnActions):
         else:
             self.maximize(self.focused, container=False)
 
-    def _open_turn(self, turn_id: str) -> None:
-        load = partial(ReplayedTurn, self.session.store, turn_id)
-        self.fetch("turn", load, lambda turn: self.open(TurnScreen(self.session, turn)))
-
     def action_parent(self) -> None:
         if parent := self._turn.record.opened.parent:
-            self._open_turn(parent.turn_id)
+            open_turn(self, parent.turn_id)
 
     def action_details(self) -> None:
         lane = self._timeline.lane or self._turn.lanes[0]
@@ -268,18 +256,21 @@ class TurnScreen(TurnActions):
         elif lane.turn is self._turn.record:
             self.open(ViewerScreen("response", response_values(lane.turn), "Assistant"))
         else:
-            self._open_turn(lane.turn.id)
+            open_turn(self, lane.turn.id)
 
-    def on_timeline_ruler_clicked(self, event: Timeline.RulerClicked) -> None:
-        self.action_seek(self._player.step_at(event.at))
+    def action_seek_time(self, at: float) -> None:
+        self.action_seek(self._player.step_at(at))
 
-    @on(Rows.Moved, "Timeline")
+    def _seek_to_log(self) -> None:
+        self.action_seek(self._log.cursor + 1)
+
     def _show_call(self) -> None:
         if self._tab == _SCHEDULER and self._player.at_end:
             self.action_tab(_CALL)
         self._call.scroll_to_line(0)
         self._call.redraw()
 
-    @on(Rows.Moved, "#log")
-    def _seek_to_log(self) -> None:
-        self.action_seek(self._log.cursor + 1)
+
+def open_turn(over: TurnActions, turn_id: str, search: str = "") -> None:
+    load = partial(ReplayedTurn, over.session.store, turn_id)
+    over.fetch("turn", load, lambda turn: over.open(TurnScreen(over.session, turn, search)))

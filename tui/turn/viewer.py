@@ -1,12 +1,11 @@
 """A call's values in full, with search."""
 
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import ClassVar, Final
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.message import Message
 from textual.strip import Strip
 from textual.widgets import Input
 
@@ -24,18 +23,15 @@ _FRAME: Final = 5
 
 
 class DocumentView(Scroller):
-    class Resized(Message):
-        pass
-
-    def __init__(self) -> None:
+    def __init__(self, lay_out: Callable[[int], None]) -> None:
         super().__init__(id="text")
-        self.document = Document("", 80)
+        self.document, self._lay_out = Document("", 80), lay_out
         self.matches: list[int] = []
         self.match_length = self.current = 0
 
     def on_resize(self) -> None:
         if self.line_width != self.document.width:
-            self.post_message(self.Resized())
+            self._lay_out(self.line_width)
 
     def render_line(self, y: int) -> Strip:
         index, line = y + self.scroll_offset.y, Line()
@@ -63,7 +59,7 @@ class ViewerScreen(View):
         self._values, self._titles = values, [*values]
         self._tab = self._titles.index(first) if first in values else 0
         self._value = ""
-        self._text = DocumentView()
+        self._text = DocumentView(self._lay_out)
         self._search = Input(placeholder="Search", id="search", compact=True)
         self._search.display = False
 
@@ -106,9 +102,6 @@ class ViewerScreen(View):
         self._show(Document(value[:_AT_ONCE], width), 0)
         if len(value) > _AT_ONCE:
             self._lay_out(width, after=0.05)  # the start is painted first
-
-    def on_document_view_resized(self) -> None:
-        self._lay_out(self._text.line_width)
 
     def _lay_out(self, width: int, after: float = 0) -> None:
         text, value = self._text, self._value

@@ -21,26 +21,6 @@ class _Dialog(ModalScreen[str]):
             self.dismiss(answer)
 
 
-class _Choices(Rows):
-    def __init__(self, title: str, choices: Sequence[tuple[str, str]]) -> None:
-        super().__init__(title=title)
-        self.border_subtitle = "enter choose · esc cancel"
-        self.choices = choices
-        self.add_class("dialog")
-
-    def on_mount(self) -> None:
-        self.redraw(len(self.choices))
-
-    def row(self, index: int, width: int) -> Line:
-        label, note = self.choices[index]
-        widest = max(len(label) for label, _ in self.choices)
-        return [
-            Text(f"{index + 1} ", "primary bold"),
-            *cell(label, widest + 2),
-            Text(note, "muted"),
-        ]
-
-
 class Menu(_Dialog):
     """Answers with the label of one of a few choices, each a label and a note."""
 
@@ -51,17 +31,27 @@ class Menu(_Dialog):
 
     def __init__(self, title: str, choices: Sequence[tuple[str, str]]) -> None:
         super().__init__()
-        self._choices = _Choices(title, choices)
+        self._choices = choices
+        self._rows = Rows(self._row, title=title).add_class("dialog")
+        self._rows.border_subtitle = "enter choose · esc cancel"
 
     def compose(self) -> ComposeResult:
-        yield self._choices
+        yield self._rows
+
+    def on_mount(self) -> None:
+        self._rows.redraw(len(self._choices))
+
+    def _row(self, index: int, width: int) -> Line:
+        label, note = self._choices[index]
+        padded = cell(label, max(len(label) for label, _ in self._choices) + 2)
+        return [Text(f"{index + 1} ", "primary bold"), *padded, Text(note, "muted")]
 
     def action_pick(self, index: int) -> None:
-        if index < len(self._choices.choices):
-            self.action_answer(self._choices.choices[index][0])
+        if index < len(self._choices):
+            self.action_answer(self._choices[index][0])
 
     def action_choose(self) -> None:
-        self.action_pick(self._choices.cursor)
+        self.action_pick(self._rows.cursor)
 
 
 class Prompt(_Dialog):
@@ -69,13 +59,12 @@ class Prompt(_Dialog):
 
     def __init__(self, title: str, explanation: str, suggestion: str) -> None:
         super().__init__()
-        self._title, self._explanation, self._suggestion = title, explanation, suggestion
+        note = Panel(lambda width: [*wrap([Text(explanation, "muted")], width), []])
+        self._box = Vertical(note, Input(suggestion, compact=True), classes="dialog")
+        self._box.border_title, self._box.border_subtitle = title, "enter confirm · esc cancel"
 
     def compose(self) -> ComposeResult:
-        with Vertical(classes="dialog") as box:
-            box.border_title, box.border_subtitle = self._title, "enter confirm · esc cancel"
-            yield Panel(lambda width: [*wrap([Text(self._explanation, "muted")], width), []])
-            yield Input(self._suggestion, compact=True)
+        yield self._box
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         self.action_answer(event.value.strip() or None)

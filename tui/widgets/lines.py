@@ -1,7 +1,7 @@
 """Widgets that paint lines of styled text. They build only the rows that are on the screen."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, ClassVar
 
 from rich.segment import Segment
@@ -9,7 +9,6 @@ from textual import events
 from textual.app import App
 from textual.binding import Binding, BindingType
 from textual.geometry import Size
-from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 from textual.widget import Widget
@@ -19,10 +18,6 @@ from ..theme import style_of
 
 Draw = Callable[[int], list[Line]]
 """Lays content out for a width."""
-
-
-def _nothing(width: int) -> list[Line]:
-    return []
 
 
 def _app(widget: Widget) -> App[Any]:
@@ -36,26 +31,21 @@ def paint(widget: Widget, line: Line, width: int, backdrop: str = "") -> Strip:
     return Strip([Segment(s.text, style_of(s.role, dark, base)) for s in pieces if s.text], width)
 
 
-class _Drawing:
-    """A `Draw` and its lines at the latest width."""
+def _laid_out(draw: Draw) -> Draw:
+    """`draw`, remembering its lines at the latest width."""
 
-    def __init__(self, draw: Draw) -> None:
-        self.draw = draw
-        self._width = -1
-        self._lines: list[Line] = []
+    @lru_cache(maxsize=1)
+    def lines(width: int) -> list[Line]:
+        try:
+            return draw(width)
+        except (LookupError, ValueError) as error:  # an altered record may name any call
+            return [[Text(f"This cannot be shown: {error!r}", "error")]]
 
-    def lines(self, width: int) -> list[Line]:
-        if width != self._width:
-            self._width = width
-            try:
-                self._lines = self.draw(width)
-            except (LookupError, ValueError) as error:  # an altered record may name any call
-                self._lines = [[Text(f"This cannot be shown: {error!r}", "error")]]
-        return self._lines
+    return lines
 
-    def line(self, index: int, width: int) -> Line:
-        lines = self.lines(width)
-        return lines[index] if index < len(lines) else []
+
+def _line_at(lines: list[Line], index: int) -> Line:
+    return lines[index] if index < len(lines) else []
 
 
 class Panel(Widget):
@@ -63,27 +53,26 @@ class Panel(Widget):
 
     ALLOW_SELECT = False
 
-    def __init__(self, draw: Draw = _nothing, *, name: str | None = None) -> None:
+    def __init__(self, draw: Draw, *, name: str | None = None) -> None:
         super().__init__(id=name)
-        self._drawing = _Drawing(draw)
+        self._draw, self._lines = draw, _laid_out(draw)
 
-    def redraw(self, draw: Draw | None = None) -> None:
-        self._drawing = _Drawing(draw or self._drawing.draw)
+    def redraw(self) -> None:
+        self._lines = _laid_out(self._draw)
         width, height = self.size
         grows = self.styles.is_auto_height
-        self.refresh(layout=grows and (not width or len(self._drawing.lines(width)) != height))
+        self.refresh(layout=grows and (not width or len(self._lines(width)) != height))
 
     def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
-        return len(self._drawing.lines(width))
+        return len(self._lines(width))
 
     def render_line(self, y: int) -> Strip:
-        return paint(self, self._drawing.line(y, self.size.width), self.size.width)
+        return paint(self, _line_at(self._lines(self.size.width), y), self.size.width)
 
     async def on_click(self, event: events.Click) -> None:
-        if at := event.get_content_offset(self):
-            line = self._drawing.line(at.y, self.size.width)
-            if action := action_at(line, at.x):
-                await self.screen.run_action(action)
+        at = event.get_content_offset(self)
+        if at and (action := action_at(_line_at(self._lines(self.size.width), at.y), at.x)):
+            await self.screen.run_action(action)
 
 
 class Scroller(ScrollView, can_focus=True, inherit_bindings=False):
@@ -122,75 +111,65 @@ class Scroller(ScrollView, can_focus=True, inherit_bindings=False):
 class Page(Scroller):
     """Lines that may be more than fit. They are laid out only while the page is shown."""
 
-    def __init__(self, draw: Draw = _nothing, *, name: str | None = None, title: str = "") -> None:
+    def __init__(self, draw: Draw, *, name: str | None = None, title: str = "") -> None:
         super().__init__(id=name)
         self.border_title = title
-        self._drawing = _Drawing(draw)
+        self._draw, self._lines = draw, _laid_out(draw)
 
-    def redraw(self, draw: Draw | None = None) -> None:
-        self._drawing = _Drawing(draw or self._drawing.draw)
+    def redraw(self) -> None:
+        self._lines = _laid_out(self._draw)
         self.on_resize()
         self.refresh()
 
     def on_resize(self) -> None:
         if self.display and self.line_width > 0:
-            self.set_height(len(self._drawing.lines(self.line_width)))
+            self.set_height(len(self._lines(self.line_width)))
 
     def on_show(self) -> None:
         self.on_resize()
 
     def render_line(self, y: int) -> Strip:
-        line = self._drawing.line(y + self.scroll_offset.y, self.line_width)
-        return paint(self, line, self.line_width)
+        width = self.line_width
+        return paint(self, _line_at(self._lines(width), y + self.scroll_offset.y), width)
 
 
 class Rows(Scroller):
-    """Any number of rows with a cursor, under an optional header. Subclasses supply `row`."""
+    """Any number of rows with a cursor, under an optional header. Both are drawn for a width."""
 
-    HEADER_HEIGHT: ClassVar[int] = 0
-
-    @dataclass
-    class Moved(Message):
-        """The user moved the cursor."""
-
-        rows: "Rows"
-
-        @property
-        def control(self) -> "Rows":
-            return self.rows
-
-    def __init__(self, *, name: str | None = None, title: str = "") -> None:
+    def __init__(
+        self,
+        row: Callable[[int, int], Line],
+        header: Callable[[int], Line] | None = None,
+        *,
+        name: str | None = None,
+        title: str = "",
+        moved: Callable[[], object] = lambda: None,
+        selectable: Callable[[int], bool] = lambda _: True,
+    ) -> None:
+        """`moved` is called when the user has moved the cursor."""
         super().__init__(id=name)
         self.border_title = title
-        self.count = 0
-        self.cursor = 0
+        self._row, self._header, self._moved, self.selectable = row, header, moved, selectable
+        self._header_height = int(header is not None)
+        self.count = self.cursor = 0
         self._painted: dict[tuple[int, int, bool], Strip] = {}
-
-    def row(self, index: int, width: int) -> Line:
-        raise NotImplementedError
-
-    def header(self, y: int, width: int) -> Line:
-        return []
-
-    def selectable(self, index: int) -> bool:
-        return True
 
     def redraw(self, count: int | None = None) -> None:
         if count is not None:
             self.count = count
             self.cursor = max(min(self.cursor, count - 1), 0)
-            self.set_height(count + self.HEADER_HEIGHT)
+            self.set_height(count + self._header_height)
         self._painted.clear()
         self.refresh()
 
     def place_cursor(self, index: int) -> None:
         before, self.cursor = self.cursor, max(min(index, self.count - 1), 0)
         for row in (before, self.cursor):
-            self.refresh_line(row + self.HEADER_HEIGHT)
+            self.refresh_line(row + self._header_height)
         self.on_resize()
 
     def on_resize(self) -> None:
-        shown = self.size.height - self.HEADER_HEIGHT
+        shown = self.size.height - self._header_height
         if shown > 0:
             top = min(self.scroll_offset.y, self.cursor if self.cursor > 1 else 0)
             self.scroll_to_line(max(top, self.cursor - shown + 1))
@@ -201,16 +180,16 @@ class Rows(Scroller):
 
     def render_line(self, y: int) -> Strip:
         width = self.line_width
-        if y < self.HEADER_HEIGHT:
-            return paint(self, [Text(" "), *self.header(y, width - 1)], width)
-        index = y - self.HEADER_HEIGHT + self.scroll_offset.y
+        if self._header and y == 0:
+            return paint(self, [Text(" "), *self._header(width - 1)], width)
+        index = y - self._header_height + self.scroll_offset.y
         if index >= self.count:
             return paint(self, [], width)
         key = (index, width, current := index == self.cursor and self.selectable(index))
         if key not in self._painted:
             if len(self._painted) > 500:
                 self._painted.clear()
-            line = [Text("▌" if current else " ", "primary"), *self.row(index, width - 1)]
+            line = [Text("▌" if current else " ", "primary"), *self._row(index, width - 1)]
             self._painted[key] = paint(self, line, width, "on-selection" if current else "")
         return self._painted[key]
 
@@ -221,15 +200,15 @@ class Rows(Scroller):
             if (index := next(filter(self.selectable, candidates), None)) is not None:
                 if index != self.cursor and self.count:
                     self.place_cursor(index)
-                    self.post_message(self.Moved(self))
+                    self._moved()
                 return
 
     def on_click(self, event: events.Click) -> None:
         """A click selects a row, and a click on the selected row is Enter."""
         at = event.get_content_offset(self)
-        if at is None or at.y < self.HEADER_HEIGHT:
+        if at is None or at.y < self._header_height:
             return
-        index = at.y - self.HEADER_HEIGHT + self.scroll_offset.y
+        index = at.y - self._header_height + self.scroll_offset.y
         if index >= self.count or not self.selectable(index):
             return
         if index == self.cursor:

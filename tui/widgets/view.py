@@ -78,10 +78,7 @@ class View(Screen[None], inherit_bindings=False):
         yield self._key_bar
 
     def on_mount(self) -> None:
-        self.bindings_updated_signal.subscribe(self, self._show_keys)
-
-    def _show_keys(self, _: Screen[Any]) -> None:
-        self._key_bar.redraw()
+        self.bindings_updated_signal.subscribe(self, lambda _: self._key_bar.redraw())
 
     def on_unmount(self) -> None:
         self.queue.shutdown(wait=False, cancel_futures=True)
