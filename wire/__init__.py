@@ -4,7 +4,7 @@ from .exchange import Exchange
 from .format import HistoryResult, Result
 from .history import HistoryReader, Request, read_request
 from .reader import Reader, WireCall
-from .registry import FORMATS, NotAResponseError, format_named, read_whole, stream_reader
+from .registry import FORMATS, NotAResponseError, format_named, read_whole, stream_in, stream_reader
 from .repair import normalize
 from .shapes import MALFORMED, Json, as_sent
 from .stop_reasons import break_cause, stop_error, stop_reason_among
@@ -31,6 +31,7 @@ __all__ = [
     "read_whole",
     "stop_error",
     "stop_reason_among",
+    "stream_in",
     "stream_reader",
     "whole_response",
     "wire_calls",

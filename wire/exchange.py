@@ -19,7 +19,7 @@ class Exchange:
         self.format = wire.name
         self.reader = reader or wire.reader()
         self.index = self.last_index = index
-        """Of its first message, and of the last that is its own or holds a result in its place."""
+        """Of its first message, and of its last."""
         self.calls: list[WireCall] = []
         self.answers: dict[int, HistoryResult] = {}
         """By the call's position, in the order in which they came."""
@@ -73,10 +73,8 @@ class Exchange:
         was_running = self.answers.pop(position, None)
         self.answers[position] = result
         result.call, result.position = self.calls[position], position
-        if not self.followed_by:
-            self.last_index = result.index or self.last_index
-        elif self.wire.results_follow_calls and not was_running:
-            result.misplaced = True
+        result.later = was_running is not None
+        if self.followed_by and self.wire.results_follow_calls and not was_running:
             detail = f"The result for {_named(result)} comes after {self.followed_by}"
             self.faults.append(HistoryFault(None, "misplaced_result", detail, call_id, position))
 

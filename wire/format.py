@@ -40,7 +40,7 @@ class HistoryResult(Struct, gc=False):
     call: WireCall | None = None
     """The call that it answers, once it is paired. An orphan or a duplicate has none."""
     position: int | None = None
-    misplaced: bool = False
+    later: bool = False
     index: int | None = None
     """Of the message that holds it."""
     part: Json = {}
@@ -63,6 +63,8 @@ class Format(ABC):
     """Whether the model's adjacent messages are one response."""
     results_follow_calls: ClassVar[bool] = True
     """Whether the vendor refuses anything between a response and its results."""
+    pairs_by_order: ClassVar[bool] = False
+    """Whether results must be in the order of their calls."""
 
     @property
     def name(self) -> str:
@@ -111,6 +113,12 @@ class Format(ABC):
     def routes(self, skeleton: Any, calls: Sequence[CallArrived]) -> dict[str, tuple[str, ...]]:
         """The `WireCall.routes` of a stored response's calls, by ID."""
         return {}
+
+    def stream_in(self, body: Json) -> object:
+        return None
+
+    def system_in(self, body: Json) -> str:
+        return text_in(body.get("system") or body.get("instructions"))
 
     def role_of(self, message: Json) -> str:
         return message.get("role", "user")

@@ -42,8 +42,8 @@ def read_request(history: object) -> Request:
     thread: Json = as_sent(body.get("thread")) or {}
     return Request(
         [messages] if isinstance(messages, str) else _listed(messages),
-        text_in(body.get("system") or body.get("instructions")) or None,
-        text_of(body.get("model")) or None,
+        next(filter(None, (wire.system_in(body) for wire in FORMATS.values())), None),
+        text_of(body.get("model") or body.get("modelId")) or None,
         text_of(body.get("previous_response_id") or thread.get("previous_message_id")) or None,
     )
 

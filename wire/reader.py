@@ -74,6 +74,7 @@ class Reader(ABC):
         self.drafts: list[Draft] = []
         self._cause: BreakCause | None = None
         self._usage: Json = {}
+        self._latency: int | None = None
         self._terminated = not streamed
         self._ended = False
         self._next = 0
@@ -108,7 +109,7 @@ class Reader(ABC):
         """What the assistant's part says to the user."""
 
     @abstractmethod
-    def _tokens(self, usage: Json) -> Usage: ...
+    def _tokens(self, usage: Json) -> Usage | None: ...
 
     def ended(self, at: int | None) -> ResponseEnded:
         """The event that ends the response. Call it after `end`."""
@@ -117,7 +118,7 @@ class Reader(ABC):
         message = Message("assistant", text, self.anchor) if text else None
         usage = self._tokens(self._usage) if self._usage else None
         outcome = self.stop_reason, self.error, self._cause
-        return ResponseEnded(at, assistant, *outcome, message, usage)
+        return ResponseEnded(at, assistant, *outcome, message, usage, self._latency)
 
     def arrivals(self) -> list[WireCall]:
         """The calls that have arrived since the last look, in the model's order."""

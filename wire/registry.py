@@ -3,7 +3,7 @@
 from typing import Final
 
 from ..model import TurnscopeError
-from . import anthropic, chat, responses
+from . import anthropic, bedrock, chat, gemini, responses
 from .format import Format
 from .reader import Reader
 from .shapes import MALFORMED, Json, as_sent, describe_error
@@ -12,6 +12,8 @@ _REGISTERED: Final = (
     anthropic.Anthropic(),
     chat.Chat(),
     responses.Responses(),
+    gemini.Gemini(),
+    bedrock.Bedrock(),
 )
 FORMATS: Final[dict[str, Format]] = {wire.name: wire for wire in _REGISTERED}
 PLAIN: Final = FORMATS["openai-chat"]
@@ -55,6 +57,14 @@ def read_whole(body: Json) -> Reader:
     except MALFORMED as error:
         raise NotAResponseError(f"a malformed {reader.format} reply ({error!r})") from error
     return reader
+
+
+def stream_in(body: Json) -> object:
+    """The stream of events that an SDK gives inside a dict, or `None` for a whole response."""
+    for wire in _REGISTERED:
+        if (stream := wire.stream_in(body)) is not None:
+            return stream
+    return None
 
 
 def stream_reader(first: object) -> Reader | None:

@@ -30,18 +30,19 @@ def normalize(history: Iterable[object], format: WireFormat | None = None) -> li
 def _with_one_result_each(wire: Format, messages: list[Json]) -> list[Json]:
     entries = HistoryReader(wire).read(messages)
     removed: dict[int | None, set[int]] = {}
-    moved: dict[int, list[Json]] = {}
+    first: dict[int, HistoryResult] = {}
     for entry in entries:
-        if isinstance(entry, HistoryResult) and (entry.call is None or entry.misplaced):
+        if isinstance(entry, HistoryResult) and not entry.later:
             removed.setdefault(entry.index, set()).add(id(entry.part))
-            moved.setdefault(id(entry.call), []).append(entry.part)
+            first[id(entry.call)] = entry
     added: dict[int, list[Json]] = {}
     for exchange in (entry for entry in entries if isinstance(entry, Exchange)):
-        parts = added.setdefault(exchange.last_index, [])
+        parts = {n: first[id(exchange.calls[n])].part for n in exchange.answers}
         for position, call in enumerate(exchange.calls):
-            parts += moved.get(id(call), ())
-            if position not in exchange.answers:
-                parts.append(wire.result_part(Result(call.as_sent(), NO_RESULT.text, True)))
+            if position not in parts:
+                parts[position] = wire.result_part(Result(call.as_sent(), NO_RESULT.text, True))
+        order = sorted(parts) if wire.pairs_by_order else parts
+        added.setdefault(exchange.last_index, []).extend(parts[n] for n in order)
     repaired: list[Json] = []
     for index, message in enumerate(messages):
         if index not in removed:

@@ -1,7 +1,8 @@
 """Helpers for the loose JSON that vendors, their SDKs and logs give."""
 
+import base64
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Final, cast
 
 from ..model.text import well_formed
@@ -44,6 +45,15 @@ def without(node: Json, *keys: str) -> Json:
     for key in keys:
         rest.pop(key, None)
     return rest
+
+
+def without_bytes(value: Any, wrap: Callable[[str], object] = str) -> Any:
+    """A copy in which base64 stands for the bytes that some SDKs give."""
+    if isinstance(value, dict):
+        return {key: without_bytes(item, wrap) for key, item in cast(Json, value).items()}
+    if isinstance(value, list):
+        return [without_bytes(item, wrap) for item in cast("list[Any]", value)]
+    return wrap(base64.b64encode(value).decode()) if isinstance(value, bytes) else value
 
 
 def token_count(usage: Json, *keys: str) -> int | None:

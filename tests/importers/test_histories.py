@@ -234,8 +234,8 @@ def test_a_log_of_requests_and_responses_pairs_ids_that_recur(response, added, t
     assert [turn.response_id for turn in turns] == ["response_0", "response_1"]
 
 
-@pytest.mark.parametrize("block", [{"toolUse": {"name": "pay"}}, {"type": "tool-call"}])
+@pytest.mark.parametrize("block", [{"type": "tool_call"}, {"type": "tool-call"}])
 def test_calls_in_another_form_are_refused_and_not_overlooked(block, tmp_path):
     report, _ = run_import(tmp_path, [user("book"), {"role": "assistant", "content": [block]}])
     assert report.failed
-    assert "not Anthropic's or OpenAI's" in report.problems[0].message
+    assert "no vendor's" in report.problems[0].message

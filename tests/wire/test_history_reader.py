@@ -22,8 +22,8 @@ def look(fail: bool = False):
 
 
 def said(wire, text):
-    field = FORMATS[wire].parts_field or "content"
-    return {"role": "user", field: [{"text": text}] if wire in ("gemini", "bedrock") else text}
+    content = [{"text": text}] if wire in ("gemini", "bedrock") else text
+    return {"role": "user", FORMATS[wire].parts_field or "content": content}
 
 
 def conversation(wire):

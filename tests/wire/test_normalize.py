@@ -69,7 +69,7 @@ def test_a_reused_id_pairs_with_its_own_round():
 
 def conversation(wire):
     executor = Executor([tool(lambda: "done", name="a")], store=None)
-    history = [{"role": "user", "content": "Go."}]
+    history = [{"role": "user", FORMATS[wire].parts_field or "content": [text("Go.")]}]
     for count in (2, 1):
         history += executor.run_sync(reply([("a", {})] * count, wire, text="On it.")).messages
     return history
@@ -94,8 +94,9 @@ def test_any_shuffle_becomes_a_history_that_needs_no_more_repair(wire, data):
     repaired = normalize(damaged, wire)
     assert normalize(repaired, wire) == repaired
     dumped = json.dumps(repaired)
-    results = ("tool_result", '"role": "tool"', '"function_call_output"')
-    assert dumped.count('"name": "a"') == sum(map(dumped.count, results))
+    results = ("tool_result", '"role": "tool"', "_call_output", "functionResponse", "toolResult")
+    calls = dumped.count('"name": "a"') - dumped.count("functionResponse")
+    assert calls == sum(map(dumped.count, results))
 
 
 def test_what_is_no_message_is_refused():

@@ -1,6 +1,7 @@
 """Responses in each vendor's shape, and the ways in which real servers bend them."""
 
 import json
+import re
 
 import pytest
 from hypothesis import given
@@ -33,11 +34,8 @@ def seen(turn):
 
 def ids_in(messages):
     """Every call ID in the messages, whether on a call or on a result."""
-    blocks = [b for m in messages if isinstance(m.get("content"), list) for b in m["content"]]
-    nodes = blocks + [call for message in messages for call in message.get("tool_calls", ())]
-    ids = [node.get("tool_use_id", node.get("id")) for node in nodes]
-    ids += [message.get("tool_call_id", message.get("call_id")) for message in messages]
-    return [call_id for call_id in ids if call_id is not None]
+    dumped = re.sub(r'"id": "item_\w+"', "", json.dumps(messages))
+    return re.findall(r'"(?:id|toolUseId|\w+_id)": "([^"]*)"', dumped)
 
 
 def delta(arguments, name=None, call_id=None, index=None):
@@ -102,8 +100,11 @@ def test_unusable_ids_are_replaced_alike_in_calls_and_results(wire, deliver):
     turn = run(deliver(whole))
     ids = [call.id for call in turn.calls]
     assert (fates(turn), len(set(ids)), ids[0]) == (["ok"] * 5, 5, "same")
-    assert ids_in(turn.messages) == ids + ids
-    assert [call.arrival.original_id for call in turn.record.calls] == [None, *given_ids[1:]]
+    # Gemini pairs by order, so a call that came with no ID goes back with none.
+    sent = [new for new, old in zip(ids, script, strict=True) if old[2] or wire != "gemini"]
+    assert ids_in(turn.messages) == sent + sent
+    replaced = [old if old or wire != "gemini" else None for old in given_ids[1:]]
+    assert [call.arrival.original_id for call in turn.record.calls] == [None, *replaced]
     assert ids == [call.id for call in run(deliver(whole)).calls]
 
 
@@ -160,6 +161,10 @@ def cut_by_token_limit(wire):
         return whole | {"stop_reason": "max_tokens"}
     if wire == "openai-chat":
         return whole | {"choices": [whole["choices"][0] | {"finish_reason": "length"}]}
+    if wire == "bedrock":
+        return whole | {"stopReason": "max_tokens"}
+    if wire == "gemini":
+        return whole | {"candidates": [whole["candidates"][0] | {"finishReason": "MAX_TOKENS"}]}
     return whole | {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
 
 

@@ -60,8 +60,8 @@ class History:
     def read(self, message: Json, line: int) -> None:
         self._line = line
         blocks = objects(message.get("content"))
-        if any("toolUse" in block or block.get("type") in _FOREIGN_CALLS for block in blocks):
-            raise UnreadableError("holds tool calls in a form that is not Anthropic's or OpenAI's")
+        if any(block.get("type") in _FOREIGN_CALLS for block in blocks):
+            raise UnreadableError("holds tool calls in a form that is no vendor's")
         if not ("role" in message or "type" in message or self._follows_request):
             self._note(message.get("id"))  # only its ID tells one saved response from another
         self._follows_request = False
