@@ -11,7 +11,7 @@ import anthropic
 import httpx2
 from mock_vendor import MockVendor
 
-from turnscope.tracer import CallId, Executor, ToolError, tool
+from turnscope.tracer import Executor, IdempotencyKey, ToolError, tool
 
 emails_sent: list[str] = []
 
@@ -29,14 +29,14 @@ async def reserve_seat(seat: str) -> dict[str, str]:
 
 
 @tool(mode="exclusive", timeout=30)
-def charge_card(card: str, cents: int, idempotency_key: CallId) -> str:
+def charge_card(card: str, cents: int, idempotency_key: IdempotencyKey) -> str:
     """Charge one of the customer's cards, "personal" or "company"."""
     if card == "personal":
         raise ToolError("The card was declined.")
     return f"Charged {cents} cents ({idempotency_key})."
 
 
-@tool
+@tool(requires="charge_card")
 async def send_confirmation(to: str) -> str:
     """Email the customer that the booking is paid."""
     emails_sent.append(to)
@@ -76,7 +76,7 @@ async def main() -> None:
                 stream=True,
                 **executor.request("anthropic"),
             )
-            turn = executor.turn(events, conversation="booking-42")
+            turn = executor.turn(events, conversation="booking-42", history=history)
             async for call in turn:
                 print(call.name, call.outcome, call.reason or "")
             history += turn.messages

@@ -24,10 +24,18 @@ BreakCause = Literal["token_limit", "cut_call", "other"]
 
 Defect = Literal["truncated", "invalid_arguments", "unknown_tool", "too_many_calls"]
 StopReason = Literal["interrupted", "model_error", "sibling_failed"]
-Reason = Defect | StopReason | Literal["prior_write_failed", "exclusive_collapsed"]
-StartRule = Literal["safe", "alone", "unchecked"]
-WaitRule = Literal["response_open", "unsafe_running", "needs_idle", "shared_key", "cap", "order"]
-Action = Literal["start", "wait", "skip", "reject", "cancel", "emit"]
+GuardReason = Literal[
+    "unconfirmed_retry", "requirement_not_met", "denied", "awaiting_approval", "key_unavailable"
+]
+Reason = Defect | StopReason | GuardReason | Literal["prior_write_failed", "exclusive_collapsed"]
+StartRule = Literal["safe", "alone", "unchecked", "already_ran"]
+GuardWait = Literal["approval", "other_turn", "requirement_running", "earlier_run"]
+WaitRule = (
+    Literal["response_open", "unsafe_running", "needs_idle", "shared_key", "cap", "order"]
+    | GuardWait
+)
+Action = Literal["start", "wait", "skip", "reject", "cancel", "emit", "reuse"]
+ApprovalVerdict = Literal["approved", "denied", "deferred"]
 
 
 class _Value(Struct, frozen=True, array_like=True, omit_defaults=True):
@@ -67,11 +75,13 @@ class Clip(_Value, frozen=True):
 
 
 class Stray(_Value, frozen=True):
-    """A write that was given up on, but whose thread still runs."""
+    """A write that its turn has stopped waiting for, but whose thread still runs."""
 
     call: CallRef
     call_id: Label[str]
     tags: Tags
+    blocks_reads: bool = True
+    """False where its conversation has no name, and so is only a guess."""
 
 
 class _Event(_Value, frozen=True):
@@ -95,6 +105,13 @@ class TurnOpened(_Event, frozen=True, tag="turn"):
     origin: Origin = "executed"
     trace: TraceRef | None = None
     """`None` where the turn's place follows from its ID and its parent."""
+
+
+class RequestRead(_Event, frozen=True, tag="request"):
+    messages: Content[tuple[Message, ...]] = ()
+    """The messages that came before the response, less those that an earlier turn holds."""
+    rewritten: bool = False
+    """Whether the history does not begin with that of the conversation's previous request."""
 
 
 class ResponseStarted(_Event, frozen=True, tag="response"):
@@ -150,6 +167,9 @@ class CallFinished(_Event, frozen=True, tag="done"):
     clip: Local[Clip | None] = None
     time_limit: float | None = None
     """The seconds after which the call timed out. Format 1 did not record it."""
+    evidence: Literal["reported", "inferred", "no_error"] = "reported"
+    """How an import knows the outcome: from a flag, from the result's text, or only because
+    nothing says that the call failed."""
 
 
 class Interrupted(_Event, frozen=True, tag="interrupt"):
@@ -163,8 +183,49 @@ class StraysChanged(_Event, frozen=True, tag="strays"):
     """All that now run in this turn's conversation."""
 
 
+class CallChecked(_Event, frozen=True, tag="checked", gc=False):
+    """The answer to the scheduler's question of what other turns mean for a call."""
+
+    position: int
+    met: Label[tuple[str, ...]] = ()
+    """The tools that the call requires, and whose latest call in the conversation succeeded."""
+    unconfirmed: Label[str | None] = None
+    """The ID of an attempt at the same write that may have taken effect, and was not checked."""
+    held_by: Label[str | None] = None
+    """The ID of another turn's call that holds one of its keys, or is ahead in the queue for it."""
+    held_for_good: bool = False
+    """Whether that call is a stray write, or is itself waiting for this one through sub-agents."""
+    idempotency_key: Label[str | None] = None
+
+
+class KeysReleased(_Event, frozen=True, tag="released"):
+    """The call of another turn that this call waited for has let go of its keys."""
+
+    position: int
+
+
+class ApprovalDecided(_Event, frozen=True, tag="approval"):
+    position: int
+    verdict: ApprovalVerdict
+    """`deferred` pauses the turn: the verdict is to come with a later run of the response."""
+    message: Content[str | None] = None
+    """Why the call was denied."""
+
+
+class EarlierRun(_Event, frozen=True, tag="earlier"):
+    """What is known of another run of the same response."""
+
+    pending: bool = False
+    """Whether that run is still under way."""
+    positions: tuple[int, ...] = ()
+    """More writes that it ran, which now give their stored results."""
+
+
 class Decision(_Event, frozen=True, tag="decide", gc=False):
-    """`skip` and `reject` end a call without its handler; `emit` hands its result out."""
+    """`skip` and `reject` end a call without its handler; `emit` hands its result out.
+
+    `reuse` takes the place of `start` for a write whose result is stored from an earlier run.
+    """
 
     position: int
     group: int | None
@@ -175,6 +236,10 @@ class Decision(_Event, frozen=True, tag="decide", gc=False):
     """The calls that caused the decision, by position."""
     stray: Label[str | None] = None
     """The ID of the stray write that caused a skip."""
+    other_call: Label[str | None] = None
+    """The ID of the call, usually another turn's, because of which a guard held this one."""
+    requirement: Label[str | None] = None
+    """The tool that the call requires in vain."""
 
 
 class TurnClosed(_Event, frozen=True, tag="close"):
@@ -187,7 +252,7 @@ class TurnClosed(_Event, frozen=True, tag="close"):
 
 
 class LateOutcome(_Event, frozen=True, tag="late"):
-    """How an abandoned thread ended. It may follow `TurnClosed`."""
+    """How a stray write ended. It may follow `TurnClosed`."""
 
     finish: CallFinished
 
@@ -207,5 +272,24 @@ class HistoryFault(_Event, frozen=True, tag="fault"):
     position: int | None = None
 
 
-Input = ResponseStarted | CallArrived | ResponseEnded | CallFinished | Interrupted | StraysChanged
-Event = Input | Decision | TurnOpened | TurnClosed | LateOutcome | CallStarted | HistoryFault
+GuardInput = KeysReleased | ApprovalDecided | EarlierRun
+Input = (
+    ResponseStarted
+    | CallArrived
+    | ResponseEnded
+    | CallFinished
+    | Interrupted
+    | StraysChanged
+    | GuardInput
+)
+Event = (
+    Input
+    | CallChecked
+    | Decision
+    | TurnOpened
+    | RequestRead
+    | TurnClosed
+    | LateOutcome
+    | CallStarted
+    | HistoryFault
+)

@@ -21,6 +21,8 @@ class Failure(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     effect: Effect | None = None
     """Given for a write that started."""
     advice: str | None = None
+    idempotency_key: str | None = None
+    """Given with an unknown effect, so that any process can retry the write under the same key."""
     send_again: bool
 
     @property

@@ -43,6 +43,11 @@ class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return DEFAULT_CAP if self.max_concurrency == "auto" else self.max_concurrency
 
     @property
+    def enforces_guards(self) -> bool:
+        """`gather` stands for a naive runtime, so of the guards it enforces only approval."""
+        return self.overlap != "all" or self.name != "gather"
+
+    @property
     def name(self) -> str:
         """The preset with these switches, whatever the cap and result order; else `custom`."""
         return _PRESET_NAMES.get(_switches(self), "custom")

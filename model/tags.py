@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from .content import Key
+from .content import Key, Label
 
 Mode = Literal["read", "write", "exclusive"]
 OnInterrupt = Literal["cancel", "block"]
@@ -18,6 +18,13 @@ class Tags(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     on_interrupt: OnInterrupt = "block"
     touches: Key[tuple[str, ...]] = ()
     aborts_siblings: bool = False
+    identity: Key[str | None] = None
+    """Calls to one tool with equal values are the same write. `None` means all the arguments."""
+    idempotent: bool = False
+    """Whether running this write twice does no harm. It is not set for a read, which never does."""
+    requires: Label[tuple[str, ...]] = ()
+    """The tools whose latest call in the conversation must have succeeded."""
+    needs_approval: bool = False
 
     @classmethod
     def of(cls, mode: Mode | None) -> "Tags":
@@ -28,6 +35,11 @@ class Tags(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     def writes(self) -> bool:
         """Whether the call is known to write. The scheduler also distrusts an unknown mode."""
         return self.mode == "write" or self.mode == "exclusive"
+
+    @property
+    def is_in_ledger(self) -> bool:
+        """Whether an earlier run of the same response can bear on the call."""
+        return self.mode != "read" or self.needs_approval
 
     def contends_with(self, other: "Tags") -> bool:
         """Whether the two calls share a resource that one of them may change."""

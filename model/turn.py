@@ -6,23 +6,29 @@ from typing import Any, Final, Literal, Self, cast
 from msgspec import Struct
 
 from .events import (
+    ApprovalDecided,
     CallArrived,
+    CallChecked,
     CallFinished,
     CallStarted,
     Decision,
+    EarlierRun,
     Effect,
     Event,
     HistoryFault,
     Interrupted,
+    KeysReleased,
     LateOutcome,
     Outcome,
     Reason,
+    RequestRead,
     ResponseEnded,
     ResponseStarted,
     StraysChanged,
     TurnClosed,
     TurnOpened,
 )
+from .messages import Message, Usage
 from .policy import Policy
 from .tags import Tags
 
@@ -49,6 +55,11 @@ class CallRecord(Struct, gc=False):
     """The decision that skipped, rejected or cancelled the call."""
     finish: CallFinished | None = None
     late: CallFinished | None = None
+    checked: CallChecked | None = None
+    """What other turns last had to say about it, if anything."""
+    approval: ApprovalDecided | None = None
+    reused: bool = False
+    """Whether `finish` is the stored result of an earlier run, so that nothing ran again."""
 
     @property
     def state(self) -> Literal["waiting", "running", "done"]:
@@ -80,6 +91,8 @@ class CallRecord(Struct, gc=False):
     def error(self) -> str | None:
         if self.finish:
             return self.finish.error
+        if self.approval and self.reason == "denied":
+            return self.approval.message
         return self.arrival.error if self.outcome == "error" else None
 
     @property
@@ -104,6 +117,9 @@ class TurnRecord:
     def __init__(self, opened: TurnOpened) -> None:
         self.opened = opened
         self.events: list[Event] = [opened]
+        self.request: tuple[Message, ...] = ()
+        """The messages that came before the response, and that no earlier turn holds."""
+        self.history_rewritten = False
         self.response = _NO_RESPONSE
         self.ended: ResponseEnded | None = None
         self.closed: TurnClosed | None = None
@@ -152,6 +168,16 @@ class TurnRecord:
         return self.opened.policy
 
     @property
+    def messages(self) -> tuple[Message, ...]:
+        """The request's new messages, and then the response's text."""
+        said = self.ended and self.ended.message
+        return (*self.request, said) if said else self.request
+
+    @property
+    def usage(self) -> Usage | None:
+        return self.ended.usage if self.ended else None
+
+    @property
     def error(self) -> str | None:
         return self.ended.error if self.ended else None
 
@@ -171,6 +197,11 @@ class TurnRecord:
 
 def _elapsed(start: int | None, end: int | None) -> int | None:
     return None if start is None or end is None else end - start
+
+
+def _request_read(turn: TurnRecord, event: RequestRead) -> None:
+    turn.request += event.messages
+    turn.history_rewritten |= event.rewritten
 
 
 def _response_started(turn: TurnRecord, event: ResponseStarted) -> None:
@@ -196,6 +227,9 @@ def _decided(turn: TurnRecord, event: Decision) -> None:
         _emit(turn, call)
     elif action == "start":
         _started(turn, event)
+    elif action == "reuse":
+        call.reused = True
+        _started(turn, event)
     elif action == "cancel":
         call.stopped_by = event
     elif action != "wait":
@@ -203,6 +237,14 @@ def _decided(turn: TurnRecord, event: Decision) -> None:
         call.outcome = "skipped" if action == "skip" else "error"
         call.reason = cast(Reason, event.rule)
         call.ended_at = event.at
+
+
+def _checked(turn: TurnRecord, event: CallChecked) -> None:
+    turn.calls[event.position].checked = event
+
+
+def _approval_decided(turn: TurnRecord, event: ApprovalDecided) -> None:
+    turn.calls[event.position].approval = event
 
 
 def _started(turn: TurnRecord, event: CallStarted | Decision) -> None:
@@ -245,10 +287,13 @@ def _ended_late(turn: TurnRecord, event: LateOutcome) -> None:
 
 
 _REDUCERS: Final[dict[type[Event], Callable[[TurnRecord, Any], None]]] = {
+    RequestRead: _request_read,
     ResponseStarted: _response_started,
     ResponseEnded: _response_ended,
     CallArrived: _arrived,
     Decision: _decided,
+    CallChecked: _checked,
+    ApprovalDecided: _approval_decided,
     CallStarted: _started,
     CallFinished: _finished,
     TurnClosed: _closed,
@@ -256,4 +301,6 @@ _REDUCERS: Final[dict[type[Event], Callable[[TurnRecord, Any], None]]] = {
     Interrupted: lambda turn, event: turn.interrupts.append(event),
     HistoryFault: lambda turn, event: turn.faults.append(event),
     StraysChanged: lambda turn, event: None,
+    KeysReleased: lambda turn, event: None,
+    EarlierRun: lambda turn, event: None,
 }

@@ -7,7 +7,17 @@ from typing import Final, Literal
 import msgspec
 from msgspec import Struct, structs
 
-from ..model import CallArrived, CallFinished, CallRecord, Decision, Event, Input, Tags, TurnRecord
+from ..model import (
+    CallArrived,
+    CallChecked,
+    CallFinished,
+    CallRecord,
+    Decision,
+    Event,
+    Input,
+    Tags,
+    TurnRecord,
+)
 from ..model.report.narration import narrate
 from ..model.text import format_duration
 from ..model.wording import Names, shorten
@@ -18,7 +28,7 @@ from .app import App, AppLike, Revised, Unverifiable
 Status = Literal["identical", "diverged", "observed"]
 Aspect = Literal["tags", "input", "decision", "outcome", "emission order", "context", "results"]
 
-_TAG_OPTIONS: Final = ("mode", "concurrency_safe", "on_interrupt", "touches", "aborts_siblings")
+_OPTION_NAMES: Final = {"safe": "concurrency_safe"}
 
 
 class Divergence(Struct, frozen=True):
@@ -87,13 +97,21 @@ def _re_execute(record: TurnRecord, log: list[Event], engine: Engine) -> Diverge
     """`log` is the record's, event for event, but with inputs as today's tools would give them."""
     recorded, turn = record.events, engine.record
     replayed = turn.events
+
+    def recorded_answer(position: int) -> CallChecked | None:
+        following = log[len(replayed)] if len(replayed) < len(log) else None
+        return (
+            following if type(following) is CallChecked and following.position == position else None
+        )
+
+    engine.check = recorded_answer
     for step in range(1, len(log)):
         event = log[step]
         if step == len(replayed):
             try:
                 if isinstance(event, Input):
                     engine.feed(event)
-                elif type(event) is Decision:
+                elif isinstance(event, Decision | CallChecked):
                     return _divergence_at(record, step, None)
                 else:
                     turn.apply(event)
@@ -161,8 +179,8 @@ def _describe(event: Event, record: TurnRecord) -> str:
 def _describe_tags(tags: Tags) -> str:
     usual = Tags.of(tags.mode)
     unusual = [
-        f"{option}={getattr(tags, field)}"
-        for field, option in zip(Tags.__struct_fields__, _TAG_OPTIONS, strict=True)
+        f"{_OPTION_NAMES.get(field, field)}={getattr(tags, field)}"
+        for field in Tags.__struct_fields__
         if getattr(tags, field) != getattr(usual, field)
     ]
     kind = {"read": "a read", "write": "a write", "exclusive": "exclusive", None: "of unknown mode"}

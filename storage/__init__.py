@@ -14,6 +14,7 @@ from .errors import (
     StoreNotFoundError,
     TurnNotFoundError,
 )
+from .journal.once import LedgerEntry, LedgerFile
 from .layout import store_folder
 from .recorder import Recorder, TurnLog
 from .retention import Retention
@@ -25,6 +26,8 @@ __all__ = [
     "Added",
     "AmbiguousIdError",
     "DamagedTurnError",
+    "LedgerEntry",
+    "LedgerFile",
     "NewerStoreError",
     "Pruned",
     "QueryError",

@@ -44,6 +44,16 @@ class LockableFile:
             return False
         return True
 
+    def append(self, line: bytes) -> None:
+        """Hand the whole line to the operating system, or raise and leave none of it."""
+        written = 0
+        try:
+            while written < len(line):
+                written += os.write(self.descriptor, line[written:] if written else line)
+        except OSError:
+            os.ftruncate(self.descriptor, os.fstat(self.descriptor).st_size - written)
+            raise
+
     def close(self) -> None:
         descriptor, self.descriptor = self.descriptor, -1
         if descriptor >= 0:

@@ -4,7 +4,7 @@ from ..model import Policy
 from ..storage import Redaction, Retention
 from ..wire import NotAResponseError, normalize
 from .executor import Executor
-from .tools.context import CallId, Context, ContextModifier
+from .tools.context import CallId, Context, ContextModifier, IdempotencyKey
 from .tools.outputs import Image
 from .tools.tool import Tool, ToolError, tool
 from .tracing import Tracing
@@ -16,6 +16,7 @@ __all__ = [
     "Context",
     "ContextModifier",
     "Executor",
+    "IdempotencyKey",
     "Image",
     "NotAResponseError",
     "Policy",

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
-from typing import Any, Self, TypedDict, Unpack
+from typing import Any, Self, TypedDict, Unpack, cast
 
 from anyio import CancelScope, to_thread
 from msgspec import structs
@@ -11,13 +11,14 @@ from msgspec import structs
 from ..model import Policy, WireFormat
 from ..storage import Recorder, Redaction, Retention, store_folder
 from ..wire import Json
+from .runtime.approvals import Approvals, Approver, call_approver
 from .runtime.execution import Execution
-from .runtime.open_turn import Setup
-from .runtime.response_source import intake_for
-from .tools.tool import check_timeout
+from .runtime.response_source import source_of
+from .runtime.setup import Setup
+from .tools.tool import ToolError, check_timeout
 from .tools.toolbox import Toolbox
 from .tracing import LiveSpans, Tracing
-from .turn import LiveTurn, Turn
+from .turn import Call, LiveTurn, Turn
 
 
 class _Default(Enum):
@@ -26,6 +27,10 @@ class _Default(Enum):
 
 class TurnOptions(TypedDict, total=False):
     conversation: str | None
+    history: Iterable[object] | Mapping[str, Any] | None
+    """The messages that were sent for this response, or the whole request body."""
+    approvals: Mapping[str, bool | ToolError] | None
+    """By call ID, the answers to what was `pending` when the response last ran."""
     context: Mapping[str, Any] | None
     attributes: Mapping[str, Any] | None
     """The caller's labels to filter by, such as customer or deploy."""
@@ -37,6 +42,8 @@ class Executor:
     One executor serves any number of turns at once, from any threads and event loops.
     `store=None` records nothing. `timeout` is for tools that set none of their own.
     `tracing=None` makes no spans, whatever provider or `OTEL_` variables are set.
+    `approver` decides on calls that need approval; without one, their turn pauses.
+    `once=True` runs each write of a response at most once, across all processes on the store.
     """
 
     def __init__(
@@ -49,8 +56,15 @@ class Executor:
         redaction: Redaction | None = None,
         retention: Retention | None = None,
         tracing: Tracing | None = Tracing(),  # noqa: B008
+        approver: Callable[[Call], object] | None = None,
+        once: bool = False,
+        record_messages: bool = True,
     ) -> None:
         check_timeout(timeout)
+        if not (approver is None or callable(approver)):
+            raise TypeError(f"approver takes a function of the call, not {approver!r}")
+        if once and store is None:
+            raise ValueError("once=True needs a store, in which it notes the writes that have run")
         for given, kind in ((redaction, Redaction), (retention, Retention), (tracing, Tracing)):
             _check_kind(given, kind)
         self.policy = resolve_policy(policy)
@@ -62,20 +76,39 @@ class Executor:
             folder = store_folder(None if store is _Default.STORE else os.fspath(store))
             recorder = Recorder(folder, redaction=redaction, retention=retention)
         spans = tracing and LiveSpans(tracing, recorder and recorder.folder, redaction)
-        self._setup = Setup(self.toolbox, self.policy, recorder, timeout, spans)
+        self._approver = approver
+        self._setup = Setup(
+            self.toolbox,
+            self.policy,
+            recorder,
+            timeout,
+            spans,
+            once=once,
+            record_messages=record_messages,
+        )
 
     def turn(
         self,
         response: object,
         *,
         conversation: str | None = None,
+        history: Iterable[object] | Mapping[str, Any] | None = None,
+        approvals: Mapping[str, bool | ToolError] | None = None,
         context: Mapping[str, Any] | None = None,
         attributes: Mapping[str, Any] | None = None,
     ) -> Turn:
         """The turn for a whole or streamed response, before it runs."""
-        intake = intake_for(response)
+        source = source_of(response)
         conversation = None if conversation is None else str(conversation)
-        return LiveTurn(Execution(self._setup, conversation, context, attributes), intake)
+        if not isinstance(cast(object, approvals), Mapping | None):
+            raise TypeError(f"approvals takes a dict, as in {{call.id: True}}, not {approvals!r}")
+        execution = Execution(self._setup, conversation, context, attributes, history)
+        turn = LiveTurn(execution, source)
+        if (approver := self._approver) or approvals is not None:
+            ask: Approver | None = approver and (lambda at: call_approver(approver, turn.calls[at]))
+            execution.approvals = Approvals(execution, ask, dict(approvals or {}))
+            execution.runs_once |= approvals is not None
+        return turn
 
     async def run(self, response: object, **options: Unpack[TurnOptions]) -> Turn:
         return await self.turn(response, **options).run()

@@ -10,7 +10,7 @@ from ..wire import Json, assistant_messages
 from ..wire.arguments import parsed_or_empty
 from .core.results import result_messages
 from .runtime.execution import Execution
-from .runtime.response_source import StreamIntake, WholeIntake
+from .runtime.response_source import StreamedResponse, WholeResponse
 from .runtime.signals import run_blocking
 
 
@@ -117,6 +117,12 @@ class Turn:
         return self._calls
 
     @property
+    def pending(self) -> list[Call]:
+        """The calls to ask about, if the turn paused. Run its response again with `approvals`."""
+        paused = (call for call in self.record.calls if call.reason == "awaiting_approval")
+        return [self.calls[call.position] for call in paused if call.tags.needs_approval]
+
+    @property
     def results(self) -> list[Json]:
         """The result messages or items, in the response's format."""
         return result_messages(self.record) if self.record.ended else []
@@ -148,10 +154,10 @@ class Turn:
 
 
 class LiveTurn(Turn):
-    def __init__(self, execution: Execution, intake: WholeIntake | StreamIntake) -> None:
+    def __init__(self, execution: Execution, source: WholeResponse | StreamedResponse) -> None:
         super().__init__(execution.record)
         self._execution = execution
-        self._intake = intake
+        self._source = source
 
     async def run(self) -> Self:
         self._begin()
@@ -171,7 +177,7 @@ class LiveTurn(Turn):
 
     @property
     def response_id(self) -> str | None:
-        return self._intake.reader.response_id if self._intake.reader else None
+        return self._source.reader.response_id if self._source.reader else None
 
     @property
     def done(self) -> bool:
@@ -183,14 +189,14 @@ class LiveTurn(Turn):
 
     @property
     def exception(self) -> BaseException | None:
-        return self._intake.exception
+        return self._source.exception
 
     def _call(self, record: CallRecord) -> Call:
         return _LiveCall(record, self._execution)
 
     def _begin(self) -> None:
         if self._execution.begin():
-            self._intake.begin(self._execution)
+            self._source.begin(self._execution)
 
 
 class _LiveCall(Call):
@@ -202,6 +208,8 @@ class _LiveCall(Call):
 
     @property
     def output(self) -> Any:
+        if self._record.reused:
+            return super().output
         ending = self._execution.endings.get(self.position)
         return ending.output if ending else None
 

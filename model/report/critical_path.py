@@ -4,7 +4,7 @@ from bisect import bisect_right
 
 from msgspec import Struct
 
-from ..events import CallFinished, Decision
+from ..events import CallChecked, CallFinished, Decision
 from ..text import format_duration
 from ..turn import TurnRecord
 from ..wording import Names, count
@@ -57,9 +57,9 @@ def _releasers(turn: TurnRecord) -> dict[int, int]:
     releasers: dict[int, int] = {}
     finished: int | None = None
     for event in turn.events:
-        if not isinstance(event, Decision):
+        if not isinstance(event, Decision | CallChecked):
             finished = event.position if isinstance(event, CallFinished) else None
-        elif event.action == "start" and finished is not None:
+        elif type(event) is Decision and event.action == "start" and finished is not None:
             releasers[event.position] = finished
     return releasers
 

@@ -3,14 +3,19 @@
 from typing import Final
 
 from ..events import (
+    ApprovalDecided,
     CallArrived,
+    CallChecked,
     CallFinished,
     CallStarted,
     Decision,
+    EarlierRun,
     Event,
     HistoryFault,
     Interrupted,
+    KeysReleased,
     LateOutcome,
+    RequestRead,
     ResponseEnded,
     ResponseStarted,
     StraysChanged,
@@ -19,9 +24,9 @@ from ..events import (
 )
 from ..text import format_duration
 from ..turn import CallRecord, TurnRecord
-from ..wording import Names, failure_of, listing, shorten
+from ..wording import Names, count, failure_of, listing, shorten
 
-# What each rule means; {} stands for the decision's blockers.
+# What each rule means. {} stands for the decision's blockers, and {other} for another turn's call.
 _BECAUSE: Final = {
     "safe": "it may overlap other safe calls",
     "alone": "nothing else is running",
@@ -41,6 +46,16 @@ _BECAUSE: Final = {
     "invalid_arguments": "its arguments are invalid",
     "unknown_tool": "there is no such tool",
     "too_many_calls": "the turn has too many calls",
+    "unconfirmed_retry": "the same write, as {other}, may have taken effect, and was not checked",
+    "requirement_not_met": "it requires {tool}, whose latest call is not known to have succeeded",
+    "requirement_running": "it requires {}, which is still running",
+    "approval": "it needs approval",
+    "denied": "approval was denied",
+    "awaiting_approval": "the turn is paused until {} is approved",
+    "other_turn": "it shares a resource with {other} of another turn",
+    "key_unavailable": "{other} of another turn holds its resource, and may never let go",
+    "earlier_run": "the same response is being run elsewhere",
+    "already_ran": "it ran when the same response came before",
 }
 _VERBS: Final = {
     "start": "starts",
@@ -48,6 +63,7 @@ _VERBS: Final = {
     "skip": "is skipped",
     "reject": "is rejected",
     "cancel": "is cancelled",
+    "reuse": "gives its stored result",
 }
 
 
@@ -57,7 +73,11 @@ def why(decision: Decision, names: Names) -> str:
         made = names.strays.get(decision.stray)
         write = names.anywhere(made) if made else shorten(decision.stray, 80)
         return f"{write}, a stray write, is still running"
-    return _BECAUSE.get(decision.rule or "", "").format(names.of(decision.blockers))
+    return _BECAUSE.get(decision.rule or "", "").format(
+        names.of(decision.blockers) or "it",
+        other=f"call {shorten(decision.other_call or '', 80)}",
+        tool=shorten(decision.requirement or "", 64),
+    )
 
 
 def ending(call: CallRecord, names: Names) -> str:
@@ -67,7 +87,7 @@ def ending(call: CallRecord, names: Names) -> str:
     if call.outcome == "lost":
         return "started, but has no result" if call.started else "has no result"
     if call.outcome == "ok":
-        return "succeeded"
+        return "had succeeded in an earlier run" if call.reused else "succeeded"
     verb = "was skipped" if call.outcome == "skipped" else failure_of(call)
     if call.reason == "exclusive_collapsed":
         verb = "was deferred"
@@ -99,10 +119,35 @@ def narrate(event: Event, turn: TurnRecord, names: Names) -> str:
         case StraysChanged():
             writes = listing([names.anywhere(stray.call) for stray in event.strays])
             return f"Stray writes still running: {writes or 'none'}"
+        case CallChecked():
+            return f"{names[event.position]} is checked against other turns: {_answers(event)}"
+        case KeysReleased():
+            return f"The call that {names[event.position]} waited for lets go of its resource"
+        case ApprovalDecided(verdict="deferred"):
+            return f"{names[event.position]} is left for approval in a later request"
+        case ApprovalDecided():
+            said = f": {shorten(event.message, 120)}" if event.message else ""
+            return f"{names[event.position]} is {event.verdict}{said}"
+        case EarlierRun(pending=True):
+            return "Another run of this response is under way"
+        case EarlierRun():
+            return f"An earlier run of this response ran {count(len(event.positions), 'write')}"
+        case RequestRead():
+            return f"The request has {count(len(event.messages), 'new message')}"
         case HistoryFault():
             return f"[{event.rule}]: {shorten(event.detail, 200)}"
         case _:
             return _narrate_turn(event)
+
+
+def _answers(checked: CallChecked) -> str:
+    said = {
+        "it requires {}, which succeeded": listing(checked.met),
+        "call {} may have done the same": checked.unconfirmed,
+        "call {} holds its resource": checked.held_by,
+        "its idempotency key is {}": checked.idempotency_key,
+    }
+    return "; ".join(words.format(shorten(fact, 80)) for words, fact in said.items() if fact)
 
 
 def _finish(event: CallFinished, turn: TurnRecord) -> str:
@@ -135,7 +180,7 @@ def _narrate_turn(
 
 def timeline_events(turn: TurnRecord) -> list[Event]:
     """The events worth telling: what is left once routine bookkeeping is taken out."""
-    routine: tuple[type[Event], ...] = (TurnOpened, ResponseStarted, TurnClosed)
+    routine: tuple[type[Event], ...] = (TurnOpened, RequestRead, ResponseStarted, TurnClosed)
     if not (turn.response.streamed and turn.policy):
         routine += (CallArrived,) if turn.error else (CallArrived, ResponseEnded)
     return [

@@ -72,17 +72,9 @@ class Segment:
         return os.fstat(self._file.descriptor).st_nlink == 0
 
     def append(self, line: bytes) -> None:
-        """Hand the whole line to the operating system, or raise and leave none of it."""
         with self._writing:
-            descriptor = self._file.descriptor
-            try:
-                written = os.write(descriptor, line)
-                while written < len(line):
-                    written += os.write(descriptor, line[written:])
-            except OSError:
-                os.ftruncate(descriptor, self.size)
-                raise
-            self.size += written
+            self._file.append(line)
+            self.size += len(line)
 
 
 class SegmentReader:

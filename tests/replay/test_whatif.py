@@ -213,10 +213,10 @@ async def turns_with_a_stray(timeout=0.01):
     async def look():
         return "seen"
 
-    executor = Executor([stuck, look], store=None)
+    executor, name = Executor([stuck, look], store=None), f"stray-{id(release)}"
     try:
-        first = await executor.run(reply([("stuck", {}), ("look", {})]))
-        second = await executor.run(reply([("look", {})]))
+        first = await executor.run(reply([("stuck", {}), ("look", {})]), conversation=name)
+        second = await executor.run(reply([("look", {})]), conversation=name)
     finally:
         release.set()
     began = first.record.calls[0].effect == "unknown"  # on a busy machine the thread may not have

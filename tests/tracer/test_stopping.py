@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+from itertools import product
 
 import anyio
 import pytest
@@ -258,9 +259,12 @@ async def test_the_first_stopping_reason_wins():
 
 
 @pytest.mark.parametrize(
-    "error", [asyncio.CancelledError, SystemExit, GeneratorExit, StopIteration]
+    ("error", "in_thread"),
+    [
+        *product([asyncio.CancelledError, GeneratorExit, StopIteration], [False, True]),
+        (SystemExit, True),
+    ],
 )
-@pytest.mark.parametrize("in_thread", [False, True])
 async def test_whatever_a_handler_raises_is_its_own_error(error, in_thread):
     def plain(n: int, fail: bool):
         raise error
@@ -321,7 +325,7 @@ async def test_only_tool_error_promises_no_effect(error, effect):
 
 
 class StuckThread:
-    """A plain-function tool whose thread outlives being given up on."""
+    """A plain-function tool whose thread outlives its turn."""
 
     def __init__(self, **options):
         self.entered, self.release = threading.Event(), threading.Event()
@@ -360,7 +364,7 @@ async def test_nothing_in_the_conversation_overlaps_an_abandoned_write():
     [
         ({"mode": "read"}, ["ok", "ok"]),
         ({"concurrency_safe": True}, ["ok", PRIOR]),
-        ({}, [PRIOR, PRIOR]),
+        ({}, ["ok", PRIOR]),
     ],
 )
 async def test_an_abandoned_thread_blocks_only_what_may_not_overlap_it(options, after):

@@ -128,20 +128,16 @@ def cycle():
         (Seat(row=1), '{"row":1}'),
         ("lone \ud800", "lone \ufffd"),
         (["only", "text"], '["only","text"]'),
-        (b"\xff", None),
-        ({"nested": "\ud800"}, None),
-        (cycle(), None),
+        (b"\xff", '"\\\\xff"'),
+        ({"nested": "\ud800"}, '{"nested": "\ufffd"}'),
+        (cycle(), "[[[[...]]]]"),
     ],
     ids=ascii,
 )
-def test_any_output_gives_a_result_or_a_clear_error(output, text):
+def test_a_write_that_returned_has_happened_whatever_it_returned(output, text):
     turn = run_one(tool(lambda: output, name="odd"))
     json.dumps(turn.messages, ensure_ascii=False, allow_nan=False).encode()
-    if text is None:
-        assert fates(turn) == ["error"]
-        assert "The tool ran, but its output was unusable" in sent(turn)
-    else:
-        assert (fates(turn), sent(turn)) == (["ok"], text)
+    assert (fates(turn), sent(turn)) == (["ok"], text)
 
 
 def test_the_record_holds_values_as_they_were():

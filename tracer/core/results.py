@@ -83,12 +83,17 @@ def _failure(turn: TurnRecord, call: CallRecord, sentences: Sentences) -> Failur
     else:
         if stop and stop.blockers:
             caused_by = turn.calls[stop.blockers[0]].id
+        elif stop and stop.rule == "unconfirmed_retry":
+            caused_by = stop.other_call
         topic = call.reason if call.outcome == "skipped" else call.status
         message = _shorten(call.error or sentences.get(str(topic), sentences["error"]))
+        if stop and stop.requirement:
+            message = message.format(tool=stop.requirement)
     effect = None
     if call.started and call.tags.mode != "read":
         # Not `call.effect`: the model was told before any late outcome came.
         effect = call.finish.effect if call.finish else "unknown"
+    checked = call.checked
     worth_it = paused or call.reason in _WORTH_RESENDING or call.outcome == "timeout"
     return Failure(
         outcome=call.outcome or ("running" if call.started else "waiting"),
@@ -97,6 +102,7 @@ def _failure(turn: TurnRecord, call: CallRecord, sentences: Sentences) -> Failur
         message=message,
         effect=effect,
         advice=sentences["unknown_effect"] if effect == "unknown" else None,
+        idempotency_key=checked.idempotency_key if checked and effect == "unknown" else None,
         send_again=worth_it and effect in (None, "none"),
     )
 

@@ -23,4 +23,13 @@ FORMAT_1_SENTENCES: Final = {
 
 SENTENCES: Final = FORMAT_1_SENTENCES | {
     "stray": "Not run: an earlier write gave no result in time and is still running.",
+    "unconfirmed_retry": "Not run: an earlier attempt at this same write may have taken effect. "
+    "Check whether it did, and send it again only if it did not.",
+    "requirement_not_met": "Not run: it requires a successful call to {tool} first.",
+    "denied": "Not run: approval was denied.",
+    "awaiting_approval": "Not run yet: the turn is waiting for an approval.",
+    "key_unavailable": "Not run: another call is using the same resource, and cannot be awaited.",
+    "not_admitted": "Not run: it could not be recorded that this write starts.",
+    "lost_run": "An earlier run started this write, and ended before its result was recorded.",
+    "not_stored": "An earlier run completed this write. Its result was not stored.",
 }

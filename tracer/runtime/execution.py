@@ -9,18 +9,25 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
-from typing import Any
+from typing import Any, Final
 
 from anyio import CancelScope
+from msgspec import structs
 
-from ...model import CallFinished, Input, Interrupted
+from ...model import CallFinished, Decision, EarlierRun, Input, Interrupted
 from ...wire import WireCall
 from ..tools.context import Context, TurnContext
 from ..tools.toolbox import Prepared
+from . import termination
+from .approvals import Approvals
 from .handler import HandlerRun
-from .open_turn import ActiveCall, OpenTurn, Setup
+from .once import Once
+from .open_turn import ActiveCall, OpenTurn
 from .outcomes import HandlerEnd
+from .setup import Setup
 from .tasks import HandlerTask, Waiter
+
+_SECONDS_BETWEEN_TRIES: Final = 0.02
 
 
 class Execution(OpenTurn):
@@ -30,8 +37,13 @@ class Execution(OpenTurn):
         conversation: str | None,
         context: Mapping[str, Any] | None,
         attributes: Mapping[str, Any] | None,
+        history: object,
     ) -> None:
-        super().__init__(setup, conversation, context, attributes)
+        super().__init__(setup, conversation, context, attributes, history)
+        self.approvals: Approvals | None = None
+        """Set by the turn's owner if it has an approver, or answers to an earlier run."""
+        self.runs_once = setup.once
+        self._once: Once | None = None
         self.context = TurnContext.of(context)
         self.endings: dict[int, HandlerEnd] = {}
         self.handed_out = 0
@@ -54,13 +66,14 @@ class Execution(OpenTurn):
         self._variables = copy_context()
         if self._parent:
             self._parent.children.append(self)
+        termination.watch(self)
         return True
 
-    def interrupt(self, *, force: bool = False) -> None:
-        super().interrupt(force=force)
-        if self._loop and not self.done:
-            with suppress(RuntimeError):  # the loop has closed
-                self._loop.call_soon_threadsafe(self.catch_up)
+    def wind_up(self) -> None:
+        """The process is to end. A sub-agent's turn is part of a running call, which decides."""
+        parent = self._parent
+        if not parent or parent.turn.record.calls[parent.arrival.position].outcome:
+            self.interrupt()
 
     async def wait(self, *, for_next_result: bool = False) -> None:
         """Wait for the turn's end. Cancellation interrupts it, and goes on once it has ended."""
@@ -72,7 +85,8 @@ class Execution(OpenTurn):
                     break
         except asyncio.CancelledError:
             await self._wind_down()
-            raise
+            if not isinstance(self._raise, SystemExit):
+                raise
         if self._raise and self.done:
             raise self._raise
 
@@ -87,6 +101,9 @@ class Execution(OpenTurn):
             self._prepared.append(prepared)
             if recording:
                 recording.protect_call(prepared)
+            self._expect(prepared.arrival, prepared.tool)
+            if prepared.arrival.tags.is_in_ledger:
+                self._consult_ledger(prepared, at)
             self._feed(prepared.arrival)
 
     def hold_stream(self, stop: Callable[[], None]) -> None:
@@ -104,9 +121,13 @@ class Execution(OpenTurn):
 
     # What a running handler calls.
 
-    def note_ctrl_c(self) -> None:
-        self._raise = KeyboardInterrupt()
-        self.interrupt(force=True)
+    def note_exit(self, error: KeyboardInterrupt | SystemExit) -> None:
+        """It struck on the loop's thread, and goes on once the turn has ended."""
+        self._raise = error
+        self.interrupt(force=isinstance(error, KeyboardInterrupt))
+        for turn in termination.running.copy():
+            if isinstance(turn, Execution) and turn._loop is self._loop:
+                turn.wind_up()
 
     def call_finished(self, run: HandlerRun, finish: CallFinished) -> None:
         recording = self._recording
@@ -116,6 +137,10 @@ class Execution(OpenTurn):
                 self.context.withheld |= frozenset(finish.change.set)
             if finish.change and recording:
                 recording.protect_values(run.ending.value.change.set)
+        if self._once and not run.began:
+            self._once.note_not_started(finish.position)
+        elif self._once and not recording:
+            self._once.observe([finish])
         self.submit(finish)
         del self._running[finish.position]
         if not self._running and self._engine.done:
@@ -131,15 +156,23 @@ class Execution(OpenTurn):
             # an admission is in the journal before its handler starts.
             self._commit_due = True
             self._loop.call_soon(self._hand_out)
-        for decision in self._engine.feed(event):
+        for decision in self._decide(event):
             action, position = decision.action, decision.position
             if action == "start":
                 self._start(self._prepared[position])
             elif action == "cancel":
                 self._running[position].stop()
                 self._interrupt_children(self._running[position], force=False)
-            elif action == "emit" and (end := self.record.calls[position].finish) and end.change:
-                self.endings[position].value.change.apply_to(self.context)
+            elif action != "emit":
+                self._carry_out_guard(decision)
+            elif (end := self.record.calls[position].finish) and end.change:
+                ending = self.endings.get(position)  # a reused result has none
+                (ending.value.change if ending else end.change).apply_to(self.context)
+
+    def _catch_up_soon(self) -> None:
+        if self._loop and not self.done:
+            with suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(self.catch_up)
 
     def _feed_interrupt(self, event: Interrupted) -> None:
         self._feed(event)
@@ -161,8 +194,13 @@ class Execution(OpenTurn):
             arguments[name] = Context(self.context)
         for name in tool.parameters.call_id_names:
             arguments[name] = arrival.call_id
+        key = self._guards.idempotency_key(arrival.position)
+        for name in tool.parameters.key_names:
+            arguments[name] = key
+        once = self._once if arrival.tags.mode != "read" else None
+        admit = partial(once.admit, arrival, key) if once else None
         timeout = tool.options.get("timeout", self._setup.timeout)
-        run = HandlerRun(self, ActiveCall(self, arrival, tool), arguments, timeout)
+        run = HandlerRun(self, ActiveCall(self, arrival, tool), arguments, timeout, admit)
         self._running[arrival.position] = run
         spans = self._spans
         work = spans.run_call(arrival.position, run.run) if spans else run.run()
@@ -181,6 +219,65 @@ class Execution(OpenTurn):
         if self.done or (news and self._wake_on_result):
             self._wake()
 
+    # Approvals, and earlier runs of the same response.
+
+    def _carry_out_guard(self, decision: Decision) -> None:
+        call, once = self._prepared[decision.position].arrival, self._once
+        if decision.rule == "approval":
+            self.approvals = self.approvals or Approvals(self, None, {})
+            was_shown = bool(once and once.earlier(call))
+            self.approvals.ask(call, self._variables.copy(), was_shown=was_shown)
+        elif decision.action == "reuse" and once and (stored := once.stored_result(call)):
+            asyncio.get_running_loop().call_soon(self._submit_stored, stored)
+        elif decision.action == "skip" and self.approvals:
+            self.approvals.stop_asking()
+            if once and decision.rule == "awaiting_approval" and call.tags.needs_approval:
+                once.note_shown(call)
+
+    def _consult_ledger(self, call: Prepared, at: int) -> None:
+        if self._once:
+            self._recall([call], at)
+        elif self.runs_once or self._may_pause(call):
+            self._once = Once(self._setup.ledgers.of(self.record, self._prepared[0].arrival))
+            if self._recording:
+                self._recording.observer = self._once.observe
+            if not self._open_ledger(self._once, at):
+                self._feed(EarlierRun(at, pending=True))
+
+    def _may_pause(self, call: Prepared) -> bool:
+        """A paused turn is run again, so even its writes before the pause go in the ledger."""
+        if self.approvals and self.approvals.has_approver:
+            return False
+        starts_early = self.record.response.streamed and self._setup.policy.start_early == "all"
+        later_call_may = starts_early and self._setup.toolbox.may_need_approval
+        return later_call_may or call.arrival.tags.needs_approval
+
+    def _open_ledger(self, once: Once, at: int | None = None) -> bool:
+        """Without `at`, this is a later try, and the scheduler is waiting to hear of it."""
+        if self.done:
+            return False
+        if not once.try_open():
+            asyncio.get_running_loop().call_later(_SECONDS_BETWEEN_TRIES, self._open_ledger, once)
+            return False
+        self.catch_up(at)
+        self._recall(self._prepared, at or self.now(), awaited=at is None)
+        return True
+
+    def _recall(self, calls: list[Prepared], at: int, *, awaited: bool = False) -> None:
+        once, keys = self._once, self._guards.idempotency_keys
+        if not (once and once.is_open):
+            return
+        arrivals = [call.arrival for call in calls if call.arrival.tags.mode != "read"]
+        for call in arrivals:
+            if call.position in keys and (entry := once.earlier(call)):
+                keys[call.position] = entry.idempotency_key
+        ran = tuple(call.position for call in arrivals if once.stored_result(call))
+        if ran or awaited:
+            self._feed(EarlierRun(at, positions=ran))
+
+    def _submit_stored(self, finish: CallFinished) -> None:
+        self.submit(structs.replace(finish, at=self.now()))
+
     # Waiting.
 
     def _next_commit(self) -> asyncio.Future[None]:
@@ -194,8 +291,13 @@ class Execution(OpenTurn):
             if not waiter.done():
                 waiter.set_result(None)
         self._waiters.clear()
-        if self.done and self._parent:
+        if not self.done:
+            return
+        if self._parent:
             self._parent.children.remove(self)
+        if self._once:
+            self._once.close()
+        termination.forget(self)
 
     async def _wind_down(self) -> None:
         self.interrupt()

@@ -2,12 +2,13 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
-from typing import Final, Literal, Protocol
+from typing import Any, Final, Literal, Protocol
 
 from ...model import CallFinished
 from ...wire import Json
+from ..core.sentences import SENTENCES
 from ..tools.tool import ToolError
 from .open_turn import ActiveCall, current_call
 from .outcomes import HandlerEnd, finish_of, timeout_message
@@ -20,20 +21,21 @@ SECONDS_TO_CLEAN_UP: Final = 2.0
 class Host(Protocol):
     """What a running handler needs of the event loop's side of its turn."""
 
-    def note_ctrl_c(self) -> None: ...
+    def note_exit(self, error: KeyboardInterrupt | SystemExit) -> None: ...
     def call_finished(self, run: "HandlerRun", finish: CallFinished) -> None: ...
     def thread_abandoned(self, call: ActiveCall) -> Callable[[HandlerEnd], None]: ...
 
 
 class HandlerRun:
     __slots__ = (
+        "_admit",
         "_arguments",
-        "_began",
         "_host",
         "_inside",
         "_stopped",
         "_timeout",
         "_timer",
+        "began",
         "call",
         "ending",
         "task",
@@ -41,8 +43,15 @@ class HandlerRun:
     task: asyncio.Task[None]
 
     def __init__(
-        self, host: Host, call: ActiveCall, arguments: Json, timeout: float | None
+        self,
+        host: Host,
+        call: ActiveCall,
+        arguments: Json,
+        timeout: float | None,
+        admit: Callable[[], Awaitable[None]] | None,
     ) -> None:
+        """`admit` is awaited first, outside the timeout. If it fails, the handler does not run."""
+        self._admit = admit
         self.call = call
         self.ending: HandlerEnd | None = None
         """`None` if the handler was stopped."""
@@ -51,21 +60,21 @@ class HandlerRun:
         self._timeout = timeout
         self._timer: asyncio.TimerHandle | None = None
         self._stopped: Literal["cancelled", "timeout"] | None = None
-        self._began = self._inside = False
+        self.began = self._inside = False
 
     async def run(self) -> None:
-        if not self._stopped:
+        if self._admit and not self._stopped:
+            try:
+                await self._admit()
+            except OSError as error:
+                self.ending = HandlerEnd(error=ToolError(f"{SENTENCES['not_admitted']} {error}"))
+        if not (self._stopped or self.ending):
             current_call.set(self.call)
-            tool = self.call.tool
             self._inside = True
             if self._timeout is not None:
                 self._stop_in(self._timeout)
             try:
-                if tool.is_async:
-                    self._began = True
-                    self.ending = HandlerEnd(await tool.handler(**self._arguments))
-                else:
-                    self.ending = await self._run_in_thread()
+                self.ending = await self._run_handler()
             except BaseException as error:
                 self._raised(error)
             self._inside = False
@@ -84,7 +93,7 @@ class HandlerRun:
         at, position = call.turn.now(), call.arrival.position
         if self.ending is not None:
             return finish_of(self.ending, call.tool, at, position)
-        effect = "unknown" if self._began else "none"
+        effect = "unknown" if self.began else "none"
         if self._stopped != "timeout" or self._timeout is None:
             return CallFinished(at, position, "cancelled", effect=effect)
         error = timeout_message(self._timeout)
@@ -98,20 +107,35 @@ class HandlerRun:
         self._timer = self.task.get_loop().call_later(seconds, self.stop, "timeout")
 
     def _raised(self, error: BaseException) -> None:
-        if isinstance(error, KeyboardInterrupt):
-            self._host.note_ctrl_c()
+        if isinstance(error, KeyboardInterrupt | SystemExit):
+            self._host.note_exit(error)
         elif isinstance(error, ToolError) or not self._stopped:
             self.ending = HandlerEnd(error=error)
 
-    async def _run_in_thread(self) -> HandlerEnd:
-        thread = ThreadedCall(partial(self.call.tool.handler, **self._arguments))
+    async def _run_handler(self) -> HandlerEnd:
+        tool = self.call.tool
+        if tool.is_async:
+            self.began = True
+            ending = HandlerEnd(await tool.handler(**self._arguments))
+        else:
+            ending = await self._run_in_thread(partial(tool.handler, **self._arguments))
+        if type(ending.value) is str:
+            return ending
+        # Behind a decorator, a handler can return a coroutine or a generator that has yet to run.
+        while inspect.isawaitable(ending.value):
+            ending = HandlerEnd(await ending.value)
+        if isinstance(ending.value, Iterator):
+            return await self._run_in_thread(partial(iter, ending.output))
+        return ending
+
+    async def _run_in_thread(self, function: Callable[[], Any]) -> HandlerEnd:
+        thread = ThreadedCall(function)
         try:
-            ending = await in_thread(thread)
+            return await in_thread(thread)
         except asyncio.CancelledError:
             thread.abandon(partial(self._host.thread_abandoned, self.call))
-            if (ending := thread.ending) is None:
+            if thread.ending is None:
                 raise
+            return thread.ending
         finally:
-            self._began = thread.began
-        # A plain decorator around an async function returns a coroutine that has yet to run.
-        return HandlerEnd(await ending.value) if inspect.isawaitable(ending.value) else ending
+            self.began |= thread.began

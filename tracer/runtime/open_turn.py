@@ -7,45 +7,39 @@ import os
 import platform
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ...model import (
     CallArrived,
+    CallFinished,
     CallRef,
+    Decision,
     Input,
     Interrupted,
-    Policy,
+    KeysReleased,
+    ResponseEnded,
     Stray,
     StraysChanged,
     TurnClosed,
     TurnOpened,
 )
-from ...storage import Recorder
 from ..core.engine import Engine
 from ..tools.context import snapshot
 from ..tools.tool import AnyTool
-from ..tools.toolbox import Toolbox
-from ..tracing import LiveSpans, place_under
+from ..tracing import place_under
 from . import strays
+from .guards import TurnGuards
 from .outcomes import HandlerEnd, finish_of
 from .recording import Recording
+from .setup import Setup
+from .shared_keys import Claim
 
 _HOST: Final = platform.node()
 _CALM, _INTERRUPT, _FORCE = range(3)
-
-
-class Setup(NamedTuple):
-    """What all the turns of one executor share."""
-
-    toolbox: Toolbox
-    policy: Policy
-    recorder: Recorder | None
-    timeout: float | None
-    spans: LiveSpans | None = None
 
 
 class ActiveCall(Struct):
@@ -67,9 +61,16 @@ class OpenTurn(ABC):
         conversation: str | None,
         context: Mapping[str, Any] | None,
         attributes: Mapping[str, Any] | None,
+        history: object = None,
+        caller: object = None,
     ) -> None:
+        """Turns with no name or history share one conversation for each `caller`."""
         self._setup = setup
         self._opened_ns = time.perf_counter_ns()
+        self._conversation, request = setup.conversations.find(conversation, history, caller)
+        self._has_history = request is not None
+        self._is_opening = self._conversation.opening is not None
+        """Whether the response's first call, or its end, has yet to name the conversation."""
         self._parent = parent = current_call.get()
         turn_id, started_at = os.urandom(16).hex(), time.time_ns() // 1000
         place = parent and place_under(parent.turn.record, parent.arrival.position)
@@ -80,7 +81,7 @@ class OpenTurn(ABC):
             started_at,
             setup.policy,
             _HOST,
-            conversation,
+            self._conversation.name,
             snapshot(attributes) if attributes else {},
             snapshot(context) if context else {},
             parent and CallRef(parent.turn.record.id, parent.arrival.position),
@@ -88,6 +89,15 @@ class OpenTurn(ABC):
         )
         self._engine = Engine(opened)
         self.record = self._engine.record
+        parents = parent.turn.claims_around(parent) if parent else ()
+        self._guards = TurnGuards(
+            self.record, self._conversation.memory, setup.keys, parents, self._keys_released
+        )
+        self._engine.check = self._guards.check
+        if request and not setup.record_messages:
+            request = structs.replace(request, messages=())
+        if request and (request.messages or request.rewritten):
+            self.record.apply(request)
         self.done = False
         log = setup.recorder and setup.recorder.open_turn(turn_id)
         if log is None and spans and setup.spans:
@@ -95,10 +105,15 @@ class OpenTurn(ABC):
         self._recording = Recording(self.record, log, spans) if log else None
         if self._recording and context:
             self._recording.protect_values(context)
-        # Turns that name no conversation may belong to one, so they count as one.
-        self._conversation: Hashable = conversation or setup.toolbox
         self._strays: tuple[Stray, ...] = ()
         self._stop_asked = self._stop_fed = _CALM
+        self._keys_released_for: list[int] = []
+
+    def claims_around(self, call: ActiveCall) -> list[Claim]:
+        """The keys that a sub-agent of this call may use: its own, and those of the calls above."""
+        above = self._parent.turn.claims_around(self._parent) if self._parent else []
+        own = self._guards.claims.get(call.arrival.position)
+        return [*above, own] if own else above
 
     def now(self) -> int:
         return (time.perf_counter_ns() - self._opened_ns) // 1000
@@ -106,6 +121,7 @@ class OpenTurn(ABC):
     def interrupt(self, *, force: bool = False) -> None:
         """Safe from any thread or signal handler. No call is admitted after it returns."""
         self._stop_asked = max(self._stop_asked, _FORCE if force else _INTERRUPT)
+        self._catch_up_soon()
 
     def submit(self, event: Input) -> None:
         self.catch_up(event.at)
@@ -118,23 +134,30 @@ class OpenTurn(ABC):
         if self._stop_fed != self._stop_asked:
             self._stop_fed = self._stop_asked
             self._feed_interrupt(Interrupted(at or self.now(), self._stop_fed == _FORCE))
-        if (running := strays.running_in(self._conversation)) != self._strays:
+        if (running := strays.running_in(self._conversation.key)) != self._strays:
             self._strays = running
             self._feed(StraysChanged(at or self.now(), running))
+        while self._keys_released_for:
+            position = self._keys_released_for.pop()
+            if self.record.calls[position].state == "waiting":
+                self._feed(KeysReleased(at or self.now(), position))
 
     def thread_abandoned(self, call: ActiveCall) -> Callable[[HandlerEnd], None]:
         """Note a stray write. Its thread calls the returned function when it ends."""
-        arrival = call.arrival
+        arrival, conversation = call.arrival, self._conversation
         if arrival.tags.mode == "read":
             return lambda _: None
-        stray = Stray(CallRef(self.record.id, arrival.position), arrival.call_id, arrival.tags)
-        strays.add(self._conversation, stray, holds_exit=self._stop_asked != _FORCE)
+        where = CallRef(self.record.id, arrival.position)
+        stray = Stray(where, arrival.call_id, arrival.tags, conversation.name is not None)
+        strays.add(conversation.key, stray, holds_exit=self._stop_asked != _FORCE)
+        release_keys = self._guards.note_stray(arrival.position)
 
         def ended(ending: HandlerEnd) -> None:
             if self._recording:
                 finish = finish_of(ending, call.tool, self.now(), arrival.position)
                 self._recording.write_late(finish)
-            strays.remove(self._conversation, stray)
+            release_keys()
+            strays.remove(conversation.key, stray)
 
         return ended
 
@@ -145,12 +168,54 @@ class OpenTurn(ABC):
             at = self.now()
             self.record.apply(recording.closing_event(at) if recording else TurnClosed(at))
             self.done = True
-        if recording:
+        # The log's first event names the conversation, so it has to wait for that name.
+        if recording and not self._is_opening:
             recording.flush()
 
     @abstractmethod
     def _feed(self, event: Input) -> None:
-        """Give the engine an input, and see its decisions carried out."""
+        """Pass an input to `_decide`, and see its decisions carried out."""
+
+    @abstractmethod
+    def _catch_up_soon(self) -> None:
+        """Have `catch_up` called. This comes from any thread, which may hold the guards' lock."""
 
     def _feed_interrupt(self, event: Interrupted) -> None:
         self._feed(event)
+
+    def _decide(self, event: Input) -> list[Decision]:
+        if type(event) is CallFinished:
+            self._guards.note_finish(event)
+        elif type(event) is ResponseEnded:
+            event = self._ended_in_conversation(event)
+        decisions = self._engine.feed(event)
+        if decisions and (self._guards.claims or self._setup.toolbox.required):
+            self._guards.note_decisions(decisions)
+        return decisions
+
+    def _expect(self, call: CallArrived, tool: AnyTool | None) -> None:
+        """Call it before a call's arrival is fed in."""
+        if self._is_opening:
+            self._name_conversation(call)
+        if tool and tool.parameters.key_names:
+            self._guards.idempotency_keys[call.position] = None
+
+    def _ended_in_conversation(self, ended: ResponseEnded) -> ResponseEnded:
+        conversation = self._conversation
+        if self._is_opening:
+            self._name_conversation(ended)
+        if conversation.name is not None:
+            self._setup.conversations.note_turn(conversation.name, self.record)
+        if ended.message and not self._setup.record_messages:
+            return structs.replace(ended, message=None)
+        cursor = conversation.cursor if self._has_history else None
+        return cursor.place(ended) if cursor else ended
+
+    def _name_conversation(self, first: CallArrived | ResponseEnded) -> None:
+        self._is_opening = False
+        name = self._setup.conversations.name_after(self._conversation, self.record.id, first)
+        structs.force_setattr(self.record.opened, "conversation", name)
+
+    def _keys_released(self, position: int) -> None:
+        self._keys_released_for.append(position)
+        self._catch_up_soon()

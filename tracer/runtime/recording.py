@@ -1,6 +1,6 @@
 """Keeps the journal up with a live turn."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from ...model import CallFinished, Event, LateOutcome, TurnClosed, TurnRecord
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Recording:
-    __slots__ = ("_altered", "_log", "_record", "_spans", "_stored", "_written")
+    __slots__ = ("_altered", "_log", "_record", "_spans", "_stored", "_written", "observer")
 
     def __init__(
         self, record: TurnRecord, log: TurnLog | UnstoredLog, spans: "SpanEmitter | None" = None
@@ -26,6 +26,8 @@ class Recording:
         self._stored: list[Event] = []
         self._written = 0
         self._altered = False
+        self.observer: Callable[[Sequence[Event]], None] | None = None
+        """It is given the events as they are stored."""
 
     def protect_call(self, call: Prepared) -> None:
         """Tell the redactor what only the call's tool knows."""
@@ -49,6 +51,8 @@ class Recording:
             self._altered |= stored is not events
             if self._spans:
                 self._spans.observe(stored)
+            if self.observer:
+                self.observer(stored)
 
     def closing_event(self, at: int) -> TurnClosed:
         """Replay sees only the stored events, so the digest is of the results that those give."""

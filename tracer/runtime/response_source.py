@@ -10,7 +10,15 @@ from typing import Any, Final, cast
 from anyio import CancelScope, move_on_after
 
 from ...model import ResponseEnded, ResponseStarted
-from ...wire import MALFORMED, NotAResponseError, Reader, as_sent, read_whole, stream_reader
+from ...wire import (
+    MALFORMED,
+    NotAResponseError,
+    Reader,
+    as_sent,
+    read_whole,
+    stream_in,
+    stream_reader,
+)
 from .execution import Execution
 from .outcomes import describe_exception
 from .threads import in_thread
@@ -19,16 +27,17 @@ _SECONDS_TO_CLOSE: Final = 5
 _INTERRUPTED: Final = "the turn was interrupted before the response ended"
 
 
-def intake_for(response: object) -> "WholeIntake | StreamIntake":
-    if (body := as_sent(response)) is not None:
-        return WholeIntake(read_whole(body))
+def source_of(response: object) -> "WholeResponse | StreamedResponse":
+    body = as_sent(response)
+    if body is not None and (response := stream_in(body)) is None:
+        return WholeResponse(read_whole(body))
     if isinstance(response, AsyncIterable | Iterable) and not isinstance(response, str | bytes):
-        return StreamIntake(cast("Iterable[object]", response))
+        return StreamedResponse(cast("Iterable[object]", response))
     hint = " (await it first)" if inspect.isawaitable(response) else ""
     raise NotAResponseError(type(response).__name__ + hint)
 
 
-class WholeIntake:
+class WholeResponse:
     exception = None
 
     def __init__(self, reader: Reader) -> None:
@@ -39,7 +48,7 @@ class WholeIntake:
         _end(turn, self.reader, None)
 
 
-class StreamIntake:
+class StreamedResponse:
     def __init__(self, stream: Iterable[object] | AsyncIterable[object]) -> None:
         self.reader: Reader | None = None
         self.exception: BaseException | None = None
@@ -65,8 +74,8 @@ class StreamIntake:
             with self._scope:
                 if not self._stopped:
                     await self._read_all()
-        except KeyboardInterrupt:
-            self._turn.note_ctrl_c()
+        except (KeyboardInterrupt, SystemExit) as error:
+            self._turn.note_exit(error)
         except BaseException as error:
             self._fail(error, "the stream raised")
         if self._stopped:

@@ -29,8 +29,8 @@ def add(conversation: Hashable, stray: Stray, *, holds_exit: bool) -> None:
         if holds_exit:
             _holding_exit.add(stray)
             # Registered anew so that it runs first, before the recorders close.
-            atexit.unregister(_let_them_finish)
-            atexit.register(_let_them_finish)
+            atexit.unregister(let_them_finish)
+            atexit.register(let_them_finish)
 
 
 def remove(conversation: Hashable, stray: Stray) -> None:
@@ -43,7 +43,7 @@ def remove(conversation: Hashable, stray: Stray) -> None:
         _changed.notify_all()
 
 
-def _let_them_finish() -> None:
+def let_them_finish() -> None:
     """The process's exit would kill their threads half way through a write."""
     with _changed:
         if not _changed.wait_for(lambda: not _holding_exit, SECONDS_TO_FINISH_AT_EXIT):

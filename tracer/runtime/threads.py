@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from anyio import CapacityLimiter, to_thread
 
-from .outcomes import HandlerEnd
+from .outcomes import HandlerEnd, consumed
 
 T = TypeVar("T")
 
@@ -39,7 +39,7 @@ class ThreadedCall:
                 return HandlerEnd()
             self.began = True
         try:
-            ending = HandlerEnd(self._function())
+            ending = consumed(self._function())
         except BaseException as error:
             ending = HandlerEnd(error=error)
         with self._lock:

@@ -10,7 +10,12 @@ from pydantic_core import to_jsonable_python
 from ...model import ContextChange
 
 CallId = NewType("CallId", str)
-"""Annotate a handler's parameter with this to get its call's ID, say as an idempotency key."""
+"""Annotate a handler's parameter with this to get its call's ID. A retry has another ID."""
+IdempotencyKey = NewType("IdempotencyKey", str)
+"""Annotate a handler's parameter with this to get a key to pass to the service that it calls.
+
+The key stays the same while the last attempt at the write has an unknown effect.
+"""
 
 
 class Context(Mapping[str, Any]):

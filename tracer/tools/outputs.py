@@ -1,13 +1,20 @@
 """A handler's return value as text or content blocks for the model."""
 
 import base64
-from typing import Any, NamedTuple, cast
+import json
+import reprlib
+from collections.abc import AsyncIterator, Awaitable, Generator
+from typing import Any, Final, NamedTuple, cast
 
 from pydantic_core import to_json
 
 from ...model import OutputType
 from ...model.text import well_formed
 from ...wire import Json
+
+_printer: Final = reprlib.Repr()
+_printer.maxdict = _printer.maxlist = _printer.maxstring = _printer.maxother = 1000
+_printer.maxlevel = 3
 
 
 class Image(NamedTuple):
@@ -17,13 +24,39 @@ class Image(NamedTuple):
     media_type: str = "image/png"
 
 
+class UnfinishedOutputError(TypeError):
+    """A handler returned work that is still to be done, and not its result."""
+
+
 def render_output(value: Any) -> tuple[str, OutputType]:
-    """Raises `ValueError` for a value with no JSON form, such as a cycle."""
+    """A handler that returned has done its work, so a value with no JSON form is no failure."""
     if isinstance(value, str):
         return well_formed(str.__str__(value)), "text"
-    if blocks := _content_blocks(value):
-        return to_json(blocks).decode(), "blocks"
-    return to_json(value, inf_nan_mode="strings", fallback=str).decode(), "json"
+    try:
+        if blocks := _content_blocks(value):
+            return to_json(blocks).decode(), "blocks"
+        return to_json(value, inf_nan_mode="strings", fallback=_as_text).decode(), "json"
+    except Exception:
+        return _render_with_losses(value)
+
+
+def _render_with_losses(value: Any) -> tuple[str, OutputType]:
+    """For lone surrogates, bytes that are not UTF-8, cycles, and objects that fail to print."""
+    try:
+        text = json.dumps(value, ensure_ascii=False, allow_nan=False, default=_as_text)
+        return well_formed(text), "json"
+    except UnfinishedOutputError:
+        raise
+    except Exception:
+        return well_formed(_printer.repr(value)), "text"
+
+
+def _as_text(value: object) -> str:
+    # pydantic runs through a generator itself, so one that gets here has raised on the way.
+    kind = type(value)
+    if issubclass(kind, AsyncIterator | Awaitable | Generator):
+        raise UnfinishedOutputError(f"it returned work that has not been done: {kind.__name__}")
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
 def _content_blocks(value: Any) -> list[Json] | None:

@@ -2,13 +2,14 @@
 
 import inspect
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any, cast
 
-from pydantic_core import ValidationError
+from pydantic_core import ValidationError, from_json, to_json
 
 from ...wire import Json
-from .context import CallId, Context
+from .context import CallId, Context, IdempotencyKey
 
 
 class InvalidArgumentsError(ValueError):
@@ -28,7 +29,8 @@ class Parameters:
                 raise TypeError(f"a model passes arguments by name, so `{parameter}` gets none")
         self.context_names = [p.name for p in parameters if p.annotation is Context]
         self.call_id_names = [p.name for p in parameters if p.annotation is CallId]
-        injected = self.context_names + self.call_id_names
+        self.key_names = [p.name for p in parameters if p.annotation is IdempotencyKey]
+        injected = self.context_names + self.call_id_names + self.key_names
         from_model = [p for p in parameters if p.name not in injected]
         self.names = frozenset(p.name for p in from_model if p.kind is not p.VAR_KEYWORD)
         adapter = TypeAdapter[Json](cast(Any, _collector(from_model)))
@@ -39,7 +41,7 @@ class Parameters:
     def validate(self, raw: str) -> Json:
         """Keyword arguments for the handler. They share nothing with the record."""
         try:
-            arguments = self._validate(raw)
+            arguments = self._validate_leniently(raw)
             if self._bound:  # `**kwargs` would let them through
                 return {name: arguments[name] for name in arguments if name not in self._bound}
             return arguments
@@ -48,6 +50,18 @@ class Parameters:
         except Exception as error:  # a user's own validator
             message = f"{type(error).__name__}: {error}"
         raise InvalidArgumentsError(f"Invalid arguments. {message}")
+
+    def _validate_leniently(self, raw: str) -> Json:
+        """Models often send a list or an object as JSON text, just as they send "2" for 2."""
+        try:
+            return self._validate(raw)
+        except ValidationError as error:
+            sent: Json = from_json(raw)
+            for name in {str(problem["loc"][0]) for problem in error.errors() if problem["loc"]}:
+                if isinstance(text := sent.get(name), str) and text.lstrip().startswith(("[", "{")):
+                    with suppress(ValueError):
+                        sent[name] = from_json(text, allow_inf_nan=False)
+            return self._validate(to_json(sent).decode())
 
 
 def describe_problems(error: ValidationError) -> str:

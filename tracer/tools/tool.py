@@ -3,11 +3,12 @@
 import inspect
 import logging
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import cached_property, partial, update_wrapper
 from types import MethodType
 from typing import (
     Any,
+    Final,
     Generic,
     ParamSpec,
     TypedDict,
@@ -19,6 +20,8 @@ from typing import (
 )
 
 import msgspec
+from pydantic_core import to_jsonable_python
+from xxhash import xxh3_128_hexdigest
 
 from ...model import Mode, Tags
 from ...model.tags import OnInterrupt
@@ -31,6 +34,16 @@ R = TypeVar("R")
 T = TypeVar("T")
 
 logger = logging.getLogger("turnscope")
+
+_FUNCTIONS_OF_ARGUMENTS: Final = (
+    "mode",
+    "concurrency_safe",
+    "touches",
+    "identity",
+    "idempotent",
+    "needs_approval",
+)
+_LONGEST_IDENTITY: Final = 200
 
 
 class ToolError(Exception):
@@ -45,6 +58,10 @@ class ToolOptions(TypedDict, total=False):
     mode: Mode | Callable[..., Mode]
     concurrency_safe: bool | Callable[..., bool]
     touches: Callable[..., Iterable[object] | os.PathLike[str] | None]
+    identity: Callable[..., object]
+    idempotent: bool | Callable[..., bool]
+    requires: str | Collection[str]
+    needs_approval: bool | Callable[..., bool]
     on_interrupt: OnInterrupt
     aborts_siblings: bool
     failed: Callable[[Any], object]
@@ -67,9 +84,9 @@ class Tool(Generic[P, R]):
         self.mode: Mode | Callable[..., Mode] = options.get("mode", "write")
         self.failed = options.get("failed")
         self.record_content = options.get("record_content", True)
-        self.is_async = any(map(inspect.iscoroutinefunction, (handler, type(handler).__call__)))
-        varies = any(map(callable, (self.mode, options.get("concurrency_safe"))))
-        self._constant_tags = None if varies or "touches" in options else self.tags_for({})
+        self.is_async = is_async(handler)
+        required = options.get("requires") or ()
+        self.requires = (required,) if isinstance(required, str) else tuple(required)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.handler(*args, **kwargs)
@@ -119,6 +136,11 @@ class Tool(Generic[P, R]):
     def tags(self, arguments: Json) -> Tags:
         return self._constant_tags or self.tags_for(arguments)
 
+    @cached_property
+    def _constant_tags(self) -> Tags | None:
+        varies = any(callable(self.options.get(option)) for option in _FUNCTIONS_OF_ARGUMENTS)
+        return None if varies else self.tags_for({})
+
     def tags_for(self, arguments: Json) -> Tags:
         options = self.options
         mode: Mode = "write"
@@ -137,7 +159,24 @@ class Tool(Generic[P, R]):
             options.get("on_interrupt") or Tags.of(mode).on_interrupt,
             touches,
             bool(options.get("aborts_siblings")),
+            self._guard("identity", arguments, identity_text, None, None),
+            mode != "read"
+            and self._guard("idempotent", arguments, bool, bool(self.parameters.key_names), False),
+            self.requires,
+            self._guard("needs_approval", arguments, bool, False, True),
         )
+
+    def _guard(
+        self, option: str, arguments: Json, convert: Callable[[Any], T], default: T, in_doubt: T
+    ) -> T:
+        """A guard's option for these arguments. If its function raises, the safe side is taken."""
+        if (given := self.options.get(option)) is None:
+            return default
+        try:
+            return convert(self._judge(given, arguments))
+        except Exception as error:
+            logger.warning("`%s` of %s raised %s", option, self.name, type(error).__name__)
+            return in_doubt
 
     def _judge(self, option: Any, arguments: Json) -> Any:
         if not callable(option):
@@ -167,6 +206,17 @@ def tool(handler: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
     return declare if handler is None else declare(handler)
 
 
+def is_async(function: Callable[..., object]) -> bool:
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+
+def identity_text(value: object) -> str:
+    """Equal for equal values, whatever the order of their keys. A long one is a digest."""
+    plain = to_jsonable_python(value, fallback=str, inf_nan_mode="strings", bytes_mode="hex")
+    text = msgspec.json.encode(plain, order="sorted")
+    return text.decode() if len(text) <= _LONGEST_IDENTITY else xxh3_128_hexdigest(text)
+
+
 def _named(handler: Any) -> Any:
     return cast(Any, handler).func if isinstance(handler, partial) else handler
 
@@ -185,8 +235,12 @@ def _check(handler: Any, options: ToolOptions) -> None:
         # An async function's coroutine is truthy, and would call every call safe.
         if inspect.iscoroutinefunction(value):
             raise TypeError(f"`{option}` must be a plain function, not an async one")
-        if option in ("touches", "failed") and not (value is None or callable(value)):
+        if option in ("touches", "identity", "failed") and not (value is None or callable(value)):
             raise TypeError(f"`{option}` must be a function, not {value!r}")
+    required: Any = options.get("requires") or ()
+    names: Iterable[object] = cast(Any, required) if isinstance(required, Collection) else [None]
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f"`requires` takes a tool's name or a list of names, not {required!r}")
     mode = options.get("mode", "write")
     if not callable(mode) and mode not in get_args(Mode):
         raise ValueError(f"mode must be read, write, exclusive or a function, not {mode!r}")

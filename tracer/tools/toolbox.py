@@ -1,7 +1,8 @@
 """The tools of one executor: finds a call's tool, and describes them all to a model."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any, Final, cast
 
@@ -10,9 +11,9 @@ from msgspec import Struct
 from ...model import CallArrived, Defect, Tags, WireFormat
 from ...model.text import well_formed
 from ...wire import Json, WireCall, format_named
-from ...wire.arguments import is_blank
+from ...wire.arguments import is_blank, parsed_or_empty
 from .parameters import InvalidArgumentsError
-from .tool import AnyTool, Tool
+from .tool import AnyTool, Tool, identity_text
 
 MAX_CALLS: Final = 10_000
 _UNKNOWN: Final = Tags()
@@ -35,6 +36,10 @@ class Toolbox:
                 raise ValueError(f"two tools are named {tool.name}")
             _ = tool.parameters  # a bad signature fails now, not in the middle of a turn
         self.tools: Mapping[str, AnyTool] = by_name
+        self.required = frozenset(name for tool in by_name.values() for name in tool.requires)
+        if missing := self.required - by_name.keys():
+            raise ValueError(f"`requires` names {min(missing)!r}, but there is no such tool")
+        self.may_need_approval = any(t.options.get("needs_approval") for t in by_name.values())
 
     def prepare(self, call: WireCall, position: int, at: int | None) -> Prepared:
         """Validate a call's arguments and resolve its tags. No handler runs."""
@@ -66,6 +71,16 @@ class Toolbox:
             call.echo,
         )
         return Prepared(arrival, tool, arguments)
+
+    def identify(self, call: CallArrived) -> Hashable:
+        """Equal for calls that are the same write, even if one spells a default or a number out."""
+        if call.tags.identity is not None:
+            return call.name, call.tags.identity
+        arguments = parsed_or_empty(call.arguments)
+        if tool := self.tools.get(call.name):
+            with suppress(ValueError):
+                return call.name, identity_text(tool.parameters.validate(call.arguments or "{}"))
+        return call.name, identity_text(arguments)
 
     def request(self, wire: WireFormat, only: Iterable[str] | None, serial_writes: bool) -> Json:
         vendor = format_named(wire)

@@ -56,6 +56,7 @@ class Gate(Executor):
         self._known: dict[str, AnyTool] = {}
         self._untagged = stand_in("", None)
         super().__init__((), **options)
+        self._setup.keys = None  # a batch cannot yet be woken when another turn lets go of a key
         self._attributes = attributes
         self._patience = patience
         self._open: set[Batch] = set()

@@ -7,7 +7,8 @@ from typing import Any
 from ....model import CallArrived, Decision, Defect, Input, ResponseEnded, ResponseStarted
 from ....model.text import well_formed
 from ....tracer.core.results import result_of
-from ....tracer.runtime.open_turn import ActiveCall, OpenTurn, Setup
+from ....tracer.runtime.open_turn import ActiveCall, OpenTurn
+from ....tracer.runtime.setup import Setup
 from ....tracer.tools.tool import AnyTool
 from ....tracer.tools.toolbox import Prepared
 from ....wire.arguments import BadArgumentsError, parse_arguments
@@ -21,7 +22,7 @@ class HostedTurn(OpenTurn):
     """
 
     def __init__(self, setup: Setup, reply: Reply, attributes: Mapping[str, Any]) -> None:
-        super().__init__(setup, reply.conversation, None, attributes)
+        super().__init__(setup, reply.conversation, None, attributes, caller=setup)
         self._decisions: list[Decision] = []
         # A policy that only observes must not refuse the calls of a broken response.
         self._breakage = None if setup.policy.name == "gather" else reply.breakage
@@ -46,6 +47,7 @@ class HostedTurn(OpenTurn):
         )
         if self._recording:
             self._recording.protect_call(Prepared(arrival, tool, {}))
+        self._expect(arrival, tool)
         self.submit(arrival)
         return ActiveCall(self, arrival, tool)
 
@@ -64,4 +66,7 @@ class HostedTurn(OpenTurn):
         return decisions
 
     def _feed(self, event: Input) -> None:
-        self._decisions += self._engine.feed(event)
+        self._decisions += self._decide(event)
+
+    def _catch_up_soon(self) -> None:
+        pass

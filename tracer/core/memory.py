@@ -1,0 +1,93 @@
+"""What the guards remember of one conversation. It has no I/O and no clock.
+
+The executor tells it of the calls that it runs and of those that it reads in a history, and a
+what-if tells it of simulated ones. Times are seconds on any one clock.
+"""
+
+from collections.abc import Callable, Container, Hashable, Mapping
+from typing import Final
+
+from msgspec import Struct
+
+from ...model import CallArrived, CallChecked
+
+HOLD_SECONDS: Final = 300
+MAX_UNCONFIRMED_WRITES: Final = 1000
+
+Identify = Callable[[CallArrived], Hashable]
+"""Gives equal values for calls that are the same write."""
+
+
+class Attempt(Struct, frozen=True, gc=False):
+    """The last attempt at a write, whose effect is unknown."""
+
+    call_id: str
+    idempotency_key: str | None
+    ended_at: float
+
+
+Holds = Mapping[Hashable, Attempt]
+_NO_HOLDS: Final[Holds] = {}
+
+
+class Memory:
+    __slots__ = ("_identify", "_latest", "_required", "_unknown", "holds")
+
+    def __init__(self, required: Container[str], identify: Identify) -> None:
+        """`required` names the tools that another tool requires. Only those are tracked."""
+        self._required = required
+        self._identify = identify
+        self._latest: dict[str, tuple[str, bool]] = {}
+        """By tool: the ID of its latest call, and whether that is known to have succeeded."""
+        self._unknown: dict[Hashable, Attempt] = {}
+        self.holds = _NO_HOLDS
+        """The attempts since which nothing was checked. It is replaced, never changed in place."""
+
+    def note_call(self, call: CallArrived) -> None:
+        """For a call that starts or is turned away. Until it succeeds, it meets no requirement."""
+        if call.name in self._required:
+            self._latest[call.name] = call.call_id, False
+
+    def note_success(self, call: CallArrived) -> None:
+        self.holds = _NO_HOLDS
+        if self._latest.get(call.name) == (call.call_id, False):
+            self._latest[call.name] = call.call_id, True
+        # Only a success settles a write. After a clean failure, the attempt before it still stands.
+        if self._unknown and call.tags.mode != "read":
+            self._unknown.pop(self._identify(call), None)
+
+    def note_unknown_effect(
+        self, call: CallArrived, key: str | None, now: float, *, retold: bool = False
+    ) -> None:
+        """`key` is the call's idempotency key. A history's `retold` call keeps its known time."""
+        if call.tags.mode == "read":
+            return
+        write = self._identify(call)
+        attempt = self._unknown.pop(write, None)
+        if not (retold and attempt and attempt.call_id == call.call_id):
+            attempt = Attempt(call.call_id, key, now)
+        self._unknown[write] = attempt
+        if len(self._unknown) > MAX_UNCONFIRMED_WRITES:
+            del self._unknown[next(iter(self._unknown))]
+        still_held = {other: held for other, held in self.holds.items() if other in self._unknown}
+        self.holds = still_held | {write: attempt}
+
+    def note_user_message(self) -> None:
+        self.holds = _NO_HOLDS
+
+    def check(self, call: CallArrived, held_before: Holds, now: float) -> CallChecked:
+        """What earlier calls mean for this one.
+
+        `held_before` is `holds` as it was when the call's turn opened. A model that asks for a
+        check and a retry in one response has not seen the check, so its retry is still blind.
+        """
+        latest = self._latest
+        met = tuple(name for name in call.tags.requires if name in latest and latest[name][1])
+        if call.tags.mode == "read" or not (self._unknown or held_before):
+            return CallChecked(None, call.position, met)
+        write = self._identify(call)
+        held = self.holds.get(write) or held_before.get(write)
+        unconfirmed = held.call_id if held and now - held.ended_at < HOLD_SECONDS else None
+        attempt = self._unknown.get(write) or held
+        key = attempt and attempt.idempotency_key
+        return CallChecked(None, call.position, met, unconfirmed, idempotency_key=key)

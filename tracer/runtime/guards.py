@@ -1,0 +1,139 @@
+"""Answers a turn's scheduler when it asks what other turns mean for a call that is to start."""
+
+import os
+import threading
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from functools import partial
+from hashlib import blake2b
+
+from msgspec import structs
+
+from ...model import CallArrived, CallChecked, CallFinished, CallRecord, Decision, TurnRecord
+from ...wire.call_ids import is_unique
+from ..core.memory import Memory
+from .shared_keys import Claim, SharedKeys
+
+lock = threading.Lock()
+"""Guards all that turns share. It is one lock, as a sub-agent's turn may be another executor's."""
+
+
+class TurnGuards:
+    """One turn's part in its conversation's memory and in its executor's shared keys."""
+
+    __slots__ = (
+        "_held_before",
+        "_keys",
+        "_memory",
+        "_parents",
+        "_record",
+        "_wake",
+        "claims",
+        "idempotency_keys",
+    )
+
+    def __init__(
+        self,
+        record: TurnRecord,
+        memory: Memory,
+        keys: SharedKeys | None,
+        parents: Sequence[Claim],
+        wake: Callable[[int], None],
+    ) -> None:
+        """`wake` is called, from any thread, with a waiting call whose keys may now be free."""
+        self._record = record
+        self._memory = memory
+        self._held_before = memory.holds
+        self._keys = keys
+        self._parents = parents
+        self._wake = wake
+        self.claims: dict[int, Claim] = {}
+        self.idempotency_keys: dict[int, str | None] = {}
+        """For each call whose tool takes a key: the one that an earlier run of it had, if any."""
+
+    def check(self, position: int) -> CallChecked | None:
+        """`None` if there is nothing to tell. A call that may start holds its keys from here on."""
+        call = self._record.calls[position]
+        with lock:
+            checked = self._memory.check(call.arrival, self._held_before, time.monotonic())
+            if call.tags.touches:
+                checked = self._with_keys(call, checked)
+        if key := self.idempotency_key(position, checked.idempotency_key):
+            return structs.replace(checked, idempotency_key=key)
+        return checked if checked.met or checked.unconfirmed or checked.held_by else None
+
+    def idempotency_key(self, position: int, of_last_attempt: str | None = None) -> str | None:
+        """`None` unless the call's tool takes one."""
+        keys = self.idempotency_keys
+        if position not in keys:
+            return None
+        key = of_last_attempt or keys[position] or first_key(self._record.calls[position].arrival)
+        keys[position] = key or str(uuid.uuid4())
+        return keys[position]
+
+    def note_finish(self, finish: CallFinished) -> None:
+        """Call it before the scheduler hears of the end, which may start the next call."""
+        call = self._record.calls[finish.position]
+        with lock:
+            if finish.outcome == "ok":
+                self._memory.note_success(call.arrival)
+            elif finish.effect == "unknown":
+                key = self.idempotency_keys.get(call.position)
+                self._memory.note_unknown_effect(call.arrival, key, time.monotonic())
+            self._release(call.position)
+
+    def note_decisions(self, decisions: Sequence[Decision]) -> None:
+        with lock:
+            for decision in decisions:
+                if decision.action in ("start", "reuse", "skip", "reject"):
+                    self._memory.note_call(self._record.calls[decision.position].arrival)
+                if decision.action == "skip":
+                    self._release(decision.position)
+
+    def note_stray(self, position: int) -> Callable[[], None]:
+        """A stray write keeps its keys. Its thread calls the returned function when it ends."""
+        with lock:
+            if claim := self.claims.pop(position, None):
+                claim.state = "stray"
+                claim.wake_followers()
+
+        def ended() -> None:
+            if claim and self._keys:
+                with lock:
+                    self._keys.release(claim)
+
+        return ended
+
+    def _with_keys(self, call: CallRecord, checked: CallChecked) -> CallChecked:
+        # No key is held while a person is asked. The scheduler asks again after an approval.
+        if self._keys is None or (call.tags.needs_approval and call.approval is None):
+            return checked
+        position = call.position
+        if (claim := self.claims.get(position)) is None:
+            wake = partial(self._wake, position)
+            claim = Claim(self._record.id, call.arrival, self._parents, wake)
+            self.claims[position] = claim
+        self._keys.acquire(claim, queues=self._record.opened.parent is None)
+        if (blocker := claim.blocker) is None:
+            return checked
+        if hopeless := claim.is_hopeless:
+            self._release(position)
+        return structs.replace(checked, held_by=blocker.call.call_id, held_for_good=hopeless)
+
+    def _release(self, position: int) -> None:
+        if self._keys and (claim := self.claims.pop(position, None)):
+            self._keys.release(claim)
+
+
+def first_key(call: CallArrived) -> str | None:
+    """The idempotency key of a first attempt, if another process can work it out from the call."""
+    if not is_unique(call.call_id):
+        return None
+    return str(uuid.UUID(bytes=blake2b(call.call_id.encode(), digest_size=16).digest(), version=4))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+    )

@@ -1,0 +1,151 @@
+"""Runs each write of a response at most once, by keeping a ledger of what became of each.
+
+An approval in a later request rests on the same ledger, which holds the calls that were shown.
+"""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Final
+
+import msgspec
+from msgspec import structs
+
+from ...model import CallArrived, CallFinished, Event, TurnRecord
+from ...storage import LedgerEntry, LedgerFile, Recorder
+from ...wire.arguments import parsed_or_empty
+from ...wire.call_ids import is_unique
+from ..core.sentences import SENTENCES
+from .guards import lock
+from .recent import Recent
+from .threads import in_thread
+
+MAX_PAUSED_WITHOUT_A_STORE: Final = 10_000
+
+logger: Final = logging.getLogger("turnscope")
+_encode: Final = msgspec.json.Encoder(order="sorted").encode
+
+
+class LedgerInMemory:
+    """Stands in for a `LedgerFile` where there is no store, so one executor can still resume."""
+
+    def __init__(self) -> None:
+        self._entries: list[LedgerEntry] = []
+        self._is_open = False
+        self.append = self._entries.append
+
+    def digest(self, text: bytes) -> str:
+        return text.decode()
+
+    def try_open(self) -> list[LedgerEntry] | None:
+        with lock:
+            was_open, self._is_open = self._is_open, True
+        return None if was_open else self._entries
+
+    def sync(self) -> None:
+        pass
+
+    def close(self) -> None:
+        self._is_open = False
+
+
+class Ledgers:
+    """Finds the ledger of each response that one executor runs."""
+
+    def __init__(self, recorder: Recorder | None) -> None:
+        self._recorder = recorder
+        self._in_memory = Recent[bytes, LedgerInMemory](MAX_PAUSED_WITHOUT_A_STORE)
+
+    def of(self, turn: TurnRecord, first: CallArrived) -> LedgerFile | LedgerInMemory:
+        """A response is known by an ID that is its alone, or else by all that there is to go on."""
+        ids = (first.call_id, turn.response_id or "")
+        name = _encode(next(filter(is_unique, ids), (turn.opened.conversation, ids, _call(first))))
+        if self._recorder:
+            return LedgerFile(self._recorder.folder, self._recorder._journal.key, name)  # pyright: ignore
+        with lock:
+            return self._in_memory.put(name, self._in_memory.get(name) or LedgerInMemory())
+
+
+class Once:
+    """One turn's use of its response's ledger."""
+
+    def __init__(self, ledger: LedgerFile | LedgerInMemory) -> None:
+        self._ledger = ledger
+        self._earlier: dict[str, LedgerEntry] = {}
+        self._admitted: dict[int, LedgerEntry] = {}
+        self._error: OSError | None = None
+        self.is_open = False
+
+    def try_open(self) -> bool:
+        """False while another turn runs the response. If the ledger is unusable, no write runs."""
+        try:
+            if (entries := self._ledger.try_open()) is None:
+                return False
+            self._earlier = {entry.call: entry for entry in entries}
+        except OSError as error:
+            self._error = error
+        self.is_open = True
+        return True
+
+    def close(self) -> None:
+        if self.is_open:
+            self._ledger.close()
+
+    def earlier(self, call: CallArrived) -> LedgerEntry | None:
+        return self._earlier.get(self._digest(call)) if self._earlier else None
+
+    def stored_result(self, call: CallArrived) -> CallFinished | None:
+        """What an earlier run of this write came to; `None` if the write is to run now."""
+        entry = self.earlier(call)
+        if entry is None or entry.state == "waiting":
+            return None
+        finish = entry.finish or CallFinished(
+            None, 0, "error", effect="unknown", error=SENTENCES["lost_run"]
+        )
+        if finish.effect == "unknown" and call.tags.idempotent:
+            return None
+        if finish.outcome == "ok" and finish.output is None:
+            finish = structs.replace(finish, output=SENTENCES["not_stored"], output_type="text")
+        return structs.replace(finish, position=call.position)
+
+    def note_shown(self, call: CallArrived) -> None:
+        """The turn pauses for this call. An approval will hold for these arguments only."""
+        try:
+            if not self.earlier(call):
+                self._append(LedgerEntry(self._digest(call), "waiting"))
+        except OSError as error:
+            logger.error("call %a cannot be approved later: %s", call.call_id, error)
+
+    async def admit(self, call: CallArrived, idempotency_key: str | None) -> None:
+        """Put it on the disk that the write starts. If this raises `OSError`, it must not."""
+        entry = LedgerEntry(self._digest(call), "started", idempotency_key)
+        self._append(entry)
+        self._admitted[call.position] = entry
+        await in_thread(self._ledger.sync)
+
+    def note_not_started(self, position: int) -> None:
+        self._conclude(position, state="waiting")
+
+    def observe(self, stored: Sequence[Event]) -> None:
+        """Take the turn's next events, in their redacted form."""
+        for event in stored:
+            if type(event) is CallFinished:
+                self._conclude(event.position, state="ended", finish=event)
+
+    def _conclude(self, position: int, **changes: object) -> None:
+        if entry := self._admitted.pop(position, None):
+            with suppress(OSError):  # the write then stands as started, with an unknown effect
+                self._append(structs.replace(entry, **changes))
+
+    def _append(self, entry: LedgerEntry) -> None:
+        if self._error:
+            raise self._error
+        self._ledger.append(entry)
+
+    def _digest(self, call: CallArrived) -> str:
+        return self._ledger.digest(_encode((call.call_id, _call(call))))
+
+
+def _call(call: CallArrived) -> object:
+    """The same for a streamed response and a whole one, whose JSON is spaced differently."""
+    return call.name, parsed_or_empty(call.arguments), call.echo
