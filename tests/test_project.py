@@ -35,7 +35,7 @@ def test_the_readmes_example(tmp_path, monkeypatch):
     assert len(names["history"]) == 2
 
 
-@pytest.mark.parametrize("page", ["executor.md", "wire.md"])
+@pytest.mark.parametrize("page", ["executor.md", "guards.md", "wire.md"])
 def test_snippets_pass_their_own_assertions(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert "executor" in run_snippets(ROOT / "docs" / page)
