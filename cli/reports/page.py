@@ -2,15 +2,17 @@
 
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
-from itertools import zip_longest
-from typing import Final, NamedTuple, TypeVar
+from functools import cached_property
+from itertools import groupby, zip_longest
+from typing import TYPE_CHECKING, Final, NamedTuple, TypeVar
 
 from rich.cells import cell_len, chop_cells
-from rich.segment import Segment, Segments
-from rich.style import Style
 
 from ...model.text import printable
 from ..output import console
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 T = TypeVar("T")
 
@@ -56,9 +58,15 @@ class Page:
     """
 
     def __init__(self, *, full: bool = False) -> None:
-        self._console = console()
         self.full = full
-        self.width = self._console.width
+
+    @cached_property
+    def _console(self) -> "Console":
+        return console()
+
+    @cached_property
+    def width(self) -> int:
+        return self._console.width
 
     def headline(self, text: str, meaning: str | None = None) -> None:
         self.say(Styled(text, f"bold {_COLOURS.get(meaning or '', '')}"), 0)
@@ -82,6 +90,9 @@ class Page:
         indent: int = 2,
     ) -> None:
         """`layout` has a letter a column: aligned `l`eft or `r`ight, or `w`rapping to fit."""
+        from rich.segment import Segment, Segments  # here, so that `--json` starts sooner
+        from rich.style import Style
+
         titles = zip_longest(*(reversed(title.split("\n")) for title in header), fillvalue="")
         table = [[dim(title) for title in line] for line in reversed([*titles])]
         table += ([*map(_printable, row)] for row in rows)
@@ -106,11 +117,20 @@ class Page:
         row_of: Callable[[T], Sequence[Cell]],
         layout: str,
         header: Sequence[str] = (),
+        focus: int | None = None,
     ) -> None:
-        hidden = 0 if self.full else max(len(items) - _MOST_ROWS, 0)
-        rows = [row_of(item) for item in items[: _MOST_ROWS // 2 if hidden else None]]
-        if hidden:
-            rows += [["…"], *map(row_of, items[-_MOST_ROWS // 2 :])]
+        """`focus` is the index of an item that must be shown, with those around it."""
+        size, half = len(items), _MOST_ROWS // 2
+        shown = range(size) if self.full else {*range(half), *range(size - half, size)}
+        near = range(0) if focus is None else range(focus - half // 2, focus + half // 4)
+        rows: list[Sequence[Cell]] = []
+        hidden = 0
+        for is_shown, run in groupby(range(size), lambda at: at in shown or at in near):
+            if is_shown:
+                rows += (row_of(items[at]) for at in run)
+            else:
+                rows.append(["…"])
+                hidden += len([*run])
         self.rows(rows, layout, header)
         if hidden:
             self.say(dim(f"{hidden:,} rows are left out of the middle; --full shows them."))

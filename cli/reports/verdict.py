@@ -8,7 +8,7 @@ from ...model.findings import Finding
 from ...model.report.critical_path import describe_path
 from ...model.report.narration import narrate, timeline_events
 from ...model.report.timing import horizon
-from ...model.report.verdict import EFFECTS, Verdict, particulars, took
+from ...model.report.verdict import Verdict, particulars, took
 from ...model.text import format_duration
 from ...model.wording import Names, count, listing, short_id, shorten
 from .page import Cell, Page, Styled, coloured, dim
@@ -24,7 +24,7 @@ def print_verdict(page: Page, turn: TurnRecord, verdict: Verdict, next_steps: li
     if verdict.writes:
         page.listed(
             verdict.writes,
-            lambda w: (coloured(EFFECTS[w.effect], w.effect), f"{w.name} {w.note}"),
+            lambda w: (coloured(w.effect_words, w.effect), f"{w.name} {w.note}"),
             "lw",
         )
     if verdict.unknown_modes:
@@ -51,6 +51,13 @@ def print_verdict(page: Page, turn: TurnRecord, verdict: Verdict, next_steps: li
         page.heading("Findings")
         for finding in verdict.findings:
             print_finding(page, finding)
+    if said := [message for message in turn.messages if page.full or message.role != "system"]:
+        page.heading("Messages")
+        page.listed(
+            said,
+            lambda m: (dim(m.role), shorten(m.text, len(m.text) + 1 if page.full else 240)),
+            "lw",
+        )
     if turn.calls:
         page.heading("Calls")
         bar_width = min(max(page.width - 64, 4), 48)

@@ -7,10 +7,11 @@ from .checking import (
     check_across_turns,
     check_conversation,
     check_turn,
+    rank_of,
     worst_first,
 )
+from .definition import SEVERITIES, Case, Finding, Rule, Severity, rule
 from .facts import TurnFacts, facts_of
-from .rule import SEVERITIES, Case, Finding, Rule, Severity
 
 __all__ = [
     "ACROSS_TURNS",
@@ -26,5 +27,7 @@ __all__ = [
     "check_conversation",
     "check_turn",
     "facts_of",
+    "rank_of",
+    "rule",
     "worst_first",
 ]

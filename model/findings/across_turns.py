@@ -2,10 +2,67 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Final, NamedTuple
 
-from ..wording import short_id
-from .facts import TurnFacts
-from .rule import Case, rule
+from ..wording import listing, short_id
+from .definition import Case, rule
+from .facts import CallFacts, TurnFacts
+
+_LOOP_LENGTH: Final = 3
+
+
+class _Place(NamedTuple):
+    turn_id: str
+    position: int
+
+    def case(self, message: str) -> Case:
+        return Case((self.position,), message, turn_id=self.turn_id)
+
+    def seen_from(self, later: "_Place") -> str:
+        same_turn = self.turn_id == later.turn_id
+        return f"as call #{self.position}" if same_turn else f"in turn {short_id(self.turn_id)}"
+
+
+def _calls(turns: Sequence[TurnFacts]) -> Iterator[tuple[_Place, CallFacts]]:
+    for turn in turns:
+        for position, call in enumerate(turn.calls):
+            yield _Place(turn.turn_id, position), call
+
+
+@rule(
+    "error",
+    scope="facts",
+    fix="Check whether it happened twice. Run it under the planned policy, which holds such a "
+    "retry back, or have the tool take an IdempotencyKey and pass that to the service.",
+)
+def retry_after_unknown_effect(turns: Sequence[TurnFacts]) -> Iterator[Case]:
+    """A write ran again after an attempt whose effect is unknown, with no check between."""
+    unconfirmed: dict[int, _Place] = {}
+    for here, call in _calls(turns):
+        if call.ending == "ok" and not call.writes:  # a call of unknown mode may be a read
+            unconfirmed.clear()
+        if call.write_key is None or call.idempotent:
+            continue
+        if attempt := unconfirmed.get(call.write_key):
+            doubt = f"it may already have taken effect {attempt.seen_from(here)}"
+            yield here.case(f"{call.tool} ran again with no check, although {doubt}")
+        if call.unconfirmed:
+            unconfirmed[call.write_key] = here
+
+
+@rule(
+    "error",
+    scope="facts",
+    fix="Run it under the planned policy, which skips a call whose requirement is not met.",
+)
+def unmet_requirement(turns: Sequence[TurnFacts]) -> Iterator[Case]:
+    """A call ran although the latest call to a tool that it requires had not succeeded."""
+    succeeded: dict[str, bool] = {}
+    for here, call in _calls(turns):
+        if unmet := [tool for tool in call.unproven if not succeeded.get(tool)]:
+            how = "had not succeeded" if succeeded.keys() >= {*unmet} else "had no recorded success"
+            yield here.case(f"{call.tool} ran although {listing(unmet)}, which it requires, {how}")
+        succeeded[call.tool] = call.ending == "ok"
 
 
 @rule(
@@ -15,17 +72,60 @@ from .rule import Case, rule
 )
 def repeated_write(turns: Sequence[TurnFacts]) -> Iterator[Case]:
     """The same write succeeded twice in a conversation."""
-    firsts: dict[int, tuple[str, int]] = {}
+    firsts: dict[int, tuple[_Place, CallFacts]] = {}
+    for here, call in _calls(turns):
+        # The retry of an unconfirmed idempotent write is the same write, not a second one.
+        retried_safely = call.unconfirmed and call.idempotent
+        if call.effect != "done" or call.write_key is None or retried_safely:
+            continue
+        place, first = firsts.setdefault(call.write_key, (here, call))
+        if place != here:
+            same = "arguments" if call.call_key and call.call_key == first.call_key else "identity"
+            where = place.seen_from(here)
+            yield here.case(f"{call.tool} had already succeeded with the same {same} {where}")
+
+
+@rule(
+    "warning",
+    scope="facts",
+    fix="Have the error say what to do instead, and end the run after a few failures.",
+)
+def repeated_failure(turns: Sequence[TurnFacts]) -> Iterator[Case]:
+    """The same call, or one write tool, failed twice with no successful write between."""
+    failures: dict[int | str, int] = {}
+    for here, call in _calls(turns):
+        if call.effect == "done" and call.ending == "ok":
+            failures.clear()
+        elif call.ending == "failed" and (key := call.tool if call.writes else call.call_key):
+            failures[key] = times = failures.get(key, 0) + 1
+            if times > 1:
+                how = "no successful write between" if call.writes else "the same arguments"
+                yield here.case(f"{call.tool} has failed {times:,} times with {how}")
+
+
+@rule(
+    "warning",
+    scope="facts",
+    fix="Have the result say what to do next, and end the run on this finding with on_finding. "
+    "If the tool is meant to be polled, silence the rule for it.",
+)
+def loop(turns: Sequence[TurnFacts]) -> Iterator[Case]:
+    """The same call gave the same result three times, with no write or user message between."""
+    repeats: dict[tuple[int, int], int] = {}
+    messages: set[int | None] = {None}
     for turn in turns:
-        for at, call in enumerate(turn.calls):
-            if not call.wrote or call.key is None:
-                continue
-            turn_id, first = firsts.setdefault(call.key, (turn.turn_id, at))
-            if (turn_id, first) != (turn.turn_id, at):
-                here = turn_id == turn.turn_id
-                where = f"as call #{first}" if here else f"in turn {short_id(turn_id)}"
-                message = f"{call.tool} had already succeeded with the same arguments {where}"
-                yield Case((at,), message, turn_id=turn.turn_id)
+        if turn.user_message not in messages:  # another process may record an old one again
+            messages.add(turn.user_message)
+            repeats.clear()
+        for position, call in enumerate(turn.calls):
+            if call.effect == "done":
+                repeats.clear()
+            elif call.call_key is not None and call.result_key is not None:
+                key = call.call_key, call.result_key
+                repeats[key] = times = repeats.get(key, 0) + 1
+                if times >= _LOOP_LENGTH:
+                    message = f"{call.tool} got the same arguments and result {times:,} times"
+                    yield Case((position,), message, turn_id=turn.turn_id)
 
 
 @rule(
@@ -42,7 +142,7 @@ def never_reemitted(turns: Sequence[TurnFacts]) -> Iterator[Case]:
     for turn in reversed(turns):
         needed: dict[str, int] = {}
         for at, call in enumerate(turn.calls):
-            if call.deferred and went_on:
+            if call.ending == "deferred" and went_on:
                 needed[call.tool] = needed.get(call.tool, 0) + 1
                 if needed[call.tool] > later[call.tool]:
                     message = f"The model went on, but never sent the deferred {call.tool} again"

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 from typing import Final
 
 from ..turn import TurnRecord
-from . import across_turns, protocol, scheduling, writes
+from . import across_turns, call_as_text, protocol, scheduling, writes
+from .definition import SEVERITIES, Case, Finding, audible, rules_in
 from .facts import TurnFacts, facts_of
-from .rule import SEVERITIES, Case, Finding, rules_in
 
-_BUILT_IN: Final = rules_in(writes, across_turns, protocol, scheduling)
+_BUILT_IN: Final = rules_in(across_turns, writes, protocol, call_as_text, scheduling)
 
 RULES: Final = {r.name: r for r in sorted(_BUILT_IN, key=lambda r: SEVERITIES.index(r.severity))}
 """By name, the most serious first."""
@@ -19,24 +19,29 @@ _RANKS: Final = {name: rank for rank, name in enumerate(RULES)}
 
 
 def cases_in(turn: TurnRecord) -> dict[str, list[Case]]:
-    """The cases of each rule that the turn breaks by itself."""
+    """The cases of each built-in rule that the turn breaks by itself, less the silenced ones."""
     return {name: cases for name, check in _TURN_CHECKS if (cases := [*check(turn)])}
 
 
 def check_turn(turn: TurnRecord) -> list[Finding]:
-    """The findings that need no other turn, the most serious first."""
-    return [RULES[name].finding(cases) for name, cases in cases_in(turn).items()]
+    """The findings that need no other turn, and the recorded ones of users' rules. Worst first."""
+    found = [RULES[name].finding(cases) for name, cases in cases_in(turn).items()]
+    return worst_first(found)
 
 
 def check_across_turns(facts: Sequence[TurnFacts]) -> dict[str, list[Finding]]:
     """The findings of `ACROSS_TURNS` in one conversation, by turn ID. `facts` are oldest first."""
     found: dict[str, list[Finding]] = {}
+    silencing = {turn.turn_id: turn for turn in facts if turn.silenced}
     for rule in (rule for rule in RULES.values() if rule.scope == "facts"):
         by_turn: dict[str, list[Case]] = {}
         for case in rule.check(facts):
             by_turn.setdefault(case.turn_id, []).append(case)
         for turn_id, cases in by_turn.items():
-            found.setdefault(turn_id, []).append(rule.finding(cases))
+            if turn := silencing.get(turn_id):
+                cases = audible(rule.name, cases, turn.silenced, [c.tool for c in turn.calls])
+            if cases:
+                found.setdefault(turn_id, []).append(rule.finding(cases))
     return found
 
 
@@ -46,5 +51,10 @@ def check_conversation(turns: Sequence[TurnRecord]) -> list[list[Finding]]:
     return [worst_first([*check_turn(turn), *across.get(turn.id, ())]) for turn in turns]
 
 
+def rank_of(finding: Finding) -> tuple[int, int]:
+    """Lower is worse. Within a severity, a user's own rule comes before the built-in ones."""
+    return SEVERITIES.index(finding.severity), _RANKS.get(finding.rule, -1)
+
+
 def worst_first(findings: Iterable[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda f: (SEVERITIES.index(f.severity), _RANKS.get(f.rule, -1)))
+    return sorted(findings, key=rank_of)

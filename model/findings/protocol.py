@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ..turn import TurnRecord
 from ..wording import Names, listing, shorten
-from .rule import Case, rule
+from .definition import Case, rule
 
 MEND_THE_HISTORY = "pass the history through normalize before it is sent again"
 
@@ -47,7 +47,10 @@ def misplaced_result(turn: TurnRecord) -> list[Case]:
 
 def _faults(turn: TurnRecord, name: str) -> list[Case]:
     return [
-        Case(() if fault.position is None else (fault.position,), shorten(fault.detail, 200))
+        Case(
+            () if fault.position is None else (fault.position,),
+            shorten(fault.detail, 300),
+        )
         for fault in turn.faults
         if fault.rule == name
     ]
@@ -96,3 +99,14 @@ def result_order(turn: TurnRecord) -> Iterator[Case]:
         moved = tuple(at for at, due in zip(turn.emitted, expected, strict=True) if at != due)
         order = listing([f"#{position}" for position in moved])
         yield Case(moved, f"The results of {order} went back in that order, not in call order")
+
+
+@rule(
+    "info",
+    fix="Only append to the history, and trim or summarise it seldom, so that the prompt cache "
+    "can serve its start.",
+)
+def history_rewritten(turn: TurnRecord) -> Iterator[Case]:
+    """A request's history does not begin with the previous one."""
+    if turn.history_rewritten:
+        yield Case((), "The history does not begin with the previous request's")

@@ -6,8 +6,8 @@ from typing import Final
 from ..text import format_duration
 from ..turn import TurnRecord
 from ..wording import Names, listing, shorten
+from .definition import Case, rule
 from .overlap import Interval, intervals_of
-from .rule import Case, rule
 
 _SECOND: Final = 1_000_000
 

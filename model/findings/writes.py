@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
+from ..effects import left_in_doubt
 from ..text import format_duration
 from ..turn import CallRecord, TurnRecord
 from ..wording import Names, failure_of
+from .definition import Case, rule
 from .overlap import Interval, clashes, intervals_of, writes_ran_alone
 from .protocol import MEND_THE_HISTORY
-from .rule import Case, rule
 
 _CHECK_FIRST = "Check the system it writes to before any retry."
 
@@ -100,15 +101,6 @@ def _cure(turn: TurnRecord, call: CallRecord) -> str | None:
     first = "It happened, so do not retry it." if call.effect == "done" else _CHECK_FIRST
     cure = "Raise its timeout" if call.outcome == "timeout" else "Let it finish on an interrupt"
     return f"{first} {cure}, and give the write an idempotency key."
-
-
-def left_in_doubt(turn: TurnRecord, call: CallRecord) -> bool:
-    """Whether the call ended with no word on whether it did its work."""
-    if call.finish:
-        return call.finish.effect == "unknown"
-    # Only a complete record by the executor proves that a call never started.
-    unproven = turn.policy is None or turn.status == "incomplete"
-    return call.outcome == "lost" and (call.started or unproven)
 
 
 @rule(

@@ -1,4 +1,4 @@
-"""The one JSON form of a turn, for every program that reads Turnscope's reports."""
+"""The one JSON form of a turn and of a conversation, for programs to read."""
 
 import re
 from typing import Any, Final
@@ -6,11 +6,16 @@ from typing import Any, Final
 import msgspec
 from msgspec import structs
 
+from ..conversation import Conversation
+from ..effects import effect_of
+from ..labels import call_label
 from ..text import CONTROLS
 from ..turn import CallRecord, TurnRecord
 from ..wording import Names
+from .conversation_verdict import conversation_verdict
 from .narration import narrate, timeline_events
-from .verdict import Verdict, effect_of
+from .story import story_of
+from .verdict import Verdict
 
 # JSON itself escapes only the controls below U+0020.
 _UNESCAPED: Final = re.compile(f"[{''.join(chr(code) for code in CONTROLS if code > 0x20)}]")
@@ -20,6 +25,22 @@ def json_text(value: object) -> str:
     """Indented JSON that is safe to print: whatever could drive a terminal is escaped."""
     text = msgspec.json.format(msgspec.json.encode(value, enc_hook=str)).decode()
     return _UNESCAPED.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def conversation_as_data(conversation: Conversation) -> dict[str, Any]:
+    """Calls come as a line each. `turn_as_data` gives their arguments and results in full."""
+    story = story_of(conversation)
+    return {
+        "conversation_id": conversation.id,
+        "title": conversation.title,
+        "started_at_us": conversation.started_at,
+        "models": conversation.models,
+        "attributes": conversation.attributes,
+        "usage": structs.asdict(conversation.usage),
+        "turn_ids": [turn.id for turn in conversation.turns],
+        **structs.asdict(conversation_verdict(conversation, story)),
+        "story": story,
+    }
 
 
 def turn_as_data(turn: TurnRecord, verdict: Verdict) -> dict[str, Any]:
@@ -36,6 +57,8 @@ def turn_as_data(turn: TurnRecord, verdict: Verdict) -> dict[str, Any]:
         "started_at_us": opened.started_at,
         "duration_us": turn.duration,
         "attributes": opened.attributes,
+        "messages": [{"role": message.role, "text": message.text} for message in turn.messages],
+        "usage": turn.usage and structs.asdict(turn.usage),
         **structs.asdict(verdict),
         "calls": [_call_as_data(turn, call) for call in turn.calls],
         "emitted": turn.emitted,
@@ -51,6 +74,7 @@ def _call_as_data(turn: TurnRecord, call: CallRecord) -> dict[str, Any]:
         "position": call.position,
         "call_id": call.id,
         "tool": call.name,
+        "label": call_label(call.name, call.arguments),
         "mode": call.tags.mode,
         "group": call.group,
         "outcome": call.outcome,

@@ -9,9 +9,11 @@ from typing import Final
 
 from msgspec import Struct
 
+from ..effects import EFFECTS as EFFECTS
+from ..effects import effect_in_words, effect_of
 from ..events import CallRef, Effect
 from ..findings import Finding, Severity, check_turn, worst_first
-from ..findings.writes import left_in_doubt
+from ..labels import gist
 from ..text import format_duration
 from ..turn import CallRecord, TurnRecord
 from ..wording import Names, count, failure_of, format_time, listing, shorten
@@ -20,11 +22,6 @@ from .narration import ending
 from .sub_turns import Archive, SubTurn, sub_turns_of
 from .timing import running_for
 
-EFFECTS: Final[dict[Effect, str]] = {
-    "done": "happened",
-    "none": "did not happen",
-    "unknown": "unknown",
-}
 _CURED_BY_PLANNED: Final = {"write_after_failure", "overlapping_writes", "read_during_write"}
 _AFTER_A_STRAY: Final = (
     "See how that write ended, then have the model send the skipped calls again. To keep it from "
@@ -38,6 +35,7 @@ class WriteEffect(Struct, frozen=True):
     effect: Effect
     note: str
     """How the call ended, as a clause that follows its name."""
+    effect_words: str
 
 
 class Verdict(Struct, frozen=True):
@@ -85,7 +83,13 @@ def verdict_of(
         severity=severity,
         findings=found,
         writes=[
-            WriteEffect(at, names[at], effect_of(turn, call), ending(call, names))
+            WriteEffect(
+                at,
+                names[at],
+                effect_of(turn, call),
+                ending(call, names),
+                effect_in_words(turn, call),
+            )
             for at, call in enumerate(turn.calls)
             if call.tags.writes
         ],
@@ -104,11 +108,6 @@ def stored_verdict(store: Archive, turn: TurnRecord, now: int) -> Verdict:
     return verdict_of(turn, store.findings(turn.id), sub_turns_of(store, turn), now)
 
 
-def effect_of(turn: TurnRecord, call: CallRecord) -> Effect:
-    """Whether the call did its work, allowing for what the record may have missed."""
-    return "unknown" if not call.late and left_in_doubt(turn, call) else call.effect
-
-
 def particulars(turn: TurnRecord, verdict: Verdict) -> dict[str, str]:
     """The facts that identify a turn, by label. Those not known are left out."""
     opened, elapsed = turn.opened, verdict.running_for
@@ -124,7 +123,9 @@ def particulars(turn: TurnRecord, verdict: Verdict) -> dict[str, str]:
         "running for": format_duration(elapsed) if elapsed else None,
         "status": None if turn.status == "complete" else turn.status,
         "host": opened.host,
-        "attributes": ", ".join(f"{key}={value}" for key, value in opened.attributes.items()),
+        "attributes": ", ".join(
+            f"{key}={value}" for key, value in opened.attributes.items() if key[:1] != "_"
+        ),
     }
     return {label: value for label, value in facts.items() if value}
 
@@ -164,7 +165,7 @@ def _how_it_went(
         causes.append(f"{'a' if causes else 'A'} {write}")
     failed = [call for call in calls if call.failed]
     if len(failed) == 1:
-        error = f" ({shorten(failed[0].error, 80)})" if failed[0].error else ""
+        error = f" ({shorten(gist(failed[0].error, failed=True), 80)})" if failed[0].error else ""
         causes.append(f"{names[failed[0].position]} {failure_of(failed[0])}{error}")
     elif failed:
         causes.append(f"{names.of(call.position for call in failed)} failed")

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from support import talks
 from support.turns import executed, observed, opened
 from turnscope.model import (
     CallArrived,
@@ -16,7 +17,8 @@ from turnscope.model import (
     ResponseStarted,
     TurnRecord,
 )
-from turnscope.model.findings import RULES, check_conversation, check_turn
+from turnscope.model.events import RequestRead
+from turnscope.model.findings import ACROSS_TURNS, RULES, check_conversation, check_turn
 
 
 def changing(kind, positions=None, /, **fields):
@@ -90,6 +92,13 @@ CASES = [
     ("misplaced_result", with_fault("misplaced_result"), (), ANSWERED),
     ("orphan_result", with_fault("orphan_result"), (), ANSWERED),
     ("duplicate_result", with_fault("duplicate_result"), (), ANSWERED),
+    ("call_as_text", talks.turn(says="<function=hold>"), (), talks.turn(says="`<function=hold>`")),
+    (
+        "history_rewritten",
+        observed("", [], RequestRead(None, (), rewritten=True)),
+        (),
+        observed("", [], RequestRead(None, ())),
+    ),
     ("bad_call_id", executed("R", edit=changing(CallArrived, original_id="")), (0,), executed("R")),
     (
         "truncated_call",
@@ -126,7 +135,7 @@ def test_a_rule_fires_and_its_near_miss_does_not(rule, firing, positions, near_m
 
 
 def test_every_rule_has_a_case():
-    assert {case[0] for case in CASES} | {"repeated_write", "never_reemitted"} == set(RULES)
+    assert {case[0] for case in CASES} | ACROSS_TURNS == set(RULES)
 
 
 @pytest.mark.parametrize("plan", ["", "R R W R R", "W X W", "W X! W", "R! R W", "S:a S:b W"])
@@ -151,6 +160,24 @@ def test_a_swap_late_in_a_long_turn_is_named():
     finding = rules(observed("R " * 6, ends, ResponseStarted(None, "anthropic")))["result_order"]
     assert "#5 and #4" in finding.message
     assert finding.positions == (4, 5)
+
+
+@pytest.mark.parametrize(
+    ("text", "fires"),
+    [
+        ('On it.\n<tool_call>\n{"name": "hold", "arguments": {}}\n</tool_call>', True),
+        ('[TOOL_CALLS][{"name": "hold"}]', True),
+        ('<invoke name="hold">', True),
+        ("<|tool_call_begin|>functions.hold:0", True),
+        ("```tool_code\nhold(seat='3A')\n```", True),
+        ('```json\n{"name": "hold", "parameters": {"seat": "3A"}}\n```', True),
+        ('{"name": "Ada", "seat": "3A"}', False),
+        ('Qwen writes:\n```\n<tool_call>\n{"name": "hold"}\n```', False),
+        ("I will call hold next.", False),
+    ],
+)
+def test_calls_written_as_text(text, fires):
+    assert ("call_as_text" in rules(talks.turn(says=text))) is fires
 
 
 def test_missing_results_are_named_by_id():

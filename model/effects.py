@@ -1,0 +1,33 @@
+"""Whether a call did its work, allowing for what the record may have missed."""
+
+from typing import Final
+
+from .events import Effect
+from .turn import CallRecord, TurnRecord
+
+EFFECTS: Final[dict[Effect, str]] = {
+    "done": "happened",
+    "none": "did not happen",
+    "unknown": "unknown",
+}
+
+
+def effect_of(turn: TurnRecord, call: CallRecord) -> Effect:
+    return "unknown" if not call.late and left_in_doubt(turn, call) else call.effect
+
+
+def effect_in_words(turn: TurnRecord, call: CallRecord) -> str:
+    """What a ledger of writes says of the call."""
+    effect, evidence = effect_of(turn, call), call.finish and call.finish.evidence
+    if effect == "done" and evidence == "no_error":
+        return "returned no error"  # the source has no way to flag a failure
+    return EFFECTS[effect]
+
+
+def left_in_doubt(turn: TurnRecord, call: CallRecord) -> bool:
+    """Whether the call ended with no word on whether it did its work."""
+    if call.finish:
+        return call.finish.effect == "unknown"
+    # Only a complete record by the executor proves that a call never started.
+    unproven = turn.policy is None or turn.status == "incomplete"
+    return call.outcome == "lost" and (call.started or unproven)
