@@ -19,8 +19,11 @@ def store_folder(folder: str | Path | None = None) -> Path:
 
 class Layout:
     def __init__(self, folder: Path, database: str = "traces.duckdb") -> None:
-        # Absolute, so that a handler which changes directory does not move the store.
-        self.folder = folder.absolute()
+        # Absolute, so that a handler which changes directory does not move the store. If the
+        # working directory was deleted, the first use of a file fails and reports that.
+        with contextlib.suppress(FileNotFoundError):
+            folder = folder.absolute()
+        self.folder = folder
         self.database = self.folder / database
         self.wal = self.folder / f"{database}.wal"
         self.draft = self.folder / "traces.draft"

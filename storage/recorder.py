@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -12,7 +13,7 @@ from typing import Final
 
 from ..model import Event, TurnClosed
 from ..redaction import Redaction, TurnRedactor
-from .background_fold import BackgroundFold
+from .background_fold import FOLD_SECONDS, BackgroundFold
 from .journal.failures import FailureCounter
 from .journal.segments import Segment, entry_line
 from .layout import Layout
@@ -56,6 +57,21 @@ class Recorder:
     def close(self) -> None:
         """Fold the journal into the database. Later writes still land, in a new segment."""
         self._journal.close()
+
+    def release(self) -> None:
+        """`close`, unless this process released a recorder of the store within the last minute.
+
+        A script finds its turns in the database straight away. A server that makes an executor for
+        each request leaves them in the journal, which the background fold and the exit take in.
+        """
+        now = time.monotonic()
+        for folder, released in [*_last_released.items()]:
+            if now - released > FOLD_SECONDS:
+                _last_released.pop(folder, None)
+        is_frequent = self.folder in _last_released
+        _last_released[self.folder] = now
+        if not is_frequent:
+            self.close()
 
 
 class _Journal:
@@ -178,9 +194,11 @@ class TurnLog:
 
 
 _journals: Final = weakref.WeakValueDictionary[tuple[Path, Retention | None], _Journal]()
+_last_released: Final[dict[Path, float]] = {}
 
 
 def _restart_in_child() -> None:
+    _last_released.clear()  # a child may end with `os._exit`, which runs no fold
     for journal in _journals.values():
         journal.reset()
 

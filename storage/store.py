@@ -15,7 +15,7 @@ from .db.adding import Added
 from .db.pruning import Pruned
 from .db.reader import Reader, fingerprint
 from .db.rows import StoredTurns
-from .db.schema import Connection, Row, as_json, quoted, scalar
+from .db.schema import Connection, Row, as_json, scalar
 from .db.writer import Superseded
 from .errors import (
     AmbiguousIdError,
@@ -27,6 +27,7 @@ from .errors import (
 from .layout import DEMO_STORE, Layout, store_folder
 from .query import queries, sql
 from .query.filters import Conditions, TurnFilter
+from .query.parquet import write_parquet
 from .query.queries import Sort, TurnSummary
 from .query.status import Status, read_status
 from .retention import Retention
@@ -198,19 +199,8 @@ class Store:
             raise StoreError(f"cannot write {path}: it must name a file in an existing folder")
         if target.resolve() == self._layout.database.resolve():
             raise StoreError(f"{path} is the store itself; name another file")
-        with self._reader.connect() as db:
-            query = f"""
-                COPY (
-                    SELECT t.* RENAME (error AS turn_error, duration_us AS turn_duration_us),
-                        coalesce(f.rules, []) AS findings, c.* EXCLUDE (turn_id)
-                    FROM main.turns t LEFT JOIN main.calls c USING (turn_id) LEFT JOIN (
-                        SELECT turn_id, list(rule ORDER BY rule) AS rules
-                        FROM main.findings GROUP BY turn_id
-                    ) f USING (turn_id)
-                    WHERE turn_id IN (SELECT turn_id FROM data.turns WHERE {where})
-                ) TO {quoted(target)} (FORMAT parquet, COMPRESSION zstd)
-            """
-            return scalar(db, query, where.parameters)
+        with self._reader.connect(private=True) as db:
+            return write_parquet(db, where, target)
 
     def add(self, logs: Iterable[Sequence[Event]], *, redaction: Redaction | None = None) -> Added:
         """Redact and store whole turns. One that is here gives way only to a better copy."""

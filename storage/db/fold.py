@@ -12,8 +12,7 @@ from typing import Final, NamedTuple
 from ..journal.segments import Entry, SegmentReader
 from ..layout import Layout
 from ..locks import is_locked
-from .rows import BATCH_BYTES
-from .schema import Connection, as_json, insert, listed
+from .schema import BATCH_BYTES, Connection, as_json, insert, listed, release_memory
 from .writer import Change, Writer
 
 _EMPTY_SEGMENT_SECONDS: Final = 3600
@@ -114,6 +113,8 @@ def apply(writer: Writer, sources: list[Source]) -> dict[str, Change]:
             room, offset = room - (reader.offset - offset), reader.offset
             if room <= 0:
                 commit()
+                writer.db.execute("CHECKPOINT")
+                release_memory(writer.db)
                 # Each batch reloads the turns that it continues, so a huge turn needs growing ones.
                 touched[name], room = reader, max(BATCH_BYTES, writer.running_bytes(name))
         if not live:

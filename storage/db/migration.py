@@ -2,23 +2,20 @@
 
 from ..errors import DamagedTurnError
 from .findings import revise_findings
-from .rows import BATCH_BYTES, Rows, StoredTurns
-from .schema import STATE_TABLES, Connection, among
+from .rows import Rows, StoredTurns
+from .schema import STATE_TABLES, Connection, among, batches, release_memory
 
 
 def copy_format_1(db: Connection) -> None:
     """Fill the empty tables of the default catalog from the catalog `store`, a batch at a time."""
     for table in STATE_TABLES:
         db.execute(f"INSERT INTO data.{table} FROM store.data.{table}")
-    for first, last in db.execute(f"""
-        SELECT min(seq), max(seq) FROM (
-            SELECT seq, sum(size + 1000) OVER (ORDER BY seq) // {BATCH_BYTES} AS batch
-            FROM store.data.turns
-        ) GROUP BY batch ORDER BY batch
-    """).fetchall():
+    for batch in batches(db, "store.data.turns"):
         db.begin()
-        _copy_turns(db, f"seq BETWEEN {first} AND {last}")
+        _copy_turns(db, batch)
         db.commit()
+        db.execute("CHECKPOINT")
+        release_memory(db)
 
 
 def _copy_turns(db: Connection, batch: str) -> None:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from ..layout import Layout
 from ..retention import Retention
 from . import database
-from .schema import TURN_TABLES, Connection, delete_turns, scalar
+from .schema import TURN_TABLES, Connection, batches, delete_turns, release_memory, scalar
 
 # A recorder prunes after every fold, so it leaves room to grow, and rewrites the file only when
 # that is worth it. Until then DuckDB reuses the space of deleted rows.
@@ -88,8 +88,14 @@ def _compact(layout: Layout, db: Connection) -> None:
 
 
 def _copy_tables(db: Connection) -> None:
-    for table in (*TURN_TABLES, "findings", "segments"):
-        db.execute(f"INSERT INTO data.{table} FROM store.data.{table}")
+    for batch in batches(db, "store.data.turns"):
+        db.begin()
+        for table in (*TURN_TABLES, "findings"):
+            db.execute(f"INSERT INTO data.{table} FROM store.data.{table} WHERE {batch}")
+        db.commit()
+        db.execute("CHECKPOINT")
+        release_memory(db)
+    db.execute("INSERT INTO data.segments FROM store.data.segments")
     db.execute(
         "INSERT INTO data.prunings SELECT sum(turns), max(newest), true FROM store.data.prunings"
     )

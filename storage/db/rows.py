@@ -14,8 +14,6 @@ from ...model.wording import shorten
 from ..errors import DamagedTurnError
 from .schema import Connection, Row, among, as_json, insert
 
-BATCH_BYTES: Final = 8 * 2**20
-"""About how much of the turns' text one transaction writes."""
 _BYTES_PER_ROW: Final = 1024
 """A longer text is followed by a padding row for each further so many bytes. See tables.sql."""
 _LATEST_TIME: Final = 253_402_300_799_000_000  # the end of the year 9999

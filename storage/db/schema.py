@@ -1,6 +1,7 @@
 """The database's tables: how they are created, and bulk insertion into them."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Final
 
@@ -16,6 +17,10 @@ VERSION: Final = 2
 TURN_TABLES: Final = ("turns", "mentions", "logs", "calls", "decisions")
 """A turn's rows in these change only when the whole turn is stored again."""
 STATE_TABLES: Final = ("segments", "prunings")
+BATCH_BYTES: Final = 8 * 2**20
+"""About how much of the turns' text one transaction writes."""
+TURN_BYTES: Final = 1000
+"""What a turn counts for in a batch, besides its text."""
 
 _HERE: Final = Path(__file__).parent
 _TEXT_COLUMNS: Final = frozenset({"arguments", "output", "assistant", "events"})
@@ -69,6 +74,27 @@ def delete_turns(db: Connection, condition: str) -> None:
 
 def scalar(db: Connection, query: str, parameters: Sequence[object] = ()) -> Any:
     return db.execute(query, parameters).fetchall()[0][0]
+
+
+def batches(db: Connection, turns: str) -> list[str]:
+    """Conditions on `seq` that split this table of turns into parts of about `BATCH_BYTES`."""
+    query = f"""
+        SELECT min(seq), max(seq) FROM (
+            SELECT seq, sum(size + {TURN_BYTES}) OVER (ORDER BY seq) // {BATCH_BYTES} AS batch
+            FROM {turns}
+        ) GROUP BY batch ORDER BY batch
+    """
+    return [f"seq BETWEEN {first} AND {last}" for first, last in db.execute(query).fetchall()]
+
+
+def release_memory(db: Connection) -> None:
+    """Between batches: DuckDB keeps every block that it has used, until it reaches its limit.
+
+    A limit that stayed would make a turn that is larger than it impossible to store.
+    """
+    with suppress(duckdb.OutOfMemoryException):
+        db.execute("SET memory_limit = '16MB'")
+    db.execute("RESET memory_limit")
 
 
 def as_json(value: object) -> str:

@@ -1,9 +1,9 @@
 -- The views of the current format. Those in `main` are public.
 CREATE OR REPLACE VIEW data.all_calls AS FROM data.calls WHERE tool IS NOT NULL;
 
-CREATE OR REPLACE VIEW main.turns AS
+CREATE OR REPLACE VIEW data.turn_columns AS
 SELECT
-    turn_id, response_id, conversation_id, model, policy, origin,
+    seq, turn_id, response_id, conversation_id, model, policy, origin,
     make_timestamptz(started_at) AS started_at,
     duration_us, status, call_count, format, stop_reason, error, host,
     attributes::JSON AS attributes,
@@ -11,13 +11,18 @@ SELECT
     parent_turn_id, parent_position, input_tokens, cached_tokens, output_tokens, latency_us
 FROM data.turns;
 
-CREATE OR REPLACE VIEW main.calls AS
+CREATE OR REPLACE VIEW data.call_columns AS
 SELECT
-    turn_id, position, call_id, tool, mode, group_index, outcome, reason, arguments, output,
-    c.error, traceback, effect, original_id, arrived_us, started_us, ended_us,
+    seq, position, call_id, tool, mode, group_index, outcome, reason, arguments, output,
+    error, traceback, effect, original_id, arrived_us, started_us, ended_us,
     ended_us - started_us AS duration_us,
     coalesce(started_us, ended_us) - arrived_us AS queue_us
-FROM data.all_calls c JOIN data.turns USING (seq);
+FROM data.all_calls;
+
+CREATE OR REPLACE VIEW main.turns AS SELECT * EXCLUDE (seq) FROM data.turn_columns;
+
+CREATE OR REPLACE VIEW main.calls AS
+SELECT turn_id, c.* EXCLUDE (seq) FROM data.call_columns c JOIN data.turns USING (seq);
 
 CREATE OR REPLACE VIEW main.decisions AS
 SELECT turn_id, position, decision, reason, blockers, step, at_us
