@@ -20,11 +20,22 @@ from .recorder import Recorder, TurnLog
 from .retention import Retention
 
 if TYPE_CHECKING:
-    from .store import Added, Pruned, Sort, Status, Store, TurnFilter, TurnSummary, is_mergeable
+    from .store import (
+        Added,
+        ConversationSummary,
+        Pruned,
+        Sort,
+        Status,
+        Store,
+        TurnFilter,
+        TurnSummary,
+        is_mergeable,
+    )
 
 __all__ = [
     "Added",
     "AmbiguousIdError",
+    "ConversationSummary",
     "DamagedTurnError",
     "LedgerEntry",
     "LedgerFile",

@@ -31,11 +31,11 @@ class DamagedTurnError(StoreError):
 
 
 class TurnNotFoundError(TurnscopeError):
-    """No turn has that ID."""
+    """No turn or conversation has that ID."""
 
 
 class AmbiguousIdError(TurnscopeError):
-    """Several turns fit that ID. The message lists them."""
+    """Several turns or conversations fit that ID. The message lists them."""
 
 
 class QueryError(TurnscopeError):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Final, Self
 
 from ..model import Event, TurnRecord
+from ..model.conversation import Conversation
 from ..model.findings import Finding
 from ..model.text import printable, well_formed
 from ..model.wording import format_time
@@ -25,7 +26,8 @@ from .errors import (
     TurnNotFoundError,
 )
 from .layout import DEMO_STORE, Layout, store_folder
-from .query import queries, sql
+from .query import conversations, queries, sql
+from .query.conversations import ConversationSummary, StoredConversations
 from .query.filters import Conditions, TurnFilter
 from .query.parquet import write_parquet
 from .query.queries import Sort, TurnSummary
@@ -108,7 +110,7 @@ class Store:
         """
         with database.in_memory() as engine:
             with self._reader.connect(engine=engine) as db:
-                batches = queries.batches(db, Conditions(filter))
+                batches = queries.id_batches(db, Conditions(filter))
             for batch in batches:
                 with self._reader.connect(engine=engine) as db:
                     located = queries.locate(db, batch)
@@ -120,6 +122,79 @@ class Store:
                         if on_damage is None:
                             raise
                         on_damage(error)
+
+    def conversations(
+        self,
+        filter: TurnFilter | None = None,
+        *,
+        limit: int | None = None,
+        offset: int = 0,
+        sort: Sort = "time",
+        descending: bool = True,
+        lone_turns: bool = False,
+    ) -> list[ConversationSummary]:
+        """Those with a turn that matches, the latest to be active first.
+
+        With `lone_turns`, a turn that names no conversation is listed as one, under its own ID.
+        """
+        with self._reader.connect() as db:
+            return conversations.summaries(
+                db,
+                Conditions(filter),
+                limit=limit,
+                offset=offset,
+                sort=sort,
+                descending=descending,
+                lone_turns=lone_turns,
+            )
+
+    def count_conversations(
+        self, filter: TurnFilter | None = None, *, lone_turns: bool = False
+    ) -> int:
+        with self._reader.connect() as db:
+            return conversations.count(db, Conditions(filter), lone_turns)
+
+    def conversation(self, conversation_id: str) -> Conversation:
+        """With its findings and its sub-agents' turns. It also takes a lone turn's ID."""
+        with self._reader.connect() as db:
+            stored = StoredConversations(db, as_json([well_formed(conversation_id)]))
+        if not stored.ids():
+            raise self._no_such(conversation_id, "conversation")
+        return stored.conversation(*stored.ids())
+
+    def whole_conversations(self, filter: TurnFilter | None = None) -> Iterator[Conversation]:
+        """Each conversation or lone turn that matches, oldest first, a batch in memory at a time.
+
+        A sub-agent's turns come inside its caller's conversation, and also as their own.
+        """
+        with database.in_memory() as engine:
+            with self._reader.connect(engine=engine) as db:
+                batches = conversations.id_batches(db, Conditions(filter))
+            for batch in batches:
+                with self._reader.connect(engine=engine) as db:
+                    stored = StoredConversations(db, batch)
+                yield from map(stored.conversation, stored.ids())
+
+    def look_up(self, text: str) -> TurnRecord | Conversation:
+        """The conversation with this ID; else the turn that `resolve` finds; else the one
+        conversation whose ID starts so.
+        """
+        wanted = well_formed(text).strip()
+        with self._reader.connect() as db:
+            named = conversations.named(db, wanted, _MATCHES_LISTED + 1)
+        if wanted in named:
+            return self.conversation(wanted)
+        try:
+            return self.resolve(text)
+        except TurnNotFoundError:
+            if not named:
+                raise self._no_such(text, "turn or conversation") from None
+        if len(named) == 1:
+            return self.conversation(named[0])
+        lines = [f"  {printable(name)}" for name in named[:_MATCHES_LISTED]]
+        more = ["  and more"] * (len(named) > len(lines))
+        heading = f"{text[:80]!r} fits several conversations:"
+        raise AmbiguousIdError("\n".join([heading, *lines, *more]))
 
     def children(self, turn_id: str) -> list[TurnSummary]:
         """The turns that this one's handlers ran, oldest first."""
@@ -246,9 +321,9 @@ class Store:
         _, seq, status = self._locate(db, turn_id)
         return StoredTurns(db, [seq]).record(turn_id, seq, status)
 
-    def _no_such(self, text: str) -> TurnNotFoundError:
+    def _no_such(self, text: str, kind: str = "turn") -> TurnNotFoundError:
         return TurnNotFoundError(
-            f"no turn in {self.folder} has the ID {text[:80]!r}; "
+            f"no {kind} in {self.folder} has the ID {text[:80]!r}; "
             "`turnscope status` tells whether any went unrecorded"
         )
 

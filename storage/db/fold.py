@@ -91,7 +91,8 @@ def apply(writer: Writer, sources: list[Source]) -> dict[str, Change]:
 
     def commit() -> None:
         writer.db.begin()
-        changed, faulty = writer.extend(entries)
+        format_1 = {name for name, reader in touched.items() if reader.version == 1}
+        changed, faulty = writer.extend(entries, format_1)
         for name in faulty:
             touched[name].damaged_lines += 1
         writer.mark_lost(finished)

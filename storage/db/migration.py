@@ -2,6 +2,7 @@
 
 from ..errors import DamagedTurnError
 from .findings import revise_findings
+from .messages import with_assistant_text
 from .rows import Rows, StoredTurns
 from .schema import STATE_TABLES, Connection, among, batches, release_memory
 
@@ -21,11 +22,12 @@ def copy_format_1(db: Connection) -> None:
 def _copy_turns(db: Connection, batch: str) -> None:
     query = f"SELECT seq, turn_id, status, listed_at, segment FROM store.data.turns WHERE {batch}"
     turns = sorted(db.execute(query).fetchall())
-    stored = StoredTurns(db, [turn[0] for turn in turns], "store.data.all_")
+    stored = StoredTurns(db, [turn[0] for turn in turns], format_1=True)
     rows, damaged = Rows(), list[int]()
     for seq, turn_id, status, listed_at, segment in turns:
         try:
-            rows.add(seq, stored.record(turn_id, seq, status), listed_at, segment)
+            turn = with_assistant_text(stored.record(turn_id, seq, status))
+            rows.add(seq, turn, listed_at, segment)
         except DamagedTurnError:
             damaged.append(seq)
     rows.insert(db)

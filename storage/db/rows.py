@@ -7,11 +7,24 @@ from typing import Final
 import msgspec
 from msgspec.structs import astuple, force_setattr, replace
 
-from ...model import CallArrived, CallFinished, Decision, Event, ResponseEnded, TurnRecord, Usage
+from ...model import (
+    CallArrived,
+    CallFinished,
+    Decision,
+    Event,
+    Message,
+    RequestRead,
+    ResponseEnded,
+    TurnRecord,
+    Usage,
+)
+from ...model.conversation import title_of
+from ...model.effects import effect_of
 from ...model.findings import Finding, check_across_turns, check_turn, facts_of
 from ...model.text import printable
 from ...model.wording import shorten
 from ..errors import DamagedTurnError
+from .messages import message_key
 from .schema import Connection, Row, among, as_json, insert
 
 _BYTES_PER_ROW: Final = 1024
@@ -32,21 +45,20 @@ class Rows:
         for table, rows in self.tables.items():
             insert(db, f"{'data' if table == 'findings' else schema}.{table}", rows)
 
-    def add(self, seq: int, turn: TurnRecord, stored_at: int, segment: str | None) -> None:
+    def add(self, seq: int, turn: TurnRecord, listed_at: int, segment: str | None) -> None:
         opened, ended, facts = turn.opened, turn.ended, facts_of(turn)
-        size = self._add_calls(seq, turn) + self._add_log(seq, turn)
-        started_at = opened.started_at if 0 <= (opened.started_at or 0) < _LATEST_TIME else None
+        size = self._add_calls(seq, turn) + self._add_log(seq, turn) + self._add_messages(seq, turn)
         self.tables["turns"].append((
             seq, turn.id, None if turn.trace_id == turn.id else turn.trace_id,
             turn.response_id, opened.conversation, turn.response.model,
             turn.response.format, turn.policy and turn.policy.name, opened.origin, opened.host,
-            turn.status, started_at, stored_at if started_at is None else started_at,
+            turn.status, start_of(turn), listed_at,
             turn.duration, len(turn.calls), ended and ended.stop_reason, turn.error,
             as_json(opened.attributes), opened.parent and opened.parent.turn_id,
             opened.parent and opened.parent.position,
             segment if turn.status == "running" else None, len(turn.events), size,
             *astuple((ended and ended.usage) or Usage()), ended and ended.latency,
-            None if opened.conversation is None else as_json(facts),
+            title_of(turn.request), None if opened.conversation is None else as_json(facts),
         ))  # fmt: skip
         self.tables["mentions"] += ((seq, fault.call_id) for fault in turn.faults if fault.call_id)
         findings = check_turn(turn)
@@ -71,11 +83,19 @@ class Rows:
             total += size
             rows.append((
                 seq, call.position, call.id, arrival.original_id, call.name, call.tags.mode,
-                call.group, call.outcome, call.reason, call.effect, arrival.at, call.started_at,
-                call.ended_at, arguments, output, error, traceback,
+                call.group, call.outcome, call.reason, effect_of(turn, call), call.reused,
+                arrival.at, call.started_at, call.ended_at, arguments, output, error, traceback,
             ))  # fmt: skip
             if size > _BYTES_PER_ROW:
                 rows += _padding(size, rows[-1], kept=2)
+        return total
+
+    def _add_messages(self, seq: int, turn: TurnRecord) -> int:
+        total = 0
+        for position, message in enumerate(turn.messages):
+            row = (seq, position, message.role, message_key(turn, message), message.text)
+            self.tables["messages"] += (row, *_padding(len(message.text), row, kept=1))
+            total += len(message.text)
         return total
 
     def _add_log(self, seq: int, turn: TurnRecord) -> int:
@@ -93,12 +113,22 @@ class Rows:
                 bare[step] = replace(event, output=None, error=None, traceback=None)
             elif type(event) is ResponseEnded and event is turn.ended:
                 assistant = None if event.assistant is None else as_json(event.assistant)
-                bare[step] = replace(event, assistant=None)
+                message = event.message and replace(event.message, text="")
+                bare[step] = replace(event, assistant=None, message=message)
+            elif type(event) is RequestRead:
+                messages = tuple(replace(message, text="") for message in event.messages)
+                bare[step] = replace(event, messages=messages)
         events = as_json(bare)
         size = len(events) + len(assistant or "")
         row = (seq, assistant, events)
         self.tables["logs"] += (row, *_padding(size, row, kept=1))
         return size
+
+
+def start_of(turn: TurnRecord) -> int | None:
+    """When it started, if that is known and can be written as a date."""
+    started_at = turn.opened.started_at
+    return started_at if 0 <= (started_at or 0) < _LATEST_TIME else None
 
 
 def _padding(size: int, row: Row, *, kept: int) -> list[Row]:
@@ -113,8 +143,12 @@ def finding_row(seq: int, finding: Finding) -> Row:
 class StoredTurns:
     """The rows of some turns. They are decoded on demand, after the database is released."""
 
-    def __init__(self, db: Connection, seqs: Sequence[int], prefix: str = "data.") -> None:
-        wanted = among("seq", seqs)
+    def __init__(self, db: Connection, seqs: Sequence[int], *, format_1: bool = False) -> None:
+        wanted, prefix = among("seq", seqs), "store.data.all_" if format_1 else "data."
+        self._texts: dict[tuple[int, int], str] = {}
+        if not format_1:
+            query = f"SELECT seq, position, text FROM data.messages WHERE {wanted} AND role NOTNULL"
+            self._texts = {row[:2]: row[2] for row in db.execute(query).fetchall()}
         query = f"SELECT seq, assistant, events FROM {prefix}logs WHERE {wanted} AND events NOTNULL"
         self._logs = {row[0]: row for row in db.execute(query).fetchall()}
         self._calls: defaultdict[int, dict[int, Row]] = defaultdict(dict)
@@ -128,7 +162,7 @@ class StoredTurns:
         try:
             record = TurnRecord.from_events(self._events(seq))
         except LookupError as error:
-            raise DamagedTurnError(turn_id, "its log, or a call in it, is missing") from error
+            raise DamagedTurnError(turn_id, "its log, a call or a message is missing") from error
         except (ValueError, TypeError, RecursionError) as error:
             raise DamagedTurnError(turn_id, printable(shorten(str(error), 200))) from error
         if status == "lost":
@@ -140,6 +174,7 @@ class StoredTurns:
         calls = self._calls[seq]
         events = decode_events(log)
         finishes: dict[int, CallFinished] = {}
+        messages: list[Message] = []
         ended = None
         # These events are not yet shared, so filling them in place is safe and saves a copy.
         for event in events:
@@ -152,6 +187,12 @@ class StoredTurns:
                 finishes[event.position] = event
             elif type(event) is ResponseEnded:
                 ended = event
+            elif type(event) is RequestRead:
+                messages += event.messages
+        if ended and ended.message:
+            messages.append(ended.message)
+        for position, message in enumerate(messages):
+            force_setattr(message, "text", self._texts[seq, position])
         for position, event in finishes.items():
             row = calls[position]
             force_setattr(event, "output", row[5])

@@ -14,7 +14,7 @@ Connection = duckdb.DuckDBPyConnection
 Row = tuple[Any, ...]
 
 VERSION: Final = 2
-TURN_TABLES: Final = ("turns", "mentions", "logs", "calls", "decisions")
+TURN_TABLES: Final = ("turns", "mentions", "logs", "messages", "calls", "decisions")
 """A turn's rows in these change only when the whole turn is stored again."""
 STATE_TABLES: Final = ("segments", "prunings")
 BATCH_BYTES: Final = 8 * 2**20
@@ -23,7 +23,7 @@ TURN_BYTES: Final = 1000
 """What a turn counts for in a batch, besides its text."""
 
 _HERE: Final = Path(__file__).parent
-_TEXT_COLUMNS: Final = frozenset({"arguments", "output", "assistant", "events"})
+_TEXT_COLUMNS: Final = frozenset({"arguments", "output", "assistant", "events", "text"})
 
 
 def stored_version(db: Connection, path: Path) -> int:

@@ -38,20 +38,30 @@ CREATE TABLE data.turns (
     output_tokens BIGINT,
     cache_write_tokens BIGINT,
     latency_us BIGINT,
+    title VARCHAR, -- the start of its first user message
     facts VARCHAR USING COMPRESSION zstd -- what the rules across turns need, as JSON
 );
 
 -- IDs that a turn mentions besides its own and its calls', such as that of an orphan result.
 CREATE TABLE data.mentions (seq BIGINT, id VARCHAR);
 
--- DuckDB compresses and reads texts 2,048 rows at a time, whatever their size. So in `logs` and
--- `calls`, padding rows follow each long text, and keep those batches to a few megabytes.
+-- DuckDB compresses and reads texts 2,048 rows at a time, whatever their size. So in `logs`,
+-- `messages` and `calls`, padding rows follow each long text, and keep those batches small.
 
--- The events, less what `calls` and the `assistant` column hold. In a padding row they are NULL.
+-- The events, less the texts in other columns and tables. A padding row has only a `seq`.
 CREATE TABLE data.logs (
     seq BIGINT,
     assistant VARCHAR USING COMPRESSION zstd,
     events VARCHAR USING COMPRESSION zstd
+);
+
+-- A padding row has only a `seq`.
+CREATE TABLE data.messages (
+    seq BIGINT,
+    position INTEGER,
+    role VARCHAR,
+    key BIGINT, -- equal for copies of one message; NULL if its place in a conversation is unknown
+    text VARCHAR USING COMPRESSION zstd
 );
 
 -- A padding row has only the `seq` and `position` of its call.
@@ -66,6 +76,7 @@ CREATE TABLE data.calls (
     outcome VARCHAR,
     reason VARCHAR,
     effect VARCHAR,
+    reused BOOLEAN,
     arrived_us BIGINT,
     started_us BIGINT,
     ended_us BIGINT,

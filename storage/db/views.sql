@@ -16,13 +16,30 @@ SELECT
     seq, position, call_id, tool, mode, group_index, outcome, reason, arguments, output,
     error, traceback, effect, original_id, arrived_us, started_us, ended_us,
     ended_us - started_us AS duration_us,
-    coalesce(started_us, ended_us) - arrived_us AS queue_us
+    coalesce(started_us, ended_us) - arrived_us AS queue_us,
+    reused
 FROM data.all_calls;
 
 CREATE OR REPLACE VIEW main.turns AS SELECT * EXCLUDE (seq) FROM data.turn_columns;
 
 CREATE OR REPLACE VIEW main.calls AS
 SELECT turn_id, c.* EXCLUDE (seq) FROM data.call_columns c JOIN data.turns USING (seq);
+
+-- A message has several copies only if a later turn that holds it was stored first.
+CREATE OR REPLACE VIEW main.messages AS
+SELECT conversation_id, turn_id, role, text
+FROM data.messages JOIN data.turns USING (seq) ANTI JOIN (
+    SELECT seq, position FROM data.messages JOIN data.turns USING (seq) WHERE key IS NOT NULL
+    QUALIFY row_number() OVER (PARTITION BY key ORDER BY listed_at, seq, position) > 1
+) USING (seq, position)
+WHERE role IS NOT NULL ORDER BY listed_at, seq, position;
+
+CREATE OR REPLACE VIEW main.conversations AS
+SELECT
+    conversation_id, arg_min(title, (listed_at, seq)) AS title,
+    make_timestamptz(min(started_at)) AS started_at,
+    count(*) AS turn_count, sum(call_count)::BIGINT AS call_count
+FROM data.turns WHERE conversation_id IS NOT NULL GROUP BY conversation_id;
 
 CREATE OR REPLACE VIEW main.decisions AS
 SELECT turn_id, position, decision, reason, blockers, step, at_us

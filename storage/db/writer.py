@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Final, Literal, NamedTuple
 
@@ -11,7 +11,8 @@ from ..errors import DamagedTurnError
 from ..journal.segments import Entry
 from .copies import hides_more, improvement
 from .findings import revise_findings
-from .rows import Rows, StoredTurns
+from .messages import PlacedTurn, with_assistant_text, without_known_messages
+from .rows import Rows, StoredTurns, start_of
 from .schema import TURN_TABLES, Connection, among, as_json, delete_turns, listed, scalar
 
 Change = Literal["added", "replaced", "stripped", "unchanged"]
@@ -58,8 +59,13 @@ class Writer:
         self._store(chosen.values(), known, {})
         return list(changes.values())
 
-    def extend(self, entries: Iterable[tuple[str, Entry]]) -> tuple[dict[str, Change], list[str]]:
-        """Add segments' entries to their turns. Also names segments with invalid ones."""
+    def extend(
+        self, entries: Iterable[tuple[str, Entry]], format_1: Container[str]
+    ) -> tuple[dict[str, Change], list[str]]:
+        """Add segments' entries to their turns. Also names segments with invalid ones.
+
+        `format_1` names the segments of that format.
+        """
         segments: dict[str, str] = {}
         by_turn: defaultdict[str, list[Entry]] = defaultdict(list)
         for segment, entry in entries:
@@ -85,7 +91,7 @@ class Writer:
             if faulty or (turn and turn.id != turn_id):
                 faults.append(segments[turn_id])
             if turn and turn.id == turn_id:
-                turns.append(turn)
+                turns.append(with_assistant_text(turn) if segments[turn_id] in format_1 else turn)
                 changes[turn_id] = "replaced" if old else "added"
         self._store(turns, known, segments)
         return changes, faults
@@ -123,14 +129,18 @@ class Writer:
     ) -> None:
         last = scalar(self.db, "SELECT coalesce(max(seq), 0) FROM data.turns")
         now = time.time_ns() // 1000
-        rows = Rows()
+        placed: list[PlacedTurn] = []
         replaced: list[int] = []
         for turn in turns:
             if old := known.get(turn.id):
                 replaced.append(old.seq)
             else:
                 old = _Known(last := last + 1, 0, now)
-            rows.add(old.seq, turn, old.listed_at, segments.get(turn.id))
+            start = start_of(turn)
+            placed.append(PlacedTurn(old.listed_at if start is None else start, old.seq, turn))
+        rows = Rows()
+        for listed_at, seq, turn in without_known_messages(self.db, placed):
+            rows.add(seq, turn, listed_at, segments.get(turn.id))
         for table in (*TURN_TABLES, "findings") if replaced else ():
             target = f"{self._schema if table in TURN_TABLES else 'data'}.{table}"
             outdated = among("seq", replaced)

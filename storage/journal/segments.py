@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, Final
+from typing import Final
 
 import msgspec
 from msgspec import Struct
@@ -86,7 +86,12 @@ class SegmentReader:
         self.end = end
         self.damaged_lines = damaged_lines
         with path.open("rb") as file:
-            self._check_format(file)
+            self.version = _version(file.readline(1024))
+        if self.version is not None and self.version > FORMAT:
+            raise NewerStoreError(
+                f"{path} has journal format {self.version}, and this release reads up to "
+                f"{FORMAT}; upgrade turnscope"
+            )
 
     def entries(self, *, live: bool) -> Iterator[Entry]:
         with self.path.open("rb") as file:
@@ -101,14 +106,6 @@ class SegmentReader:
                 except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
                     torn = not whole and b"\r" not in line  # a recorder writes no carriage return
                     self.damaged_lines += not torn and not line.isspace() and _version(line) is None
-
-    def _check_format(self, file: BinaryIO) -> None:
-        version = _version(file.readline(1024))
-        if version is not None and version > FORMAT:
-            raise NewerStoreError(
-                f"{self.path} has journal format {version}, and this release reads up to "
-                f"{FORMAT}; upgrade turnscope"
-            )
 
 
 def is_journal(path: Path) -> bool:

@@ -10,17 +10,19 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime, timedelta
+from difflib import get_close_matches
 from typing import Any, Final, NamedTuple, Self, get_args
 
 from ...model import Outcome
 from ...model.events import Origin
-from ...model.findings import RULES
+from ...model.findings import RULES, SEVERITIES, Severity
 from ...model.text import well_formed
 from ...model.turn import FAILED
 from ..errors import QueryError
 
 _EPOCH: Final = datetime.fromtimestamp(0, UTC)
 _UNIT_SECONDS: Final = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+_DAYS_AGO: Final = {"today": 0, "yesterday": 1}
 _TURN_IDS: Final = ("turn_id", "trace_id", "response_id")
 _CALL_IDS: Final = ("call_id", "original_id")
 
@@ -60,15 +62,28 @@ def _has_outcome(outcome: str, bind: Bind) -> str:
 
 
 def _has_finding(rule: str, bind: Bind) -> str:
+    # A user's rule may have any name, but one so near a built-in rule's is a typing mistake.
+    if rule not in RULES and (near := get_close_matches(rule, RULES, 1, 0.9)):
+        raise QueryError(f"unknown finding {rule!r}; did you mean {near[0]}?")
     return _has_row("findings", "true" if rule == "any" else f"rule = {bind(rule)}")
+
+
+def _has_severity(least: Severity, bind: Bind) -> str:
+    wanted = SEVERITIES[: SEVERITIES.index(least) + 1]
+    return _has_row("findings", f"severity IN ({', '.join(map(bind, wanted))})")
+
+
+def attribute_text(key: str, bind: Bind) -> str:
+    """SQL for the value of a turn's attribute, as text."""
+    pointer = "/" + key.replace("~", "~0").replace("/", "~1")
+    return f"json_extract_string(attributes, {bind(pointer)})"
 
 
 def _has_attributes(attributes: Mapping[str, object], bind: Bind) -> str:
     tests: list[str] = []
     for key, value in attributes.items():
-        pointer = "/" + key.replace("~", "~0").replace("/", "~1")
         text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
-        tests.append(f"json_extract_string(attributes, {bind(pointer)}) = {bind(text)}")
+        tests.append(f"{attribute_text(key, bind)} = {bind(text)}")
     return " AND ".join(tests) or "true"
 
 
@@ -92,6 +107,7 @@ def _has_text(text: str, bind: Bind) -> str:
     return f"""{in_turn} OR seq IN (
         SELECT seq FROM data.calls WHERE {in_calls}
         UNION ALL SELECT seq FROM data.logs WHERE {found("assistant")}
+        UNION ALL SELECT seq FROM data.messages WHERE {found("text")}
         UNION ALL SELECT seq FROM data.findings WHERE {found("rule")}
     )"""
 
@@ -101,7 +117,7 @@ class TurnFilter:
     """A turn must meet every condition given. A time may also be a `datetime` or a `timedelta`."""
 
     since: datetime | timedelta | str | None = _filter(
-        "From this time on: 2h, 7d, 2027-01-31 or 2027-01-31T14:05 (UTC unless it has a zone).",
+        "From this time on: 2h, 7d, yesterday, 2027-01-31 or 2027-01-31T14:05 (UTC by default).",
         _listed(">="),
         example="2h",
     )
@@ -124,7 +140,7 @@ class TurnFilter:
         of_call=True,
     )
     finding: str | None = _filter(
-        "With this finding, such as write_after_failure, or any.", _has_finding, (*RULES, "any")
+        "With this finding, such as write_after_failure, or any.", _has_finding
     )
     model: str | None = _filter("Answered by this model.", _equals("model"))
     conversation: str | None = _filter("In this conversation.", _equals("conversation_id"))
@@ -140,6 +156,12 @@ class TurnFilter:
         "running, complete, incomplete or lost.",
         _equals("status"),
         ("running", "complete", "incomplete", "lost"),
+    )
+    severity: str | None = _filter(
+        "With a finding this severe or worse: error, warning or info.",
+        _has_severity,
+        SEVERITIES,
+        example="error",
     )
 
     def __post_init__(self) -> None:
@@ -170,6 +192,7 @@ class TurnFilter:
 
 FILTERS: Final[dict[str, FilterSpec]] = {f.name: f.metadata["spec"] for f in fields(TurnFilter)}
 CHOICES: Final = {name: (*spec.choices,) for name, spec in FILTERS.items() if spec.choices}
+CHOICES["finding"] = (*RULES, "any")  # it also takes the name of any rule of the user's
 
 
 class Conditions:
@@ -184,6 +207,9 @@ class Conditions:
             (of_call if spec.of_call else self._clauses).append(spec.sql(value, self.bind))
         if of_call:
             self._clauses.append(_has_row("calls", " AND ".join(of_call)))
+
+    def __bool__(self) -> bool:
+        return bool(self._clauses)
 
     def __str__(self) -> str:
         return " AND ".join(f"({clause})" for clause in self._clauses) or "true"
@@ -211,7 +237,10 @@ def parse_duration(text: str) -> timedelta:
 def microseconds(moment: datetime | timedelta | str) -> int:
     """A time, or a duration before now, as microseconds since the epoch."""
     try:
-        if isinstance(moment, str):
+        if isinstance(moment, str) and moment.lower() in _DAYS_AGO:
+            midnight = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+            moment = midnight - timedelta(days=_DAYS_AGO[moment.lower()])
+        elif isinstance(moment, str):
             is_date = re.match(r"[0-9]{4}-", moment)
             moment = datetime.fromisoformat(moment) if is_date else parse_duration(moment)
         since_epoch = (
@@ -221,7 +250,8 @@ def microseconds(moment: datetime | timedelta | str) -> int:
         )
     except (ValueError, OverflowError, QueryError):
         raise QueryError(
-            f"cannot read the time {str(moment)!r}; write 2h, 2027-01-31 or 2027-01-31T14:05"
+            f"cannot read the time {str(moment)!r}; "
+            "write 2h, yesterday, 2027-01-31 or 2027-01-31T14:05"
         ) from None
     return since_epoch // timedelta(microseconds=1)
 

@@ -2,15 +2,17 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Final, Literal
 
 from msgspec import Struct
 
 from ...model import CallRef, Outcome
 from ...model.events import Origin
-from ...model.findings import Finding, worst_first
-from ..db.schema import Connection, Row, among, as_json, listed
+from ...model.findings import Finding, Severity, worst_first
+from ...model.labels import call_label
+from ...model.wording import shorten
+from ..db.schema import BATCH_BYTES, TURN_BYTES, Connection, Row, among, as_json, listed
 from ..errors import QueryError
 from .filters import Conditions
 
@@ -23,8 +25,10 @@ _SORT_KEYS: Final = {
     "findings": "(SELECT count(*) FROM data.findings f WHERE f.seq = turns.seq)",
     "conversation": "conversation_id",
 }
-_BATCH_BYTES: Final = 16 * 2**20
 _SHORTEST_QUOTED_ID: Final = 5
+LABELS_LISTED: Final = 3
+LABEL_COLUMNS: Final = "tool, left(arguments, 2000)"
+"""What `call_label` needs of a call."""
 
 
 class TurnSummary(Struct, frozen=True, gc=False):
@@ -50,6 +54,31 @@ class TurnSummary(Struct, frozen=True, gc=False):
     """By position, like `tools`; `None` for a call that has not ended."""
     findings: tuple[str, ...]
     """The rules that the turn breaks, worst first."""
+    severity: Severity | None = None
+    """Of the worst finding."""
+    labels: tuple[str, ...] = ()
+    """What its first three calls did, such as `Bash pytest -q`."""
+    text: str | None = None
+    """For a turn with no calls, the start of its last message."""
+
+
+def paging(
+    keys: Mapping[str, str],
+    sort: Sort,
+    descending: bool,
+    limit: int | None,
+    offset: int,
+    *,
+    ties: Sequence[str],
+) -> str:
+    """The clauses that order a list and take one page of it. `keys` has the SQL of each order."""
+    if sort not in keys:
+        raise QueryError(f"cannot sort by {sort!r}; use one of {', '.join(keys)}")
+    if (limit or 0) < 0 or offset < 0:
+        raise QueryError("a limit or an offset cannot be negative")
+    way = "DESC NULLS LAST" if descending else "ASC NULLS LAST"
+    order = ", ".join(f"{key} {way}" for key in dict.fromkeys([keys[sort], *ties]))
+    return f"ORDER BY {order} {'' if limit is None else f'LIMIT {limit:d}'} OFFSET {offset:d}"
 
 
 def summaries(
@@ -61,32 +90,31 @@ def summaries(
     sort: Sort = "time",
     descending: bool = True,
 ) -> list[TurnSummary]:
-    if sort not in _SORT_KEYS:
-        raise QueryError(f"cannot sort by {sort!r}; use one of {', '.join(_SORT_KEYS)}")
-    if (limit or 0) < 0 or offset < 0:
-        raise QueryError("a limit or an offset cannot be negative")
-    way = "DESC" if descending else "ASC"
     page = f"""
         SELECT seq FROM data.turns WHERE {where}
-        ORDER BY {_SORT_KEYS[sort]} {way} NULLS LAST, listed_at {way}, seq {way}
-        {"" if limit is None else f"LIMIT {limit:d}"} OFFSET {offset:d}
+        {paging(_SORT_KEYS, sort, descending, limit, offset, ties=("listed_at", "seq"))}
     """
     seqs = [seq for (seq,) in db.execute(page, where.parameters).fetchall()]
     if not seqs:
         return []
     chosen = among("seq", seqs)
     calls: defaultdict[int, list[Row]] = defaultdict(list)
-    query = f"SELECT seq, tool, outcome FROM data.all_calls WHERE {chosen} ORDER BY seq, position"
-    for row in db.execute(query).fetchall():
+    for row in db.execute(f"""
+        SELECT seq, outcome, {LABEL_COLUMNS} FROM data.all_calls
+        WHERE {chosen} ORDER BY seq, position
+    """).fetchall():
         calls[row[0]].append(row)
-    found = findings(db, seqs)
+    found, texts = findings(db, seqs), last_messages(db, [seq for seq in seqs if not calls[seq]])
     turns = {
         row[0]: TurnSummary(
             *row[1:-2],
             parent=row[-2] and CallRef(*row[-2:]),
-            tools=tuple(call[1] for call in calls[row[0]]),
-            outcomes=tuple(call[2] for call in calls[row[0]]),
+            tools=tuple(call[2] for call in calls[row[0]]),
+            outcomes=tuple(call[1] for call in calls[row[0]]),
             findings=tuple(finding.rule for finding in found.get(row[0], ())),
+            severity=found[row[0]][0].severity if row[0] in found else None,
+            labels=tuple(call_label(*call[2:]) for call in calls[row[0]][:LABELS_LISTED]),
+            text=texts.get(row[0]),
         )
         for row in db.execute(f"""
             SELECT seq, turn_id, response_id, conversation_id, model, policy, origin, status,
@@ -96,6 +124,15 @@ def summaries(
         """).fetchall()
     }
     return [turns[seq] for seq in seqs]
+
+
+def last_messages(db: Connection, seqs: Sequence[int]) -> dict[int, str]:
+    """The start of each turn's last message, on one line."""
+    query = f"""
+        SELECT seq, arg_max(left(text, 500), position) FROM data.messages
+        WHERE {among("seq", seqs)} AND role NOTNULL GROUP BY seq
+    """
+    return {seq: shorten(text, 120) for seq, text in db.execute(query).fetchall()} if seqs else {}
 
 
 def findings(db: Connection, seqs: Sequence[int]) -> dict[int, list[Finding]]:
@@ -113,12 +150,12 @@ def locate(db: Connection, turn_ids: str) -> list[tuple[str, int, str]]:
     return db.execute(f"{query} ORDER BY listed_at, seq", [turn_ids]).fetchall()
 
 
-def batches(db: Connection, where: Conditions) -> list[str]:
+def id_batches(db: Connection, where: Conditions) -> list[str]:
     """The turns' IDs, oldest first, in JSON lists of which each fits in memory."""
     query = f"""
         SELECT to_json(list(turn_id)) FROM (
             SELECT turn_id, listed_at, seq,
-                sum(size + 1000) OVER (ORDER BY listed_at, seq) // {_BATCH_BYTES} AS batch
+                sum(size + {TURN_BYTES}) OVER (ORDER BY listed_at, seq) // {BATCH_BYTES} AS batch
             FROM data.turns WHERE {where}
         ) GROUP BY batch ORDER BY batch
     """

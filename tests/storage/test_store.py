@@ -74,7 +74,7 @@ def names(summaries):
 
 
 def test_turns_come_back_as_they_went_in(store, monkeypatch):
-    monkeypatch.setattr(queries, "_BATCH_BYTES", 3000)
+    monkeypatch.setattr(queries, "BATCH_BYTES", 3000)
     assert [turn.events for turn in store.records()] == [turn.events for turn in TURNS.values()]
     with ThreadPoolExecutor(4) as pool:
         assert [t.calls for t in pool.map(store.load, NAMES)] == [t.calls for t in TURNS.values()]
@@ -90,6 +90,9 @@ def test_turns_come_back_as_they_went_in(store, monkeypatch):
         ({"reason": "prior_write_failed"}, "child"),
         ({"finding": "write_after_failure"}, "gather"),
         ({"finding": "any", "origin": "imported"}, "observed"),
+        ({"severity": "error"}, "gather"),
+        ({"severity": "warning"}, "observed gather"),
+        ({"finding": "a_rule_of_my_own"}, ""),
         ({"model": "model-a", "policy": "gather"}, "gather"),
         ({"conversation": "c"}, "child"),
         ({"host": "web-1", "attributes": {"a/b": 7}}, "parent"),
@@ -107,7 +110,10 @@ def test_filters(store, conditions, expected):
     assert names(store.turns(TurnFilter(**conditions))) == expected
 
 
-@pytest.mark.parametrize("bad", [{"outcome": "fine"}, {"since": "yesterday"}, {"until": "2027-13"}])
+@pytest.mark.parametrize(
+    "bad",
+    [{"outcome": "fine"}, {"since": "soon"}, {"finding": "repeated_writes"}, {"until": "2027-13"}],
+)
 def test_a_filter_that_can_match_nothing_is_refused(bad):
     with pytest.raises(QueryError, match=next(iter(bad.values()))):
         TurnFilter(**bad)
