@@ -1,18 +1,67 @@
-"""`stats`: a table of tools and a table of models."""
+"""`stats`: tables of failures, tools, models, and groups of turns."""
 
 from collections.abc import Sequence
+from typing import Final
 
 from ...model.text import format_duration
-from ...model.wording import count
+from ...model.wording import count, short_id
+from ...storage.query.failures import FailureGroup
 from ...storage.query.stats import ModelStats, ToolStats
+from ...storage.query.usage import GroupStats, format_tokens
 from .page import Page, dim
 
+_FAILURES_LISTED: Final = 10
 
-def print_stats(page: Page, tools: list[ToolStats], models: list[ModelStats]) -> None:
-    calls, turns = sum(tool.calls for tool in tools), sum(model.turns for model in models)
+
+def print_stats(
+    page: Page,
+    tools: list[ToolStats],
+    models: list[ModelStats],
+    failures: list[FailureGroup],
+    by: str,
+    groups: list[GroupStats],
+) -> None:
+    calls, turns = sum(tool.calls for tool in tools), sum(group.turns for group in groups)
     page.headline(f"{count(calls, 'call')} in {count(turns, 'turn')}")
-    if not calls:
-        return
+    if failures:
+        _print_failures(page, failures)
+    if calls:
+        _print_calls(page, tools, models)
+    if groups:
+        _print_groups(page, by, groups)
+
+
+def _print_failures(page: Page, failures: list[FailureGroup]) -> None:
+    page.heading("Failures")
+    shown = failures if page.full else failures[:_FAILURES_LISTED]
+    rows = ((f"{f.calls:,}", f.tool, f.message, short_id(f.turn_id)) for f in shown)
+    page.rows(rows, "rwwl", ("calls", "tool", "message", "latest turn"))
+    if rarer := len(failures) - len(shown):
+        page.say(dim(f"And {count(rarer, 'rarer message')}; --full shows all."))
+
+
+def _print_groups(page: Page, by: str, groups: list[GroupStats]) -> None:
+    page.heading(f"By {by}")
+    header = (by, "turns", "failed\ncalls", "bad\nturns", "input\ntokens", "cached")
+    page.listed(groups, _group_row, "wrrrrrrr", (*header, "output\ntokens", "cost"))
+    if any(group.cost is not None for group in groups):
+        page.say(dim("Costs are estimates in US dollars, at list prices."))
+    if any(group.cost is not None and group.unpriced_turns for group in groups):
+        page.say(dim("≥ marks a group with turns whose tokens or prices are unknown."))
+
+
+def _group_row(group: GroupStats) -> Sequence[str]:
+    return (
+        group.group or "(none)",
+        *(f"{number:,}" for number in (group.turns, group.failed_calls, group.bad_turns)),
+        format_tokens(group.input_tokens),
+        "-" if group.cached_share is None else f"{group.cached_share:.0%}",
+        format_tokens(group.output_tokens),
+        group.cost_text,
+    )
+
+
+def _print_calls(page: Page, tools: list[ToolStats], models: list[ModelStats]) -> None:
     page.heading("Tools")
     header = ("tool", "calls", "errors", "skips", "p50", "p95", "p99", "queue\np95")
     page.listed(tools, _tool_row, "wrrrrrrr", header)
