@@ -31,6 +31,7 @@ class Layout:
         self.journals = self.folder / "journals"
         self.damaged = self.folder / "damaged"
         self.failures = self.folder / "failures"
+        self.exports = self.folder / "exports"
         self.key = self.folder / "redaction.key"
 
     def exists(self) -> bool:

@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import time
 import weakref
 from pathlib import Path
 from typing import Self
@@ -53,6 +54,15 @@ class LockableFile:
         except OSError:
             os.ftruncate(self.descriptor, os.fstat(self.descriptor).st_size - written)
             raise
+
+    def wait_for_lock(self, seconds: float, *, shared: bool = False) -> bool:
+        """Whether the lock was taken within that time."""
+        deadline = time.monotonic() + seconds
+        while not self.try_lock(shared=shared):
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(0.002)
+        return True
 
     def close(self) -> None:
         descriptor, self.descriptor = self.descriptor, -1

@@ -309,7 +309,6 @@ class Store:
     def prune(self, retention: Retention, *, lazily: bool = False) -> Pruned:
         """Drop the oldest turns. `lazily` is for frequent calls, and seldom rewrites the file."""
         with database.writing(self._layout) as db:
-            fold.fold(self._layout, db)
             return pruning.prune(self._layout, db, retention, lazily=lazily)
 
     def _locate(self, db: Connection, turn_id: str) -> tuple[str, int, str]:

@@ -132,13 +132,10 @@ def _locked(layout: Layout, *, shared: bool, patient: bool = True) -> Generator[
             with as_store_errors(layout):
                 flags = os.O_RDONLY if shared else os.O_RDWR | os.O_CREAT
                 file = stack.enter_context(LockableFile(layout.lock, flags))
-            deadline = time.monotonic() + (QUEUE_SECONDS if patient else 0.25)
-            while not file.try_lock(shared=shared):
-                if time.monotonic() >= deadline:
-                    raise StoreBusyError(
-                        f"another turnscope process is still using {layout.database}; try again"
-                    )
-                time.sleep(0.002)
+            if not file.wait_for_lock(QUEUE_SECONDS if patient else 0.25, shared=shared):
+                raise StoreBusyError(
+                    f"another turnscope process is still using {layout.database}; try again"
+                )
         yield
 
 

@@ -2,14 +2,25 @@
 
 import contextlib
 import time
+from functools import partial
 from typing import Final
 
 from msgspec import Struct
 
+from ..export_ledger import ExportLedger
 from ..layout import Layout
 from ..retention import Retention
-from . import database
-from .schema import TURN_TABLES, Connection, batches, delete_turns, release_memory, scalar
+from . import database, fold
+from .schema import (
+    TURN_TABLES,
+    Connection,
+    as_json,
+    batches,
+    delete_turns,
+    listed,
+    release_memory,
+    scalar,
+)
 
 # A recorder prunes after every fold, so it leaves room to grow, and rewrites the file only when
 # that is worth it. Until then DuckDB reuses the space of deleted rows.
@@ -24,6 +35,9 @@ class Pruned(Struct, frozen=True):
 
 
 def prune(layout: Layout, db: Connection, retention: Retention, *, lazily: bool) -> Pruned:
+    # A turn is in the journal before it is exported, so the fold takes in all that these hold.
+    ledgers = [(ledger, ledger.size()) for ledger in ExportLedger.all_in(layout.folder)]
+    fold.fold(layout, db)
     db.execute("CHECKPOINT")
     before = layout.database.stat().st_size
     dropped = 0
@@ -40,7 +54,15 @@ def prune(layout: Layout, db: Connection, retention: Retention, *, lazily: bool)
         _compact(layout, db)
     if too_large and retention.max_bytes is not None:
         dropped += _shrink(layout, db, retention.max_bytes * (_LAZY_FILL if lazily else 1))
+    if wasteful or too_large or not lazily:
+        for ledger, end in ledgers:
+            ledger.prune(end, partial(_stored_among, db))
     return Pruned(dropped, before, layout.database.stat().st_size)
+
+
+def _stored_among(db: Connection, turn_ids: list[str]) -> set[str]:
+    query = f"SELECT turn_id FROM data.turns WHERE turn_id IN ({listed('?')})"
+    return {turn_id for (turn_id,) in db.execute(query, [as_json(turn_ids)]).fetchall()}
 
 
 def _shrink(layout: Layout, db: Connection, goal: float) -> int:

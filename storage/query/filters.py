@@ -63,8 +63,10 @@ def _has_outcome(outcome: str, bind: Bind) -> str:
 
 def _has_finding(rule: str, bind: Bind) -> str:
     # A user's rule may have any name, but one so near a built-in rule's is a typing mistake.
-    if rule not in RULES and (near := get_close_matches(rule, RULES, 1, 0.9)):
-        raise QueryError(f"unknown finding {rule!r}; did you mean {near[0]}?")
+    if rule not in (*RULES, "any"):
+        begun = [name for name in RULES if name.startswith(rule)]
+        if near := begun or get_close_matches(rule, RULES, 1, 0.9):
+            raise QueryError(f"unknown finding {rule!r}; did you mean {' or '.join(near)}?")
     return _has_row("findings", "true" if rule == "any" else f"rule = {bind(rule)}")
 
 

@@ -29,8 +29,11 @@ from turnscope.storage import (
     StoreNotFoundError,
     TurnFilter,
     TurnNotFoundError,
+    export_ledger,
     is_mergeable,
 )
+from turnscope.storage.db import fold
+from turnscope.storage.export_ledger import ExportLedger, Heading
 from turnscope.storage.query import queries
 
 
@@ -339,6 +342,29 @@ def test_the_smallest_size_keeps_the_newest_turns(tmp_path):
     store.add(turn.events for turn in turns)
     assert store.prune(Retention(max_bytes=10**6)).bytes_after <= 10**6
     assert store.turns(limit=1)[0].turn_id == turns[0].id
+
+
+def test_the_export_ledger_is_pruned_with_its_turns(tmp_path, monkeypatch):
+    store, old, new = Store.create(tmp_path), [aged(9) for _ in range(40)], aged(0)
+    store.add(turn.events for turn in [*old, new])
+    path = tmp_path / "exports" / "jaeger.sent"
+    ledger, whole = ExportLedger(path, Heading("jaeger", False)), [-3, 0, 1]
+    for turn in old[1:]:
+        ledger.note({turn.id: whole}, rejected=1)
+    ledger.note({old[0].id: whole, new.id: whole}, rejected=2)
+    fold_first = fold.fold
+
+    def export_during_the_prune(*arguments):
+        fold_first(*arguments)
+        ledger.note({"unfolded": whole})
+
+    monkeypatch.setattr(fold, "fold", export_during_the_prune)
+    monkeypatch.setattr(export_ledger, "_BATCH_BYTES", 100)
+    store.prune(Retention(max_age=86400))
+    sent = ledger.read(dict.fromkeys([new.id, "unfolded", *(turn.id for turn in old)], ""))
+    assert (sent.turns, sent.rejected) == ({new.id, "unfolded"}, 2)
+    assert path.stat().st_size < 100
+    assert [found.heading for found in ExportLedger.all_in(tmp_path)] == [ledger.heading]
 
 
 def test_a_recorder_applies_its_retention(tmp_path):

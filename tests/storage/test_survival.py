@@ -144,6 +144,37 @@ def test_executors_that_are_never_closed_share_one_segment(tmp_path):
     assert (Store(tmp_path).count(), list(tmp_path.glob("journals/*"))) == (20, [])
 
 
+def test_only_the_first_of_frequent_with_blocks_folds_and_the_exit_does_the_rest(tmp_path):
+    code = """
+        import sys, duckdb
+        from turnscope.tracer import Executor
+        from turnscope.tracer.scripted import reply
+
+        for _ in range(5):
+            with Executor([], store=sys.argv[1]) as executor:
+                executor.run_sync(reply())
+        with duckdb.connect(sys.argv[1] + "/traces.duckdb", read_only=True) as db:
+            print(*db.sql("SELECT count(*) FROM turns").fetchone(), flush=True)
+        sys.stdin.read()
+    """
+    with start_python(code, tmp_path) as process:
+        assert process.stdout.readline() == "1\n"
+        assert Store(tmp_path, read_only=True).count() == 5
+    with duckdb.connect(tmp_path / "traces.duckdb", read_only=True) as db:
+        assert db.sql("SELECT count(*) FROM turns").fetchall() == [(5,)]
+
+
+@posix
+def test_a_deleted_working_directory_fails_no_turn(tmp_path, monkeypatch, caplog):
+    monkeypatch.delenv("TURNSCOPE_STORE", raising=False)
+    (tmp_path / "gone").mkdir()
+    monkeypatch.chdir(tmp_path / "gone")
+    (tmp_path / "gone").rmdir()
+    with Executor([tool(lambda: 1, name="one")]) as executor:
+        assert executor.run_sync(reply([("one", {})])).calls[0].outcome == "ok"
+    assert "cannot record into" in caplog.text
+
+
 def test_a_background_fold_runs_in_another_process(tmp_path, monkeypatch, caplog):
     folded, run = threading.Event(), subprocess.Popen.communicate
     monkeypatch.setattr(background_fold, "FOLD_SECONDS", 0)
