@@ -141,3 +141,8 @@ def test_yesterday_starts_at_midnight(tmp_path):
     store.add([before.events, after.events])
     (found,) = store.turns(TurnFilter(since="yesterday", until="Today"))
     assert found.turn_id == after.id
+
+
+@pytest.mark.parametrize(("severity", "turns"), [("error", 0), ("warning", 1), ("info", 1)])
+def test_a_severity_takes_that_or_worse(store, severity, turns):
+    assert store.count(TurnFilter(severity=severity)) == turns

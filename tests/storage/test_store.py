@@ -93,7 +93,6 @@ def test_turns_come_back_as_they_went_in(store, monkeypatch):
         ({"reason": "prior_write_failed"}, "child"),
         ({"finding": "write_after_failure"}, "gather"),
         ({"finding": "any", "origin": "imported"}, "observed"),
-        ({"severity": "error"}, "gather"),
         ({"severity": "warning"}, "observed gather"),
         ({"finding": "a_rule_of_my_own"}, ""),
         ({"model": "model-a", "policy": "gather"}, "gather"),

@@ -154,7 +154,7 @@ def test_only_the_first_of_frequent_with_blocks_folds_and_the_exit_does_the_rest
             with Executor([], store=sys.argv[1]) as executor:
                 executor.run_sync(reply())
         with duckdb.connect(sys.argv[1] + "/traces.duckdb", read_only=True) as db:
-            print(*db.sql("SELECT count(*) FROM turns").fetchone(), flush=True)
+            print(*db.sql("SELECT count(*) FROM turns").fetchall()[0], flush=True)
         sys.stdin.read()
     """
     with start_python(code, tmp_path) as process:
