@@ -28,6 +28,9 @@ FOREIGN_SECONDS: Final = 2.0
 # The storage version is pinned, so that upgrading DuckDB here locks no other reader out.
 # Small row groups and blocks keep a fold of a few turns, and a store of a few turns, small.
 _WRITE_OPTIONS: Final = "STORAGE_VERSION 'v1.4.0', ROW_GROUP_SIZE 8192, BLOCK_SIZE 65536"
+# Each thread keeps memory of its own, and a write has little work to share among them.
+# A commit above the threshold goes straight into the file, and is not first written to the log.
+_WRITE_SETTINGS: Final = "SET threads = 1; SET checkpoint_threshold = '1MB'"
 _SETTINGS: Final[dict[str, str | bool | int | float | list[str]]] = {
     "autoinstall_known_extensions": False,
     "temp_directory": "",  # by default it would spill recorded data into the working directory
@@ -44,6 +47,7 @@ def in_memory() -> Connection:
 def writing(layout: Layout, *, patient: bool = True) -> Generator[Connection]:
     """The only connection to the database, which is made or migrated first if need be."""
     with _locked(layout, shared=False, patient=patient), as_store_errors(layout), in_memory() as db:
+        db.execute(_WRITE_SETTINGS)
         if not layout.database.exists():
             rewrite(layout, db, lambda _: None)
         else:

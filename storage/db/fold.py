@@ -12,7 +12,8 @@ from typing import Final, NamedTuple
 from ..journal.segments import Entry, SegmentReader
 from ..layout import Layout
 from ..locks import is_locked
-from .schema import BATCH_BYTES, Connection, as_json, insert, listed, release_memory
+from .rows import without_gc
+from .schema import BATCH_BYTES, EVENT_BYTES, Connection, as_json, insert, listed, release_memory
 from .writer import Change, Writer
 
 _EMPTY_SEGMENT_SECONDS: Final = 3600
@@ -82,6 +83,7 @@ def apply_segments(writer: Writer, segments: list[SegmentState]) -> set[Path]:
     return {source.reader.path for source in sources if source.reader.damaged_lines}
 
 
+@without_gc()
 def apply(writer: Writer, sources: list[Source]) -> dict[str, Change]:
     """Small segments share a transaction, so that a thousand short-lived processes fold quickly."""
     changes: dict[str, Change] = {}
@@ -112,9 +114,9 @@ def apply(writer: Writer, sources: list[Source]) -> dict[str, Change]:
         for entry in reader.entries(live=live):
             entries.append((name, entry))
             room, offset = room - (reader.offset - offset), reader.offset
+            room -= len(entry.events) * EVENT_BYTES
             if room <= 0:
                 commit()
-                writer.db.execute("CHECKPOINT")
                 release_memory(writer.db)
                 # Each batch reloads the turns that it continues, so a huge turn needs growing ones.
                 touched[name], room = reader, max(BATCH_BYTES, writer.running_bytes(name))

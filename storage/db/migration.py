@@ -3,7 +3,7 @@
 from ..errors import DamagedTurnError
 from .findings import revise_findings
 from .messages import with_assistant_text
-from .rows import Rows, StoredTurns
+from .rows import Rows, StoredTurns, without_gc
 from .schema import STATE_TABLES, Connection, among, batches, release_memory
 
 
@@ -15,10 +15,10 @@ def copy_format_1(db: Connection) -> None:
         db.begin()
         _copy_turns(db, batch)
         db.commit()
-        db.execute("CHECKPOINT")
         release_memory(db)
 
 
+@without_gc()
 def _copy_turns(db: Connection, batch: str) -> None:
     query = f"SELECT seq, turn_id, status, listed_at, segment FROM store.data.turns WHERE {batch}"
     turns = sorted(db.execute(query).fetchall())

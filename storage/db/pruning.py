@@ -115,7 +115,6 @@ def _copy_tables(db: Connection) -> None:
         for table in (*TURN_TABLES, "findings"):
             db.execute(f"INSERT INTO data.{table} FROM store.data.{table} WHERE {batch}")
         db.commit()
-        db.execute("CHECKPOINT")
         release_memory(db)
     db.execute("INSERT INTO data.segments FROM store.data.segments")
     db.execute(

@@ -1,7 +1,9 @@
 """A turn as table rows, and back. Each text is stored once."""
 
+import gc
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager
 from typing import Final
 
 import msgspec
@@ -32,6 +34,18 @@ _BYTES_PER_ROW: Final = 1024
 _LATEST_TIME: Final = 253_402_300_799_000_000  # the end of the year 9999
 
 decode_events: Final = msgspec.json.Decoder(list[Event]).decode
+
+
+@contextmanager
+def without_gc() -> Generator[None]:
+    """Turns are many objects with no cycles, and looking for some takes a fifth of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Rows:

@@ -19,8 +19,9 @@ TURN_TABLES: Final = ("turns", "mentions", "logs", "messages", "calls", "decisio
 STATE_TABLES: Final = ("segments", "prunings")
 BATCH_BYTES: Final = 8 * 2**20
 """About how much of the turns' text one transaction writes."""
-TURN_BYTES: Final = 1000
-"""What a turn counts for in a batch, besides its text."""
+EVENT_BYTES: Final = 150
+"""What an event counts for in a batch besides its text, as its objects and rows take memory."""
+TURN_WEIGHT: Final = f"size + event_count * {EVENT_BYTES}"
 
 _HERE: Final = Path(__file__).parent
 _TEXT_COLUMNS: Final = frozenset({"arguments", "output", "assistant", "events", "text"})
@@ -80,7 +81,7 @@ def batches(db: Connection, turns: str) -> list[str]:
     """Conditions on `seq` that split this table of turns into parts of about `BATCH_BYTES`."""
     query = f"""
         SELECT min(seq), max(seq) FROM (
-            SELECT seq, sum(size + {TURN_BYTES}) OVER (ORDER BY seq) // {BATCH_BYTES} AS batch
+            SELECT seq, sum({TURN_WEIGHT}) OVER (ORDER BY seq) // {BATCH_BYTES} AS batch
             FROM {turns}
         ) GROUP BY batch ORDER BY batch
     """

@@ -14,8 +14,8 @@ from ...model.conversation import Conversation
 from ...model.findings import Finding, Severity, worst_first
 from ...model.labels import call_label
 from ...model.turn import FAILED
-from ..db.rows import StoredTurns
-from ..db.schema import BATCH_BYTES, TURN_BYTES, Connection, Row, among, as_json, listed, scalar
+from ..db.rows import StoredTurns, without_gc
+from ..db.schema import BATCH_BYTES, TURN_WEIGHT, Connection, Row, among, as_json, listed, scalar
 from . import queries
 from .filters import Conditions
 from .queries import LABEL_COLUMNS, LABELS_LISTED, Sort
@@ -162,7 +162,7 @@ def id_batches(db: Connection, where: Conditions) -> list[str]:
     """The conversations' IDs, oldest first, in JSON lists of which each fits in memory."""
     query = f"""
         SELECT to_json(list(id)) FROM (
-            SELECT id, sum(sum(size + {TURN_BYTES})) OVER (ORDER BY min(listed_at), min(seq))
+            SELECT id, sum(sum({TURN_WEIGHT})) OVER (ORDER BY min(listed_at), min(seq))
                 // {BATCH_BYTES} AS batch
             FROM {_matching(where, lone_turns=True)} GROUP BY id
         ) GROUP BY batch ORDER BY batch
@@ -200,6 +200,7 @@ class StoredConversations:
         """Of those that exist, oldest first."""
         return [*self._own]
 
+    @without_gc()
     def conversation(self, id_: str) -> Conversation:
         turns, pending = set[_Turn](), [*self._own[id_]]
         while pending:

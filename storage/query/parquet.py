@@ -12,7 +12,7 @@ _OPTIONS: Final = "FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE_BYTES '8MB'"
 
 def write_parquet(db: Connection, where: Conditions, target: Path) -> int:
     """One row for each call, with its turn's columns. Returns the number of rows."""
-    chosen = f"SELECT seq, size FROM data.turns WHERE {where}"
+    chosen = f"SELECT seq, size, event_count FROM data.turns WHERE {where}"
     db.execute(f"CREATE TEMP TABLE chosen AS {chosen}", where.parameters)
     db.execute("SET threads = 1; SET preserve_insertion_order = false")
     db.execute("SET enable_external_file_cache = false")

@@ -12,7 +12,7 @@ from ...model.events import Origin
 from ...model.findings import Finding, Severity, worst_first
 from ...model.labels import call_label
 from ...model.wording import shorten
-from ..db.schema import BATCH_BYTES, TURN_BYTES, Connection, Row, among, as_json, listed
+from ..db.schema import BATCH_BYTES, TURN_WEIGHT, Connection, Row, among, as_json, listed
 from ..errors import QueryError
 from .filters import Conditions
 
@@ -155,7 +155,7 @@ def id_batches(db: Connection, where: Conditions) -> list[str]:
     query = f"""
         SELECT to_json(list(turn_id)) FROM (
             SELECT turn_id, listed_at, seq,
-                sum(size + {TURN_BYTES}) OVER (ORDER BY listed_at, seq) // {BATCH_BYTES} AS batch
+                sum({TURN_WEIGHT}) OVER (ORDER BY listed_at, seq) // {BATCH_BYTES} AS batch
             FROM data.turns WHERE {where}
         ) GROUP BY batch ORDER BY batch
     """

@@ -40,6 +40,13 @@ def test_it_opens_and_replays(old, read_only):
     assert (files_in(old) == before, version_of(old)) == (read_only, 1 if read_only else 2)
 
 
+def test_the_assistants_text_becomes_messages(old):
+    store = Store(old)
+    said = [(turn.id, turn.ended.message.text) for turn in store.records() if turn.messages]
+    assert len(said) == 4
+    assert store.sql("SELECT turn_id, text FROM messages WHERE role = 'assistant'")[1] == said
+
+
 def test_a_migration_that_dies_changes_nothing_and_runs_again(old, monkeypatch):
     def die(*_):
         raise SystemExit

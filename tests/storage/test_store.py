@@ -32,7 +32,7 @@ from turnscope.storage import (
     export_ledger,
     is_mergeable,
 )
-from turnscope.storage.db import fold
+from turnscope.storage.db import findings, fold
 from turnscope.storage.export_ledger import ExportLedger, Heading
 from turnscope.storage.query import queries
 
@@ -250,12 +250,20 @@ def test_findings_across_turns_do_not_depend_on_the_order_of_storing(tmp_path, s
     expected = sorted(
         (turn.id, finding.rule, finding.message)
         for talk in talks
-        for turn, findings in zip(talk, check_conversation(talk), strict=True)
-        for finding in findings
+        for turn, found in zip(talk, check_conversation(talk), strict=True)
+        for finding in found
     )
     assert {"repeated_write", "never_reemitted"} <= {rule for _, rule, _ in expected}
     for reader in (Store(tmp_path, read_only=True), store):
         assert reader.sql("SELECT turn_id, rule, message FROM findings ORDER BY ALL")[1] == expected
+
+
+def test_old_turns_of_an_endless_conversation_keep_their_findings(tmp_path, monkeypatch):
+    monkeypatch.setattr(findings, "REVISED_TURNS", 2)
+    store = Store.create(tmp_path)
+    for second in range(0, 8, 2):
+        store.add(made("W", second=second + n, conversation="c").events for n in range(2))
+    assert store.count(TurnFilter(finding="repeated_write")) == 7
 
 
 def test_adding_twice_adds_nothing_and_a_grown_log_replaces(tmp_path):
