@@ -1,30 +1,36 @@
 """Folding, disk use, queries and memory, on a store of a million calls."""
 
 import asyncio
+import gzip
 import json
 import multiprocessing
 import os
 import random
+import resource
 import subprocess
 import sys
 import time
 from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 from unittest import mock
 
 from msgspec.structs import replace
 
 from turnscope.model import CallArrived, CallFinished, Decision, ResponseStarted, TurnOpened
-from turnscope.storage import Recorder, Store, TurnFilter
+from turnscope.model.wording import count
+from turnscope.storage import Recorder, Retention, Store, TurnFilter
 from turnscope.storage.background_fold import BackgroundFold
 from turnscope.tracer import Executor, ToolError, tool
 from turnscope.tracer.scripted import reply
 
-from .harness import Row, best_of, real_texts
+from .harness import Row, best_of, real_texts, whole_files
 
 CALLS = int(os.environ.get("BENCHMARK_CALLS", 1_000_000))
 CALLS_A_TURN = 8
+LONG_CONVERSATION = 5000
 
 
 @tool(mode="read")
@@ -55,13 +61,20 @@ def real_logs():
         return [turn.events for turn in Store(folder).records()]
 
 
-def varied_logs(calls, size):
-    """Copies of real logs in which every ID, argument, output and time is different."""
+def conversation_of(number):
+    """Most have ten turns. The turns of the long one lie scattered among them."""
+    is_long = number % 10 == 0 and number < 10 * LONG_CONVERSATION
+    return "long" if is_long else f"conversation-{number // 10}"
+
+
+def logs_with(calls, texts):
+    """Copies of real logs with IDs, arguments and times of their own, and these outputs."""
+    outputs = cycle(texts)
     healthy, failing = real_logs()
     chance = random.Random(0)
     start = time.time_ns() // 1000 - calls * 10_000
     for number in range(calls // CALLS_A_TURN):
-        outputs, log, now = real_texts(size, CALLS_A_TURN, number), [], 0
+        log, now = [], 0
         for event in failing if number % 50 == 0 else healthy:
             now += 0 if isinstance(event, Decision) else chance.randrange(50_000)
             unique = chance.randbytes(12).hex()
@@ -71,7 +84,7 @@ def varied_logs(calls, size):
                         event,
                         turn_id=chance.randbytes(16).hex(),
                         started_at=start + number * 80_000,
-                        conversation=f"conversation-{number // 10}",
+                        conversation=conversation_of(number),
                         attributes={"customer": f"c{chance.randrange(1000)}"},
                     )
                 case ResponseStarted():
@@ -82,31 +95,76 @@ def varied_logs(calls, size):
                         event, call_id=f"toolu_{unique}", arguments=json.dumps(arguments)
                     )
                 case CallFinished(outcome="ok"):
-                    event = replace(event, output=outputs[event.position])
+                    event = replace(event, output=next(outputs))
             log.append(replace(event, at=now))
         yield log
 
 
-def journal(folder, calls, size):
+def varied_logs(calls, size):
+    """With outputs of this size. They repeat only after 20 MB, which no compression notices."""
+    return logs_with(calls, real_texts(size, min(calls, 20 * 10**6 // size)))
+
+
+def journal(folder, logs):
     """Record and leave unfolded, three writes a turn as the executor makes."""
     with mock.patch.object(BackgroundFold, "_schedule"):
         recorder = Recorder(Path(folder))
-        for log in varied_logs(calls, size):
+        for log in logs:
             turn, third = recorder.open_turn(log[0].turn_id), len(log) // 3
             for events in (log[:third], log[third:-1], log[-1:]):
                 turn.write(events)
         recorder.close()
 
 
-def folding(folder, calls, size, label, targets=(None, None)):
-    journal(folder, calls, size)
-    store = Store(folder)
-    seconds = best_of(1, store.fold)
-    assert store.status().contents.calls == calls
-    yield Row(
-        f"Fold {calls:,} calls, {label}", calls / seconds, "calls/s", targets[0], at_least=True
-    )
-    yield Row(f"Disk a call, {label}", store.status().database_bytes / calls, "B", targets[1])
+def folding(folder):
+    journal(folder, varied_logs(CALLS, 200))
+    seconds, peak = in_a_new_process(timed_with_peak, Store.fold, folder)
+    status = Store(folder).status()
+    assert status.contents.calls == CALLS
+    job = f"Fold {CALLS:,} calls, 200 B outputs"
+    yield Row(job, CALLS / seconds, "calls/s", 20_000, at_least=True)
+    yield Row("The same, peak memory", peak, "MB", 200)
+    yield Row("Disk a call, 200 B outputs", status.database_bytes / CALLS, "B", 350)
+
+
+def disk(folder):
+    files = whole_files(4000)
+    zipped = sum(len(gzip.compress(text.encode())) for text in files) / len(files)
+    for folds in (1, 250):
+        store, logs = Store.create(folder / str(folds)), logs_with(len(files), files)
+        for _ in range(folds):
+            journal(store.folder, islice(logs, len(files) // CALLS_A_TURN // folds))
+            store.fold()
+        assert store.status().contents.calls == len(files)
+        size = store.status().database_bytes / len(files)
+        job = f"Disk a call, real files, after {count(folds, 'fold')}"
+        yield Row(job, size, "B", 1.5, ("gzip", zipped))
+
+
+def maintenance(folder):
+    files = whole_files(6000)
+    calls = 400 * 10**6 * len(files) // sum(map(len, files))
+    journal(folder, logs_with(calls, files))
+    jobs = {
+        "Fold": Store.fold,
+        "Parquet export": partial(Store.export_parquet, path=folder / "calls.parquet"),
+        "`prune`": partial(Store.prune, retention=Retention(max_bytes=80 * 10**6)),
+    }
+    for name, job in jobs.items():
+        seconds, peak = in_a_new_process(timed_with_peak, job, folder)
+        yield Row(f"{name} of 400 MB of real files", seconds, "s")
+        yield Row("The same, peak memory", peak, "MB", 200)
+
+
+def per_request(folder):
+    def request():
+        with Executor([look_up, update_order], store=folder) as executor:
+            executor.run_sync(reply(script()[:1]))
+
+    milliseconds = median(best_of(1, request) for _ in range(500)) * 1000
+    assert Store(folder).count() == 500
+    Recorder(folder).close()
+    yield Row("`with Executor(...)` and a turn, for each request", milliseconds, "ms", 2)
 
 
 def queries(store):
@@ -123,6 +181,7 @@ def queries(store):
             TurnFilter(tool="update_order", outcome="error"), limit=100
         ),
         "List by attribute": lambda: store.turns(TurnFilter(attributes={"customer": "c7"})),
+        "List the newest 100 conversations": lambda: store.conversations(limit=100),
         "Open a turn": lambda: store.load(turn.id),
         "Find by turn ID prefix": lambda: store.find(turn.id[:12]),
         "Find by response ID": lambda: store.find(turn.response_id),
@@ -132,7 +191,10 @@ def queries(store):
     for name, job in jobs.items():
         assert job(), name
         yield Row(name, best_of(5, job) * 1000, "ms", 100)
-    assert turn.id in {found.turn_id for found in store.turns(TurnFilter(text=phrase))}
+    opening = best_of(3, lambda: store.conversation("long"))
+    turns = len(store.conversation("long").turns)
+    yield Row(f"Open a conversation of {turns:,} turns", opening * 1000, "ms", 500)
+    assert turn.id in {found.turn_id for found in store.turns(TurnFilter(text=phrase, id=turn.id))}
     search = best_of(3, lambda: store.turns(TurnFilter(text=phrase), limit=100))
     yield Row("Full-text search", search * 1000, "ms", 1000)
     for name, *words in (["ls"], ["show", call_id]):
@@ -157,24 +219,35 @@ def importing(folder):
     yield Row("Import", len(logs) * CALLS_A_TURN / seconds, "calls/s", 20_000, at_least=True)
 
 
+def in_a_new_process(job, *arguments):
+    # A child of the fork server inherits none of this process's peak memory.
+    with multiprocessing.get_context("forkserver").Pool(1) as pool:
+        return pool.apply(job, arguments)
+
+
+def peak_megabytes():
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak / (1e6 if sys.platform == "darwin" else 1e3)
+
+
+def timed_with_peak(job, folder):
+    return best_of(1, partial(job, Store(folder))), peak_megabytes()
+
+
 def peaks_while_recording(folder):
     """Peak megabytes after a tenth of the calls, and after all."""
-    import resource
 
     async def record(executor, calls):
         for _ in range(calls // CALLS_A_TURN):
             await executor.run(reply(script()))
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        return peak / (1e6 if sys.platform == "darwin" else 1e3)
+        return peak_megabytes()
 
     with Executor([look_up, update_order], store=folder) as executor:
         return [asyncio.run(record(executor, calls)) for calls in (CALLS // 10, CALLS * 9 // 10)]
 
 
 def memory(folder):
-    # A child of the fork server inherits none of this process's peak.
-    with multiprocessing.get_context("forkserver").Pool(1) as pool:
-        early, late = pool.apply(peaks_while_recording, [folder])
+    early, late = in_a_new_process(peaks_while_recording, folder)
     assert Store(folder).status().contents.calls == CALLS
     yield Row(f"A recording process after {CALLS:,} calls", late, "MB")
     yield Row("The same, over its size after a tenth of them", late / early, "x", 1.1)
@@ -182,10 +255,11 @@ def memory(folder):
 
 def measure():
     with TemporaryDirectory() as folder:
-        yield from folding(Path(folder, "large"), CALLS, 200, "200 B outputs", (20_000, 350))
+        yield from folding(Path(folder, "large"))
         yield from queries(Store(Path(folder, "large")))
-        yield from folding(Path(folder, "long"), 8000, 20_000, "20 kB outputs")
+        yield from disk(Path(folder, "disk"))
+        yield from maintenance(Path(folder, "files"))
+        yield from per_request(Path(folder, "requests"))
         yield from large_outputs(Path(folder, "huge"))
         yield from importing(Path(folder, "imported"))
-        if sys.platform != "win32":
-            yield from memory(Path(folder, "recorded"))
+        yield from memory(Path(folder, "recorded"))

@@ -20,7 +20,7 @@ _encode: Final = msgspec.json.Encoder(enc_hook=str, decimal_format="number").enc
 def run(
     query: str, /, *, width: int = 80, store: StoreOption = None, json: JsonOption = False
 ) -> None:
-    """Query the tables turns, calls, decisions and findings. It cannot change the store.
+    """Query conversations, messages, turns, calls, decisions and findings. It changes nothing.
 
     Parameters
     ----------

@@ -6,6 +6,8 @@ from ...storage.query.stats import model_stats, tool_stats
 from ...storage.query.usage import GROUPINGS, group_stats
 from ..options import NO_FILTERS, Filters, FullOption, JsonOption, StoreOption, UsageError
 from ..output import print_json
+from ..reports.page import Page
+from ..reports.stats import print_stats
 
 
 def run(
@@ -15,7 +17,7 @@ def run(
     store: StoreOption = None,
     json: JsonOption = False,
     filters: Filters = NO_FILTERS,
-) -> int:
+) -> None:
     """Sum up failures by message, latency by tool, and tokens and cost by model or attribute.
 
     Parameters
@@ -35,8 +37,4 @@ def run(
         tables = {"tools": tools, "models": models, "failures": failures, "groups": groups}
         print_json({name: [row._asdict() for row in rows] for name, rows in tables.items()})
     else:
-        from ..reports.page import Page
-        from ..reports.stats import print_stats
-
         print_stats(Page(full=full), tools, models, failures, by, groups)
-    return 0

@@ -65,7 +65,8 @@ def add_journal(layout: Layout, path: Path) -> Added:
     with database.writing(layout) as db:
         fold.fold(layout, db)
         reader = SegmentReader(path, path.stat().st_size)
-        changes = fold.apply(Writer(db), [fold.Source(f"merged/{path.name}", reader, live=False)])
+        changes: dict[str, Change] = {}
+        fold.apply(Writer(db), [fold.Source(f"merged/{path.name}", reader, live=False)], changes)
         fold.fold(layout, db)
     return Added.of(changes.values(), reader.damaged_lines)
 

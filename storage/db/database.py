@@ -27,7 +27,7 @@ FOREIGN_SECONDS: Final = 2.0
 
 # The storage version is pinned, so that upgrading DuckDB here locks no other reader out.
 # Small row groups and blocks keep a fold of a few turns, and a store of a few turns, small.
-_WRITE_OPTIONS: Final = "STORAGE_VERSION 'v1.4.0', ROW_GROUP_SIZE 8192, BLOCK_SIZE 65536"
+_WRITE_OPTIONS: Final = "STORAGE_VERSION 'v1.4.0', ROW_GROUP_SIZE 4096, BLOCK_SIZE 65536"
 # Each thread keeps memory of its own, and a write has little work to share among them.
 # A commit above the threshold goes straight into the file, and is not first written to the log.
 _WRITE_SETTINGS: Final = "SET threads = 1; SET checkpoint_threshold = '1MB'"

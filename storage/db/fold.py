@@ -84,9 +84,11 @@ def apply_segments(writer: Writer, segments: list[SegmentState]) -> set[Path]:
 
 
 @without_gc()
-def apply(writer: Writer, sources: list[Source]) -> dict[str, Change]:
-    """Small segments share a transaction, so that a thousand short-lived processes fold quickly."""
-    changes: dict[str, Change] = {}
+def apply(writer: Writer, sources: list[Source], changes: dict[str, Change] | None = None) -> None:
+    """Small segments share a transaction, so that a thousand short-lived processes fold quickly.
+
+    `changes`, if given, gets what happened to each turn.
+    """
     entries: list[tuple[str, Entry]] = []
     touched: dict[str, SegmentReader] = {}
     finished: list[str] = []
@@ -102,9 +104,8 @@ def apply(writer: Writer, sources: list[Source]) -> dict[str, Change]:
         states = [(name, reader.offset, reader.damaged_lines) for name, reader in touched.items()]
         insert(writer.db, "data.segments", states)
         writer.db.commit()
-        for turn_id, change in changed.items():
-            if changes.get(turn_id, "unchanged") == "unchanged":
-                changes[turn_id] = change
+        if changes is not None:
+            changes.update(c for c in changed.items() if changes.get(c[0]) in (None, "unchanged"))
         for pending in (entries, touched, finished):
             pending.clear()
 
@@ -124,7 +125,6 @@ def apply(writer: Writer, sources: list[Source]) -> dict[str, Change]:
             finished.append(name)
     if touched:
         commit()
-    return changes
 
 
 def _forget(db: Connection, names: list[str]) -> None:

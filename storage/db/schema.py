@@ -19,7 +19,7 @@ TURN_TABLES: Final = ("turns", "mentions", "logs", "messages", "calls", "decisio
 STATE_TABLES: Final = ("segments", "prunings")
 BATCH_BYTES: Final = 8 * 2**20
 """About how much of the turns' text one transaction writes."""
-EVENT_BYTES: Final = 150
+EVENT_BYTES: Final = 200
 """What an event counts for in a batch besides its text, as its objects and rows take memory."""
 TURN_WEIGHT: Final = f"size + event_count * {EVENT_BYTES}"
 
