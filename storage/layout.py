@@ -32,6 +32,7 @@ class Layout:
         self.damaged = self.folder / "damaged"
         self.failures = self.folder / "failures"
         self.exports = self.folder / "exports"
+        self.once = self.folder / "once"
         self.key = self.folder / "redaction.key"
 
     def exists(self) -> bool:
@@ -50,7 +51,9 @@ class Layout:
         if not ignore.exists():
             # A folder that also holds the user's files must not hide them from git.
             ours = (self.database, self.wal, self.lock, self.journals, self.damaged, self.failures)
-            names = [path.name for path in (*ours, self.key, ignore)]
+            names = [
+                path.name for path in (*ours, self.exports, self.once, self.draft, self.key, ignore)
+            ]
             shared = any(p.name not in names and p.suffix != ".tmp" for p in self.folder.iterdir())
             ignore.write_text("".join(f"/{name}\n" for name in names) if shared else "*\n")
 

@@ -15,6 +15,7 @@ from ..model import Event, TurnClosed
 from ..redaction import Redaction, TurnRedactor
 from .background_fold import FOLD_SECONDS, BackgroundFold
 from .journal.failures import FailureCounter
+from .journal.once import LedgerFile
 from .journal.segments import Segment, entry_line
 from .layout import Layout
 from .retention import Retention
@@ -53,6 +54,10 @@ class Recorder:
 
     def open_turn(self, turn_id: str) -> "TurnLog":
         return TurnLog(self._journal, turn_id, TurnRedactor(self._redaction, self._journal.key))
+
+    def ledger(self, response: bytes) -> LedgerFile:
+        """Where the writes of the response with this name are noted, so that each runs once."""
+        return LedgerFile(self._journal.layout.once, self._journal.key, response)
 
     def close(self) -> None:
         """Fold the journal into the database. Later writes still land, in a new segment."""

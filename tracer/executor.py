@@ -142,14 +142,18 @@ class Executor:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
+        """As `close`, but in a program that leaves such blocks often, the fold comes later."""
+        if self._setup.spans:
+            self._setup.spans.flush()
+        if self._setup.recorder:
+            self._setup.recorder.release()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
         with CancelScope(shield=True):
-            await to_thread.run_sync(self.close)
+            await to_thread.run_sync(self.__exit__)
 
 
 def _check_kind(given: object, kind: type) -> None:

@@ -8,6 +8,7 @@ from typing import Final
 from msgspec import Struct
 
 from ..export_ledger import ExportLedger
+from ..journal.once import prune_ledgers
 from ..layout import Layout
 from ..retention import Retention
 from . import database, fold
@@ -45,6 +46,7 @@ def prune(layout: Layout, db: Connection, retention: Retention, *, lazily: bool)
         cutoff = max(0, time.time() - retention.max_seconds)
         dropped = _drop(db, f"SELECT seq FROM data.turns WHERE listed_at < {cutoff * 1e6:.0f}")
         _drop_reports(layout, cutoff)
+        prune_ledgers(layout.once, cutoff)  # never by size, or a recent write could run again
     too_large = retention.max_bytes is not None and before > retention.max_bytes
     (wasteful,) = db.execute(f"""
         SELECT sum(turns) > (SELECT count(*) FROM data.turns) * {_LAZY_WASTE}

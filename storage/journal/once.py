@@ -17,8 +17,6 @@ from msgspec import Struct
 from ...model import CallFinished
 from ..locks import LockableFile
 
-FOLDER: Final = "once"
-
 
 class LedgerEntry(Struct, frozen=True, array_like=True, omit_defaults=True):
     """The latest entry for a call is the one that counts."""
@@ -38,8 +36,8 @@ _decode: Final = msgspec.json.Decoder(LedgerEntry).decode
 class LedgerFile:
     """Its methods raise `OSError`. Those that wait for the disk belong in a thread."""
 
-    def __init__(self, store: Path, key: bytes | None, response: bytes) -> None:
-        self._folder = store / FOLDER
+    def __init__(self, folder: Path, key: bytes | None, response: bytes) -> None:
+        self._folder = folder
         self._key = key
         self._response = response
         self._file: LockableFile | None = None
@@ -91,9 +89,9 @@ class LedgerFile:
         return self._file
 
 
-def prune_ledgers(store: Path, before: float) -> None:
+def prune_ledgers(folder: Path, before: float) -> None:
     """Delete those last written before that time, in seconds since the epoch."""
-    for path in (store / FOLDER).glob("*"):
+    for path in folder.glob("*"):
         with contextlib.suppress(FileNotFoundError):
             if path.stat().st_mtime < before:
                 path.unlink()

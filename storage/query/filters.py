@@ -25,6 +25,7 @@ _UNIT_SECONDS: Final = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 
 _DAYS_AGO: Final = {"today": 0, "yesterday": 1}
 _TURN_IDS: Final = ("turn_id", "trace_id", "response_id")
 _CALL_IDS: Final = ("call_id", "original_id")
+_SHORTEST_ID_PART: Final = 8
 
 Bind = Callable[[object], str]
 """Makes a value a parameter of the query, and gives its placeholder."""
@@ -99,10 +100,16 @@ def _has_text(text: str, bind: Bind) -> str:
     # Arguments and outputs are often JSON, in which the text is spelled with escapes.
     spellings = {text, *(json.dumps(text, ensure_ascii=a)[1:-1] for a in (True, False))}
     literals = (re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", spelling) for spelling in spellings)
-    pattern = bind("(?i)" + "|".join(literals))
+    alternatives = "|".join(literals)
+    anywhere = bind(f"(?i){alternatives}")
+    # A short text, such as a customer's number, would turn up by chance inside random IDs.
+    in_id = anywhere if len(text) >= _SHORTEST_ID_PART else bind(f"(?i)^(?:{alternatives})")
 
     def found(*columns: str) -> str:
-        return " OR ".join(f"regexp_matches({column}, {pattern})" for column in columns)
+        return " OR ".join(
+            f"regexp_matches({column}, {in_id if column in _TURN_IDS + _CALL_IDS else anywhere})"
+            for column in columns
+        )
 
     in_turn = found(*_TURN_IDS, "conversation_id", "model", "host", "error", "attributes")
     in_calls = found(*_CALL_IDS, "tool", "arguments", "output", "error", "traceback")

@@ -2,11 +2,16 @@
 
 from typing import Final, NamedTuple
 
-from ...model.findings import RULES
+from ...model.findings import RULES, SEVERITIES
 from ..store import Store
 from .filters import Conditions, TurnFilter
 
 ALL_TURNS: Final = "all turns"
+# A user's rule is not among `RULES`, and comes first within its severity.
+_WORST_FIRST: Final = f"""
+    min(list_position({[*SEVERITIES]}, severity)) NULLS FIRST,
+    list_position({[*RULES]}, rule) NULLS FIRST
+"""
 
 
 class ToolStats(NamedTuple):
@@ -91,9 +96,8 @@ def model_stats(store: Store, turns: TurnFilter | None = None) -> list[ModelStat
 
 def finding_counts(store: Store) -> dict[str, int]:
     """How many turns have each finding, the worst first."""
-    _, rows = store.sql("SELECT rule, count(*) FROM findings GROUP BY rule")
-    counts = {row[0]: row[1] for row in rows}
-    return {rule: counts[rule] for rule in RULES if rule in counts}
+    query = f"SELECT rule, count(*) FROM findings GROUP BY rule ORDER BY {_WORST_FIRST}, rule"
+    return dict(store.sql(query)[1])
 
 
 def finding_trend(store: Store, turns: TurnFilter, periods: int) -> Trend:
@@ -105,17 +109,16 @@ def finding_trend(store: Store, turns: TurnFilter, periods: int) -> Trend:
             FROM listed
         )
         SELECT start, period, rule, (listed_at - start) // period, count(*) FROM span, (
-            SELECT '{ALL_TURNS}' AS rule, listed_at FROM listed
-            UNION ALL SELECT rule, listed_at FROM listed JOIN data.findings USING (seq)
-        ) GROUP BY ALL
+            SELECT '{ALL_TURNS}' AS rule, NULL AS severity, listed_at FROM listed
+            UNION ALL SELECT rule, severity, listed_at FROM listed JOIN data.findings USING (seq)
+        ) GROUP BY start, period, rule, 4 ORDER BY {_WORST_FIRST}, rule
     """
     _, rows = store.sql(query, where.parameters)
     series: dict[str, list[int]] = {}
     for _, _, rule, index, count in rows:
         series.setdefault(rule, [0] * periods)[index] = count
     start, period = rows[0][:2] if rows else (0, 1)
-    ordered = {rule: series[rule] for rule in (ALL_TURNS, *RULES) if rule in series}
-    return Trend(start, period, ordered)
+    return Trend(start, period, series)
 
 
 def recorded_values(store: Store) -> dict[str, list[str]]:

@@ -2,6 +2,7 @@
 
 import json
 
+import duckdb
 import genai_prices
 import pytest
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from turnscope.model import CallArrived, CallFinished, ResponseEnded, ResponseSt
 from turnscope.storage import Store, TurnFilter
 from turnscope.storage.query.failures import failure_groups, masked
 from turnscope.storage.query.filters import as_datetime
+from turnscope.storage.query.stats import ALL_TURNS, finding_counts, finding_trend
 from turnscope.storage.query.usage import group_stats
 
 
@@ -50,6 +52,16 @@ def test_failures_are_grouped_by_their_message(tmp_path):
     assert locked[:5] == ("W", "Order <id> is locked", 2, errors[2], logs[2][0].turn_id)
     assert (locked.first_at, locked.last_at) == (START, START + 2 * 10**6)
     assert declined.message == "exit <n>: card declined"
+
+
+def test_a_users_rule_is_counted_by_its_severity(tmp_path):
+    store = Store.create(tmp_path)
+    store.add([made("W! W", "gather").events])
+    with duckdb.connect(tmp_path / "traces.duckdb") as db:
+        db.execute("INSERT INTO data.findings VALUES (1, 'my_rule', 'warning', [], '', '')")
+    worst_first = ["write_after_failure", "my_rule", "overlapping_writes"]
+    assert [*finding_counts(store)][:3] == worst_first
+    assert [*finding_trend(store, TurnFilter(), 4).series][:4] == [ALL_TURNS, *worst_first]
 
 
 def test_cost_is_the_sum_of_each_turns_price_across_tiers(tmp_path):

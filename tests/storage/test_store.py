@@ -1,5 +1,6 @@
 """Queries, findings, imports, retention and formats."""
 
+import os
 import random
 import re
 import shutil
@@ -101,6 +102,9 @@ def test_turns_come_back_as_they_went_in(store, monkeypatch):
         ({"attributes": {"a/b": "7"}, "status": "complete"}, "parent"),
         ({"id": "msg_a"}, "gather parent"),
         ({"text": "DECLINED"}, "child gather"),
+        ({"text": "olu_b"}, ""),
+        ({"text": "TOOLU_B"}, "gather"),
+        ({"text": PARENT.id[9:17]}, "child parent"),
         ({"text": "zürich"}, "long"),
         ({"text": "0% s"}, "long"),
         ({"text": '{"N": 2}'}, "gather"),
@@ -372,6 +376,17 @@ def test_the_export_ledger_is_pruned_with_its_turns(tmp_path, monkeypatch):
     assert (sent.turns, sent.rejected) == ({new.id, "unfolded"}, 2)
     assert path.stat().st_size < 100
     assert [found.heading for found in ExportLedger.all_in(tmp_path)] == [ledger.heading]
+
+
+def test_only_age_prunes_the_record_of_writes_that_run_once(tmp_path):
+    store, ledger = Store.create(tmp_path), Recorder(tmp_path).ledger(b"response")
+    assert ledger.try_open() == []
+    ledger.close()
+    store.prune(Retention(max_age=3600, max_bytes=10**6))
+    (path,) = tmp_path.glob("once/*")
+    os.utime(path, (0, 0))
+    store.prune(Retention(max_age=3600))
+    assert not path.exists()
 
 
 def test_a_recorder_applies_its_retention(tmp_path):

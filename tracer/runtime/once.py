@@ -61,7 +61,7 @@ class Ledgers:
         ids = (first.call_id, turn.response_id or "")
         name = _encode(next(filter(is_unique, ids), (turn.opened.conversation, ids, _call(first))))
         if self._recorder:
-            return LedgerFile(self._recorder.folder, self._recorder._journal.key, name)  # pyright: ignore
+            return self._recorder.ledger(name)
         with lock:
             return self._in_memory.put(name, self._in_memory.get(name) or LedgerInMemory())
 
