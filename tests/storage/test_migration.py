@@ -43,7 +43,7 @@ def test_it_opens_and_replays(old, read_only):
 def test_the_assistants_text_becomes_messages(old):
     store = Store(old)
     said = [(turn.id, turn.ended.message.text) for turn in store.records() if turn.messages]
-    assert len(said) == 4
+    assert [text for _, text in said] == ["Booking it."] * 3
     assert store.sql("SELECT turn_id, text FROM messages WHERE role = 'assistant'")[1] == said
 
 
