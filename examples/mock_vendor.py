@@ -16,7 +16,7 @@ FORMATS = {
 
 
 class MockVendor:
-    """A handler for `httpx2.MockTransport` that streams these turns, and then says "Done."."""
+    """A handler for `httpx2.MockTransport` that gives these turns, and then says "Done."."""
 
     def __init__(self, *turns: list[ScriptedCall]) -> None:
         self._turns = iter(turns)
@@ -27,8 +27,10 @@ class MockVendor:
             error = {"type": "invalid_request_error", "message": problem}
             return httpx2.Response(400, json={"type": "error", "error": error})
         calls = next(self._turns, [])
-        events = stream(reply(calls, wire, text=None if calls else "Done."))
-        text = "".join(map(as_server_sent_event, events))
+        response = reply(calls, wire, text=None if calls else "Done.")
+        if not body.get("stream"):
+            return httpx2.Response(200, json=response)
+        text = "".join(map(as_server_sent_event, stream(response)))
         return httpx2.Response(200, text=text, headers={"content-type": "text/event-stream"})
 
 
