@@ -20,6 +20,7 @@ Origin = Literal["executed", "imported"]
 Outcome = Literal["ok", "error", "timeout", "cancelled", "skipped", "lost"]
 Effect = Literal["done", "none", "unknown"]
 OutputType = Literal["text", "json", "blocks"]
+FaultRule = Literal["orphan_result", "duplicate_result", "misplaced_result", "invalid_history"]
 BreakCause = Literal["token_limit", "cut_call", "other"]
 
 Defect = Literal["truncated", "invalid_arguments", "unknown_tool", "too_many_calls"]
@@ -27,7 +28,12 @@ StopReason = Literal["interrupted", "model_error", "sibling_failed"]
 GuardReason = Literal[
     "unconfirmed_retry", "requirement_not_met", "denied", "awaiting_approval", "key_unavailable"
 ]
-Reason = Defect | StopReason | GuardReason | Literal["prior_write_failed", "exclusive_collapsed"]
+Reason = (
+    Defect
+    | StopReason
+    | GuardReason
+    | Literal["prior_write_failed", "exclusive_collapsed", "withdrawn"]
+)
 StartRule = Literal["safe", "alone", "unchecked", "already_ran"]
 GuardWait = Literal["approval", "other_turn", "requirement_running", "earlier_run"]
 WaitRule = (
@@ -119,6 +125,8 @@ class ResponseStarted(_Event, frozen=True, tag="response"):
     response_id: Label[str | None] = None
     model: Label[str | None] = None
     streamed: bool = False
+    withdrawn: int = 0
+    """How many calls no longer count, where a stream starts again with another model."""
 
 
 class CallArrived(_Event, frozen=True, tag="call"):
@@ -264,12 +272,19 @@ class CallStarted(_Event, frozen=True, tag="started"):
 
 
 class HistoryFault(_Event, frozen=True, tag="fault"):
-    """A result that an imported history holds in the wrong place, or for no call."""
+    """Something in a history that its vendor refuses."""
 
-    rule: Literal["orphan_result", "duplicate_result", "misplaced_result"]
+    rule: FaultRule
     detail: Notice[str]
     call_id: Label[str | None] = None
     position: int | None = None
+    message_index: int | None = None
+    """Of the message that has the fault, from 0, as the vendors' errors count."""
+    cause: Label[str | None] = None
+    """A code for what is wrong, such as `illegal_name`."""
+    vendor: Label[str | None] = None
+    """Who refuses it, if not everyone who serves the format does."""
+    item_id: Label[str | None] = None
 
 
 GuardInput = KeysReleased | ApprovalDecided | EarlierRun

@@ -1,9 +1,12 @@
 """The vendors' formats: responses and histories in, messages out."""
 
+from .doctor import Doctor
 from .exchange import Exchange
+from .flaws import Request
 from .format import HistoryResult, Result
-from .history import HistoryReader, Request, read_request
+from .history import HistoryReader, read_request
 from .reader import Reader, WireCall
+from .references import references, references_in
 from .registry import FORMATS, NotAResponseError, format_named, read_whole, stream_in, stream_reader
 from .repair import normalize
 from .shapes import MALFORMED, Json, as_sent
@@ -13,6 +16,7 @@ from .stored import assistant_messages, whole_response, wire_calls
 __all__ = [
     "FORMATS",
     "MALFORMED",
+    "Doctor",
     "Exchange",
     "HistoryReader",
     "HistoryResult",
@@ -29,6 +33,8 @@ __all__ = [
     "normalize",
     "read_request",
     "read_whole",
+    "references",
+    "references_in",
     "stop_error",
     "stop_reason_among",
     "stream_in",

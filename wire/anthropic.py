@@ -1,6 +1,8 @@
 """Anthropic Messages."""
 
+import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, Final
 
 from msgspec import Struct
@@ -9,7 +11,8 @@ from ..model import CallArrived
 from ..model.messages import Usage
 from ..model.text import well_formed
 from .arguments import ArgumentBuffer, as_text, parsed_or_empty, scripted_text
-from .format import Format, HistoryResult, Result, ScriptedCalls
+from .flaws import NO_MESSAGE, Checkup, Flaw, remove
+from .format import CallFields, Format, HistoryResult, Result, ScriptedCalls, name_to_send
 from .reader import Draft, Reader, WireCall
 from .shapes import Json, blocks_in, fragments, text_in, text_of, token_count, without
 from .stop_reasons import break_cause
@@ -17,6 +20,7 @@ from .stop_reasons import break_cause
 _THINKING: Final = ("thinking", "redacted_thinking")
 _SERVER_CALLS: Final = ("server_tool_use", "mcp_tool_use")
 _OWN_BLOCKS: Final = ("tool_use", "tool_result", *_THINKING, *_SERVER_CALLS)
+_DECLINED: Final = ("tool_use", "connector_text", *_THINKING)
 _CACHE_READ, _CACHE_WRITE = "cache_read_input_tokens", "cache_creation_input_tokens"
 _TEXT_DELTAS: Final = {
     "text_delta": "text",
@@ -65,6 +69,9 @@ class AnthropicReader(Reader):
         self._read_stop(message, message.get("usage"))
 
     def read_whole(self, body: Json) -> None:
+        blocks = blocks_in(body["content"])
+        if declined := {id(block) for block in _declined(blocks)}:
+            body = body | {"content": [block for block in blocks if id(block) not in declined]}
         self.read_message(body)
         # An SDK's accumulator leaves this null when its stream died.
         self._terminated = body.get("stop_reason", "absent") is not None
@@ -80,6 +87,8 @@ class AnthropicReader(Reader):
             case "content_block_delta":
                 self._read_delta(self._by_index[event["index"]], event["delta"])
             case "content_block_start":
+                if event["content_block"]["type"] == "fallback":
+                    self._fall_back(event["content_block"])
                 self._by_index[event["index"]] = self._open(event["content_block"], whole=False)
             case "content_block_stop":
                 self._by_index[event["index"]].stopped = True
@@ -119,13 +128,18 @@ class AnthropicReader(Reader):
             self.stop_reason = reason
             self._judge_stop(reason)
 
+    def _fall_back(self, marker: Json) -> None:
+        """Another model takes over from one that refused, whose calls must not run."""
+        declined = {id(b) for b in _declined([*(block.fields for block in self._blocks), marker])}
+        self._blocks = [block for block in self._blocks if id(block.fields) not in declined]
+        self._withdraw_calls()
+        self.model = text_of(Json(marker.get("to") or {}).get("model")) or self.model
+
     def _open(self, fields: Json, *, whole: bool) -> _Block:
         kind = fields["type"]
         # `content_block_stop` closes cut calls too; only the next block shows that one was whole.
         if self._blocks and (previous := self._blocks[-1].draft):
             previous.closed = True
-            # A fallback follows a refusal, which may have cut the call.
-            previous.cut = kind == "fallback"
         if kind == "tool_use":
             draft = _draft(fields, whole=whole)
             self.drafts.append(draft)
@@ -146,6 +160,20 @@ class AnthropicReader(Reader):
             block.fields.update(without(delta, "type"))
 
 
+def _declined(blocks: list[Json]) -> list[Json]:
+    """The blocks from before the last `fallback` block that the API does not take back."""
+    markers = [n for n, block in enumerate(blocks) if block.get("type") == "fallback"]
+    if not markers:
+        return []
+    answered = [block.get("tool_use_id") for block in blocks]
+    return [
+        block
+        for block in blocks[: markers[-1]]
+        if block.get("type") in _DECLINED
+        or (block.get("type") in _SERVER_CALLS and block.get("id") not in answered)
+    ]
+
+
 def _draft(block: Json, *, whole: bool) -> Draft:
     name = text_of(block.get("name"))
     arguments = ArgumentBuffer(as_text(block.get("input")) if whole else "")
@@ -160,7 +188,7 @@ def _draft(block: Json, *, whole: bool) -> Draft:
 
 def _tool_use(node: Json, call: CallArrived) -> Json:
     arguments = {} if call.defect == "truncated" else parsed_or_empty(call.arguments)
-    return {**node, "id": call.call_id, "name": call.name, "input": arguments}
+    return {**node, "id": call.call_id, "name": name_to_send(call), "input": arguments}
 
 
 class Anthropic(Format):
@@ -180,11 +208,13 @@ class Anthropic(Format):
             return False
         # Mistral's Chat messages hold thinking blocks too.
         own = ("tool_use",) if message.get("tool_calls") else _OWN_BLOCKS
-        is_whole = message.get("type") == "message" and "stop_reason" in message
-        return is_whole or any(block.get("type") in own for block in self.parts(message))
+        if message.get("type") == "message" and "stop_reason" in message:
+            return True
+        return any(b.get("type") in own or "tool_use_id" in b for b in self.parts(message))
 
-    def routes(self, skeleton: Any, calls: Sequence[CallArrived]) -> dict[str, tuple[str, ...]]:
-        return {c.call_id: (f"{c.echo['toolset_name']}.{c.name}",) for c in calls if c.echo}
+    def restore(self, calls: list[WireCall], skeleton: Any) -> None:
+        for call in calls:
+            call.routes = (f"{call.echo['toolset_name']}.{call.name}",) if call.echo else ()
 
     def request(self, tools: Sequence[tuple[str, str, Json]], *, one_call: bool) -> Json:
         offered = [{"name": n, "description": d, "input_schema": s} for n, d, s in tools]
@@ -192,7 +222,9 @@ class Anthropic(Format):
         return {"tools": offered, **(choice if one_call else {})}
 
     def assistant(self, skeleton: list[Json], calls: Sequence[CallArrived]) -> list[Json]:
-        remaining = iter(calls)
+        # The calls that a fallback withdrew come first, and have no block.
+        kept = sum(block.get("type") == "tool_use" for block in skeleton)
+        remaining = iter(calls[len(calls) - kept :])
         blocks = [
             _tool_use(block, next(remaining)) if block.get("type") == "tool_use" else dict(block)
             for block in skeleton
@@ -217,17 +249,30 @@ class Anthropic(Format):
         failed = part.get("is_error") is True or status in ("error", "failed")
         return HistoryResult(call_id, part.get("content"), failed, running=status == "running")
 
-    def tidy(self, messages: list[Json]) -> list[Json]:
-        kept: list[Json] = []
-        for message in super().tidy(messages):
-            given = self.parts(message)
-            blocks = [block for block in given if block.get("type") != "text" or block.get("text")]
-            # Thinking is an orphan when nothing that it led to is left.
-            while blocks and blocks[-1].get("type") in _THINKING:
-                blocks.pop()
-            if blocks:
-                kept.append(message if blocks == given else message | {"content": blocks})
-        return super().tidy(kept)
+    def call_fields(self, sent: Json) -> CallFields:
+        return CallFields((sent, "id"), (sent, "name"), (sent, "input"))
+
+    def result_fields(self, part: Json) -> CallFields:
+        return CallFields((part, "tool_use_id"))
+
+    def takes_call_id(self, call_id: str, checkup: Checkup) -> bool:
+        return bool(re.fullmatch(r"[\w-]+", call_id, re.ASCII))
+
+    def refuses_split_results(self, checkup: Checkup) -> bool | str:
+        version = text_of(checkup.request.fields.get("anthropic_version"))
+        return "Amazon Bedrock" if "bedrock" in version or "anthropic." in checkup.model else False
+
+    def message_flaws(self, message: Json, checkup: Checkup) -> Iterator[Flaw]:
+        if not (blocks := self.parts(message)):
+            yield Flaw("empty_message", "is empty", message.clear)
+        for block in _declined(blocks):
+            problem = f"keeps a {block['type']} block from before a fallback"
+            yield Flaw("before_fallback", problem, partial(remove, message, block))
+        for block in blocks:
+            yield from _block_flaws(message, block, checkup)
+        if blocks and blocks[-1].get("type") in _THINKING:
+            problem, drop = "ends with a thinking block", partial(_drop_last_thinking, message)
+            yield Flaw("orphan_thinking", problem, drop, lapses="if_the_model_goes_on")
 
     def response(self, said: list[Json], head: Json, stop_reason: str | None) -> Json:
         message: Json = said[0] if said else {"role": "assistant", "content": []}
@@ -258,3 +303,26 @@ class Anthropic(Format):
         stop = {"stop_reason": whole["stop_reason"]}
         yield {"type": "message_delta", "delta": stop, "usage": whole.get("usage")}
         yield {"type": "message_stop"}
+
+
+def _block_flaws(message: Json, block: Json, checkup: Checkup) -> Iterator[Flaw]:
+    kind = block.get("type")
+    if kind == "text" and not block.get("text"):
+        yield Flaw("empty_text", "has an empty text block", partial(remove, message, block))
+    elif kind == "tool_result":
+        if (block.get("is_error") or block.get("status") == "failed") and not block.get("content"):
+            yield Flaw.of_empty_error(partial(block.update, content=NO_MESSAGE))
+    elif kind in _SERVER_CALLS:
+        checkup.notes.add(text_of(block.get("id")))
+    elif (call_id := text_of(block.get("tool_use_id"))) and call_id not in checkup.notes:
+        problem = f"has the result of a server tool's call, {call_id:.80}, but not the call"
+        drop = partial(remove, message, block)
+        if not checkup.request.continues:
+            yield Flaw("orphan_server_result", problem, drop, call_id=call_id, rule="orphan_result")
+
+
+def _drop_last_thinking(message: Json) -> None:
+    blocks = blocks_in(message["content"])
+    while blocks and blocks[-1].get("type") in _THINKING:
+        blocks.pop()
+    message["content"] = blocks

@@ -4,6 +4,7 @@ import base64
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, Final, cast
 
 from msgspec import Struct
@@ -11,7 +12,8 @@ from msgspec import Struct
 from ..model import CallArrived
 from ..model.messages import Usage
 from .arguments import ArgumentBuffer, as_text, parsed_or_empty, scripted_text
-from .format import Format, HistoryResult, Result, ScriptedCalls
+from .flaws import NO_MESSAGE, Checkup, Flaw, remove
+from .format import CallFields, Format, HistoryResult, Result, ScriptedCalls, name_to_send
 from .media import inline_data, text_or_note
 from .reader import Draft, Reader, WireCall
 from .shapes import (
@@ -187,7 +189,7 @@ def _with_bytes(value: Any) -> Any:
 
 def _tool_use(node: Json, call: CallArrived) -> Json:
     arguments = {} if call.defect == "truncated" else parsed_or_empty(call.arguments)
-    named = {"toolUseId": call.call_id, "name": call.name, "input": arguments}
+    named = {"toolUseId": call.call_id, "name": name_to_send(call), "input": arguments}
     return {"toolUse": node["toolUse"] | named}
 
 
@@ -200,10 +202,15 @@ def _result_block(block: Json, name: str) -> Json:
     )
 
 
+def _as_text_block(block: Json) -> None:
+    block["text"] = scripted_text(block.pop("json"))
+
+
 class Bedrock(Format):
     reader = BedrockReader
     id_prefixes = ("", "tooluse_")
     parts_field = "content"
+    tool_name = re.compile(r"[\w-]{1,64}", re.ASCII)
 
     def is_response(self, body: Json) -> bool:
         return isinstance(body.get("output"), dict) and "message" in body["output"]
@@ -263,6 +270,36 @@ class Bedrock(Format):
         failed = answer["status"] == "error" if "status" in answer else None
         return HistoryResult(text_of(answer.get("toolUseId")), content, failed)
 
+    def call_fields(self, sent: Json) -> CallFields:
+        call = sent["toolUse"]
+        return CallFields((call, "toolUseId"), (call, "name"), (call, "input"))
+
+    def result_fields(self, part: Json) -> CallFields:
+        return CallFields((part["toolResult"], "toolUseId"))
+
+    def takes_call_id(self, call_id: str, checkup: Checkup) -> bool:
+        return bool(re.fullmatch(r"[\w.:-]{1,64}", call_id, re.ASCII))
+
+    def refuses_split_results(self, checkup: Checkup) -> bool:
+        return True
+
+    def message_flaws(self, message: Json, checkup: Checkup) -> Iterator[Flaw]:
+        if not (blocks := self.parts(message)):
+            yield Flaw("empty_message", "is empty", message.clear)
+        for block in blocks:
+            if "text" in block and not text_of(block["text"]).strip():
+                yield Flaw("empty_text", "has a blank text block", partial(remove, message, block))
+            if answer := block.get("toolResult"):
+                yield from _result_flaws(answer)
+
+    def response_flaws(
+        self, said: list[Json], calls: list[Draft], checkup: Checkup
+    ) -> Iterator[Flaw]:
+        body = checkup.request.fields
+        is_request = "modelId" in body or "inferenceConfig" in body
+        if is_request and not body.get("toolConfig") and checkup.first_time("toolConfig"):
+            yield Flaw("no_tool_config", "has a call, but the request has no `toolConfig`", None)
+
     def response(self, said: list[Json], head: Json, stop_reason: str | None) -> Json:
         message: Json = said[0] if said else {"role": "assistant", "content": []}
         return {"output": {"message": message}, "stopReason": stop_reason}
@@ -286,3 +323,13 @@ class Bedrock(Format):
         yield {"messageStop": {"stopReason": whole["stopReason"]}}
         if "usage" in whole:
             yield {"metadata": {"usage": whole["usage"]}}
+
+
+def _result_flaws(answer: Json) -> Iterator[Flaw]:
+    blocks = blocks_in(answer.get("content"))
+    if answer.get("status") == "error" and all(block.get("text") == "" for block in blocks):
+        yield Flaw.of_empty_error(partial(answer.update, content=[{"text": NO_MESSAGE}]))
+    for block in blocks:
+        if "json" in block and not isinstance(block["json"], dict):
+            problem = "has a result whose `json` is not an object"
+            yield Flaw("result_not_an_object", problem, partial(_as_text_block, block))

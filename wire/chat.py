@@ -1,6 +1,8 @@
 """OpenAI Chat Completions, and the many servers that speak it loosely."""
 
+import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any, Final, cast
 
@@ -8,12 +10,16 @@ from ..model import CallArrived
 from ..model.messages import Usage
 from ..model.text import well_formed
 from .arguments import ArgumentBuffer, as_text, parsed_or_empty, scripted_text, sendable
-from .format import Format, HistoryResult, Result, ScriptedCalls
+from .flaws import SKIP_SIGNATURE, Checkup, Flaw, missing_signature
+from .format import CallFields, Format, HistoryResult, Result, ScriptedCalls, name_to_send
 from .reader import PLACEHOLDER_IDS, Draft, Reader
 from .shapes import Json, blocks_in, fragments, text_in, text_of, token_count, without
 
 _STREAMED_TEXT: Final = ("content", "refusal", "reasoning", "reasoning_content")
 _CALL_FIELDS: Final = ("tool_calls", "function_call")
+_SAYS: Final = (*_CALL_FIELDS, "refusal", "audio")
+_MISTRAL: Final = re.compile(r"(?:open-)?[a-z]+(?:s|x)tral(?:-|$)")
+"""Mistral's own names for its models. Other hosts, which take any ID, put a prefix first."""
 _OWN_FIELDS: Final = frozenset({"id", "index", "type", "function", "custom"})
 
 
@@ -153,6 +159,12 @@ def _real_id(call: Json) -> str:
     return "" if call_id in PLACEHOLDER_IDS else call_id
 
 
+def _answered_id(result: Json) -> str:
+    """Some logs keep it in a list."""
+    listed: list[Any] = result.get("tool_call_ids") or [None]
+    return text_of(result.get("tool_call_id") or listed[0])
+
+
 def _is_custom(call: Json) -> bool:
     return call.get("type") == "custom" or ("custom" in call and not call.get("function"))
 
@@ -221,9 +233,12 @@ class Chat(Format):
         for node, call in zip(skeleton.get("tool_calls", ()), calls, strict=True):
             if call.kind == "custom":
                 text = parsed_or_empty(call.arguments).get("input", "")
-                kind, body = "custom", {"name": call.name, "input": text}
+                kind, body = "custom", {"name": name_to_send(call), "input": text}
             else:
-                kind, body = "function", {"name": call.name, "arguments": sendable(call.arguments)}
+                kind, body = (
+                    "function",
+                    {"name": name_to_send(call), "arguments": sendable(call.arguments)},
+                )
             if call.kind == "legacy":
                 message["function_call"] = body
             else:
@@ -234,7 +249,7 @@ class Chat(Format):
 
     def result_part(self, result: Result) -> Json:
         if result.call.kind == "legacy":
-            return {"role": "function", "name": result.call.name, "content": result.text}
+            return {"role": "function", "name": name_to_send(result.call), "content": result.text}
         return {"role": "tool", "tool_call_id": result.call.call_id, "content": result.text}
 
     def read_result(self, part: Json) -> HistoryResult | None:
@@ -243,8 +258,40 @@ class Chat(Format):
         if part.get("role") == "function":
             return HistoryResult("", part.get("content"), failed, text_of(part.get("name")))
         if part.get("role") == "tool":
-            return HistoryResult(text_of(part.get("tool_call_id")), part.get("content"), failed)
+            return HistoryResult(_answered_id(part), part.get("content"), failed)
         return None
+
+    def call_fields(self, sent: Json) -> CallFields:
+        call_id = None if sent.get("type") == "legacy" else (sent, "id")
+        if _is_custom(sent):
+            return CallFields(call_id, (sent.get("custom") or {}, "name"))
+        function: Json = sent.get("function") or {}
+        return CallFields(call_id, (function, "name"), (function, "arguments"))
+
+    def result_fields(self, part: Json) -> CallFields:
+        return CallFields((part, "tool_call_id"), (part, "name") if "name" in part else None)
+
+    def takes_call_id(self, call_id: str, checkup: Checkup) -> bool | str:
+        fits = not _MISTRAL.match(checkup.model) or re.fullmatch("[A-Za-z0-9]{9}", call_id)
+        return True if fits else "Mistral"
+
+    def message_flaws(self, message: Json, checkup: Checkup) -> Iterator[Flaw]:
+        if message.get("tool_calls") == []:
+            drop = partial(message.pop, "tool_calls", None)
+            yield Flaw("empty_tool_calls", "has an empty `tool_calls` list", drop)
+        is_silent = message.get("content") is None and not any(map(message.get, _SAYS))
+        if is_silent and message.get("role") == "assistant":
+            yield Flaw("empty_message", "has neither content nor calls", message.clear)
+
+    def response_flaws(
+        self, said: list[Json], calls: list[Draft], checkup: Checkup
+    ) -> Iterator[Flaw]:
+        first = calls[0].sent
+        # Routers keep Gemini's signature in fields of their own.
+        signed = "signature" in str(without(first, "function")) or "__thought__" in str(calls[0].id)
+        if missing_signature(checkup, signed=signed or bool(said[0].get("reasoning_details"))):
+            extra = {"google": {"thought_signature": SKIP_SIGNATURE}}
+            yield Flaw.of_signature(partial(first.update, extra_content=extra))
 
     def response(self, said: list[Json], head: Json, stop_reason: str | None) -> Json:
         message = said[0] if said else {"role": "assistant", "content": None}

@@ -3,9 +3,12 @@
 from collections import deque
 
 from ..model import HistoryFault, ResponseEnded
+from ..model.events import FaultRule
 from ..model.wording import shorten
+from .flaws import Mend
 from .format import Format, HistoryResult
 from .reader import Reader, WireCall
+from .shapes import Json
 
 Key = str | tuple[str]
 """What a result finds its call by: the call's ID, or the tool's name in a tuple."""
@@ -20,10 +23,16 @@ class Exchange:
         self.reader = reader or wire.reader()
         self.index = self.last_index = index
         """Of its first message, and of its last."""
+        self.said: list[tuple[int, Json]] = []
+        """Its messages, each with its index."""
+        self.results: list[HistoryResult] = []
+        """Every result that was paired, with those that a later one replaced."""
         self.calls: list[WireCall] = []
         self.answers: dict[int, HistoryResult] = {}
         """By the call's position, in the order in which they came."""
         self.faults: list[HistoryFault] = []
+        self.mends: list[Mend] = []
+        """For the faults that a `Doctor` found."""
         self.ended = ResponseEnded(None)
         self.followed_by: str | None = None
         """The first thing after the calls that was not a result."""
@@ -41,6 +50,27 @@ class Exchange:
     @property
     def answered(self) -> bool:
         return sum(not result.running for result in self.answers.values()) == len(self.calls)
+
+    @property
+    def unanswered(self) -> list[int]:
+        """The positions of the calls that need a result and have none."""
+        calls = enumerate(self.calls)
+        return [n for n, call in calls if n not in self.answers and not call.runs_async]
+
+    @property
+    def running(self) -> list[int]:
+        """The positions of the calls that go on, and whose result a later message may hold."""
+        answers, calls = self.answers, enumerate(self.calls)
+        return [n for n, call in calls if (answers[n].running if n in answers else call.runs_async)]
+
+    def add(self, message: Json, index: int) -> None:
+        """Read the response's next message."""
+        known = len(self.reader.drafts)
+        self.reader.read_message(message)
+        for draft in self.reader.drafts[known:]:
+            draft.message = len(self.said)
+        self.said.append((index, message))
+        self.last_index = index
 
     def settle(self) -> None:
         """No more of the response will come."""
@@ -65,18 +95,20 @@ class Exchange:
             return
         while len(sharing) > 1 and self._has_ended(sharing[0]):
             sharing.popleft()
-        position, call_id = sharing[0], result.call_id or None
+        position = sharing[0]
         if self._has_ended(position):
             detail = f"A second result was given for {_named(result)}"
-            self.faults.append(HistoryFault(None, "duplicate_result", detail, call_id, position))
+            self.faults.append(_fault("duplicate_result", detail, result, position))
             return
         was_running = self.answers.pop(position, None)
         self.answers[position] = result
+        self.results.append(result)
         result.call, result.position = self.calls[position], position
-        result.later = was_running is not None
-        if self.followed_by and self.wire.results_follow_calls and not was_running:
+        result.in_place = not (was_running or self.followed_by)
+        result.misplaced = not (was_running or result.in_place or result.call.runs_async)
+        if result.misplaced and self.wire.results_follow_calls:
             detail = f"The result for {_named(result)} comes after {self.followed_by}"
-            self.faults.append(HistoryFault(None, "misplaced_result", detail, call_id, position))
+            self.faults.append(_fault("misplaced_result", detail, result, position))
 
     def _has_ended(self, position: int) -> bool:
         return position in self.answers and not self.answers[position].running
@@ -90,7 +122,13 @@ def keys_of(result: HistoryResult) -> tuple[Key, ...]:
 
 def orphan(result: HistoryResult, why: str = "answers no call") -> HistoryFault:
     detail = f"The result for {_named(result)} {why}"
-    return HistoryFault(None, "orphan_result", detail, result.call_id or None)
+    return _fault("orphan_result", detail, result)
+
+
+def _fault(
+    rule: FaultRule, detail: str, result: HistoryResult, position: int | None = None
+) -> HistoryFault:
+    return HistoryFault(None, rule, detail, result.call_id or None, position, result.index)
 
 
 def _named(result: HistoryResult) -> str:

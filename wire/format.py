@@ -1,15 +1,17 @@
 """What Turnscope needs to know of a vendor's format. Each format is one subclass, in one module."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from msgspec import Struct
 
 from ..model import CallArrived
 from .arguments import as_text
-from .reader import Reader, WireCall
+from .flaws import Checkup, Flaw
+from .reader import Draft, Reader, WireCall
 from .shapes import Json, blocks_in, text_in
 
 ScriptedCalls = Sequence[tuple[str, str, Json | str]]
@@ -23,7 +25,9 @@ class Result(Struct, gc=False):
     text: str
     is_error: bool = False
     blocks: list[Json] | None = None
-    """Text and images as Anthropic content blocks. `text` then stands in where only text fits."""
+    """Text and media as Anthropic content blocks. `text` then stands in where only text fits."""
+    approved: bool = False
+    """Whether the call needed approval, was given it, and ran."""
 
 
 class HistoryResult(Struct, gc=False):
@@ -40,7 +44,9 @@ class HistoryResult(Struct, gc=False):
     call: WireCall | None = None
     """The call that it answers, once it is paired. An orphan or a duplicate has none."""
     position: int | None = None
-    later: bool = False
+    in_place: bool = False
+    """Whether it stands with the other results, straight after its response."""
+    misplaced: bool = False
     index: int | None = None
     """Of the message that holds it."""
     part: Json = {}
@@ -49,6 +55,28 @@ class HistoryResult(Struct, gc=False):
     @property
     def text(self) -> str | None:
         return None if self.content is None else text_in(self.content) or as_text(self.content)
+
+
+Field = tuple[Json, str]
+"""An object in a history, and one of its keys."""
+
+
+class CallFields(NamedTuple):
+    """Where a call or a result in a history holds each of these, if it has a place for it."""
+
+    id: Field | None
+    name: Field | None = None
+    arguments: Field | None = None
+
+
+def legal_name(name: str) -> str:
+    """The nearest name that every vendor takes."""
+    return re.sub(r"[^\w-]", "_", name[:64], flags=re.ASCII) or "unnamed"
+
+
+def name_to_send(call: CallArrived) -> str:
+    """A model can invent a name for which its own vendor refuses every later request."""
+    return legal_name(call.name) if call.defect in ("unknown_tool", "truncated") else call.name
 
 
 class Format(ABC):
@@ -65,6 +93,8 @@ class Format(ABC):
     """Whether the vendor refuses anything between a response and its results."""
     pairs_by_order: ClassVar[bool] = False
     """Whether results must be in the order of their calls."""
+    tool_name: ClassVar[re.Pattern[str]] = re.compile(r"[\w-]{1,128}", re.ASCII)
+    """The names that a call in a history may have."""
 
     @property
     def name(self) -> str:
@@ -96,6 +126,16 @@ class Format(ABC):
         """The result that one of a message's `parts` is, if it is one."""
 
     @abstractmethod
+    def call_fields(self, sent: Json) -> CallFields: ...
+
+    @abstractmethod
+    def result_fields(self, part: Json) -> CallFields: ...
+
+    @abstractmethod
+    def message_flaws(self, message: Json, checkup: Checkup) -> Iterator[Flaw]:
+        """The format's rules for any one message of a history."""
+
+    @abstractmethod
     def response(self, said: list[Json], head: Json, stop_reason: str | None) -> Json:
         """A whole response around the model's messages. `head` has its `id` and `model`."""
 
@@ -110,9 +150,23 @@ class Format(ABC):
         """Whether a file's record is surely a message or a saved response in this format."""
         return isinstance(document.get("role"), str) and "content" in document
 
-    def routes(self, skeleton: Any, calls: Sequence[CallArrived]) -> dict[str, tuple[str, ...]]:
-        """The `WireCall.routes` of a stored response's calls, by ID."""
-        return {}
+    def response_flaws(
+        self, said: list[Json], calls: list[Draft], checkup: Checkup
+    ) -> Iterator[Flaw]:
+        """The format's rules for a response with calls, beyond those that every format has."""
+        return iter(())
+
+    def takes_call_id(self, call_id: str, checkup: Checkup) -> bool | str:
+        """`True`, `False`, or the name of the one vendor that does not take it."""
+        return True
+
+    def refuses_split_results(self, checkup: Checkup) -> bool | str:
+        """Whether one response's results must be in one message, or the one vendor who says so."""
+        return False
+
+    def restore(self, calls: list[WireCall], skeleton: Any) -> None:
+        """Give a stored turn's calls what their events do not hold, such as their routes."""
+        return
 
     def stream_in(self, body: Json) -> object:
         return None
@@ -133,8 +187,8 @@ class Format(ABC):
     def result_messages(self, parts: list[Json]) -> list[Json]:
         return [{"role": "user", self.parts_field: parts}] if self.parts_field and parts else parts
 
-    def tidy(self, messages: list[Json]) -> list[Json]:
-        """Repair what needs no pairing. Adjacent messages of a role become one, results first."""
+    def merge_adjacent(self, messages: list[Json]) -> list[Json]:
+        """Where messages hold blocks, adjacent messages of a role become one, results first."""
         if not (field := self.parts_field):
             return messages
         merged: list[Json] = []

@@ -9,7 +9,8 @@ from typing import Any, Final
 from ..model import CallArrived
 from ..model.messages import Usage
 from .arguments import ArgumentBuffer, as_text, parsed_or_empty
-from .format import Format, HistoryResult, Result, ScriptedCalls
+from .flaws import SKIP_SIGNATURE, Checkup, Flaw, missing_signature
+from .format import CallFields, Format, HistoryResult, Result, ScriptedCalls, name_to_send
 from .media import inline_data, text_or_note
 from .reader import Draft, Reader, WireCall
 from .shapes import (
@@ -206,7 +207,7 @@ def _is_same_text(first: Json, part: Json) -> bool:
 
 def _identity(call: CallArrived) -> Json:
     """A call that came without an ID goes back without one, as some endpoints refuse any."""
-    return {"name": call.name, **({"id": call.call_id} if call.echo else {})}
+    return {"name": name_to_send(call), **({"id": call.call_id} if call.echo else {})}
 
 
 def _call_part(node: Json, call: CallArrived) -> Json:
@@ -221,6 +222,7 @@ class Gemini(Format):
     parts_field = "parts"
     spans_messages = True  # the SDK's chats keep each chunk of a stream as a message
     pairs_by_order = True
+    tool_name = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 
     def is_response(self, body: Json) -> bool:
         return "candidates" in body or _get(body, "promptFeedback") is not None
@@ -233,10 +235,8 @@ class Gemini(Format):
             return False
         if "parts" in message:
             # Other libraries have messages with `parts` too, and each of those names its kind.
-            parts = message["parts"] or ()
-            return not any(
-                type(p) is dict and p.keys() & {"type", "kind", "part_kind"} for p in parts
-            )
+            parts = blocks_in(message["parts"])
+            return not any(p.keys() & {"type", "kind", "part_kind"} for p in parts)
         return message.get("role") == "model" or any(_get(message, name) for name in _BARE_PARTS)
 
     def is_entry(self, document: Json) -> bool:
@@ -299,7 +299,33 @@ class Gemini(Format):
         call_id, name = text_of(answer.get("id")), text_of(answer.get("name"))
         return HistoryResult(call_id, content, failed, name, bool(_get(answer, "willContinue")))
 
-    def tidy(self, messages: list[Json]) -> list[Json]:
+    def call_fields(self, sent: Json) -> CallFields:
+        call = _get(sent, "functionCall")
+        return CallFields(
+            (call, "id"), (call, "name"), (call, "args") if call.get("args") else None
+        )
+
+    def result_fields(self, part: Json) -> CallFields:
+        answer = _get(part, "functionResponse")
+        return CallFields((answer, "id"), (answer, "name"))
+
+    def refuses_split_results(self, checkup: Checkup) -> bool:
+        return True
+
+    def message_flaws(self, message: Json, checkup: Checkup) -> Iterator[Flaw]:
+        if not self.parts(message):
+            yield Flaw("empty_message", "is empty", message.clear)
+
+    def response_flaws(
+        self, said: list[Json], calls: list[Draft], checkup: Checkup
+    ) -> Iterator[Flaw]:
+        first = calls[0].sent
+        signed = any(_get(part, "thoughtSignature") for one in said for part in self.parts(one))
+        if missing_signature(checkup, signed=signed):
+            field = "thought_signature" if "thought_signature" in first else "thoughtSignature"
+            yield Flaw.of_signature(lambda: first.update({field: SKIP_SIGNATURE}))
+
+    def merge_adjacent(self, messages: list[Json]) -> list[Json]:
         """Gemini takes them apart, and text beside results would start a new turn."""
         return messages
 

@@ -1,8 +1,8 @@
 """Reads a history in any format as neutral messages, and responses paired with their results."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import Any, Final, NamedTuple, cast
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Final, cast
 
 from msgspec.structs import replace
 
@@ -10,22 +10,13 @@ from ..model import ResponseEnded
 from ..model.messages import Message
 from ..model.wording import shorten
 from .exchange import Exchange, Key, keys_of, orphan
+from .flaws import Request
 from .format import Format, HistoryResult
 from .registry import FORMATS, PLAIN, format_of_message, format_of_response, read_whole
-from .shapes import Json, as_sent, text_in, text_of
+from .shapes import MALFORMED, Json, as_sent, text_in, text_of, without
 
 Entry = Message | Exchange | HistoryResult
 _SYSTEM_ROLES: Final = ("system", "developer")
-
-
-class Request(NamedTuple):
-    """What a request says, with its messages still as they were given."""
-
-    messages: Sequence[Any]
-    system: str | None = None
-    model: str | None = None
-    continues: str | None = None
-    """The response that it continues, if the vendor keeps the earlier messages."""
 
 
 def read_request(history: object) -> Request:
@@ -38,13 +29,13 @@ def read_request(history: object) -> Request:
         return Request(_listed(cast("Iterable[Any]", history)))
     if (field := messages_field(body)) is None:
         raise TypeError(f"a request with the keys {list(body)[:8]} holds no messages")
-    messages = body[field]
-    thread: Json = as_sent(body.get("thread")) or {}
+    messages, thread = body[field], as_sent(body.get("thread")) or {}
     return Request(
-        [messages] if isinstance(messages, str) else _listed(messages),
+        [messages] if isinstance(messages, str) or as_sent(messages) else _listed(messages),
         next(filter(None, (wire.system_in(body) for wire in FORMATS.values())), None),
         text_of(body.get("model") or body.get("modelId")) or None,
         text_of(body.get("previous_response_id") or thread.get("previous_message_id")) or None,
+        without(body, field),
     )
 
 
@@ -57,21 +48,28 @@ def _listed(messages: Iterable[Any]) -> Sequence[Any]:
 
 
 def as_message(given: object) -> Json:
-    """A copy of a message in which the SDK's objects, which it may be or hold, are JSON."""
+    """The message as JSON. It is a copy only if it is, or holds, an SDK's objects."""
     message = {"role": "user", "content": given} if isinstance(given, str) else as_sent(given)
     if message is None:
         raise TypeError(f"a history holds messages, as dicts or SDK objects, not {given!r:.80}")
-    lists: dict[str, list[Any]] = {k: v for k, v in message.items() if type(v) is list}
-    return message | {k: [as_sent(part) or part for part in parts] for k, parts in lists.items()}
+    for field in message:
+        if type(message[field]) is list and any(map(_is_sdk_object, message[field])):
+            message = message | {field: [as_sent(part) or part for part in message[field]]}
+    return message
+
+
+def _is_sdk_object(part: object) -> bool:
+    return type(part) is not dict and (hasattr(part, "model_dump") or isinstance(part, Mapping))
 
 
 class HistoryReader:
     """Reads one conversation, and continues where it stopped when it is given more of it."""
 
-    def __init__(self, wire: Format | None = None) -> None:
+    def __init__(self, wire: Format | None = None, *, every_response: bool = False) -> None:
+        """With `every_response`, a response without calls gives an `Exchange` too."""
         self.count = 0
         """How many messages it has read."""
-        self._wire = wire
+        self._wire, self._every_response = wire, every_response
         self._request = Request(())
         self._entries: list[Entry] = []
         self._open: Exchange | None = None
@@ -81,6 +79,8 @@ class HistoryReader:
         self._owners: dict[Key, Exchange] = {}
         """IDs may be used again, so a result belongs to the latest call with its ID."""
         self._last_role = ""
+        self._last_wire: Format | None = None
+        """The format of the last message, if its shape told."""
         self._anchor, self._texts_since = "", 0
         self._anchor_uses: Counter[str] = Counter()
 
@@ -89,27 +89,30 @@ class HistoryReader:
         if request.system and request.system != self._request.system:
             self._entries.append(Message("system", request.system, "+0"))
         self._request = request._replace(messages=(), system=request.system or self._request.system)
-        entries = [entry for message in request.messages for entry in self.read_message(message)]
+        entries: list[Entry] = []
+        try:
+            for message in request.messages:
+                entries += self.read_message(message)
+        except MALFORMED as error:
+            raise TypeError(f"message {self.count} has an unexpected shape: {error}") from error
         return entries + self.flush()
 
     def read_message(self, given: object) -> list[Entry]:
         """A response is held back while later messages may add to it; `flush` gives it."""
         self.count += 1
         message = as_message(given)
-        wire = self._wire or format_of_message(message)
+        wire = self._last_wire = self._wire or format_of_message(message)
         if wire is None and "role" not in message:
             self._read_saved_response(message)
         elif (role := (wire := wire or PLAIN).role_of(message)) == "assistant":
             self._read_assistant(wire, message)
         else:
             self._read_client(wire, message, role)
-        entries, self._entries = self._entries, []
-        return entries
+        return self._take_entries()
 
     def flush(self) -> list[Entry]:
         self._close_response()
-        entries, self._entries = self._entries, []
-        return entries
+        return self._take_entries()
 
     def place_response(self, ended: ResponseEnded) -> ResponseEnded:
         """Give its place to the text of the response that follows what has been read."""
@@ -125,6 +128,10 @@ class HistoryReader:
 
     def forget_answered(self) -> None:
         self._owners = {key: owner for key, owner in self._owners.items() if not owner.answered}
+
+    def _take_entries(self) -> list[Entry]:
+        entries, self._entries = self._entries, []
+        return entries
 
     def _next(self, anchor: str | None) -> str:
         """The place of the next text; it has an `anchor` if it is of a response with calls."""
@@ -148,8 +155,8 @@ class HistoryReader:
                 self._interpose("a later assistant message")
         self._last_role = "assistant"
         exchange = self._open or Exchange(wire, self.count - 1)
-        exchange.reader.read_message(message)
-        self._open, exchange.last_index = exchange, self.count - 1
+        exchange.add(message, self.count - 1)
+        self._open = exchange
         if not wire.spans_messages:
             self._close_response()
 
@@ -167,6 +174,8 @@ class HistoryReader:
             self._anchor_uses[anchor] += 1
             self._owners |= dict.fromkeys(exchange.positions, exchange)
             self._add(exchange)
+        elif self._every_response:
+            self._entries.append(exchange)
 
     def _add(self, exchange: Exchange) -> None:
         self._awaiting.append(exchange)

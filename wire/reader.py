@@ -30,6 +30,10 @@ class WireCall(Struct, gc=False):
     error: str | None = None
     original_id: str | None = None
     echo: Json | None = None
+    needs_approval: bool = False
+    """Whether the vendor asks that a person confirm it."""
+    runs_async: bool = False
+    """Whether the conversation may go on before it has a result."""
 
     @property
     def sent_id(self) -> str:
@@ -59,6 +63,10 @@ class Draft(Struct, gc=False):
     cut: bool = False
     arrived: bool = False
     duplicate: bool = False
+    needs_approval: bool = False
+    runs_async: bool = False
+    message: int = 0
+    """Which of the response's messages in a history holds it."""
 
 
 class Reader(ABC):
@@ -75,6 +83,9 @@ class Reader(ABC):
         self._cause: BreakCause | None = None
         self._usage: Json = {}
         self._latency: int | None = None
+        self.withdrawn = 0
+        self.anchor: str | None = None
+        """What the response's place in a conversation is named after, once a call has arrived."""
         self._terminated = not streamed
         self._ended = False
         self._next = 0
@@ -84,11 +95,6 @@ class Reader(ABC):
     @property
     def identity(self) -> tuple[WireFormat, str | None, str | None]:
         return self.format, self.response_id, self.model
-
-    @property
-    def anchor(self) -> str | None:
-        """What the response's place in a conversation is named after, if it has calls."""
-        return (self.drafts[0].id or self.drafts[0].name) if self.drafts else None
 
     @abstractmethod
     def read_message(self, message: Json) -> None:
@@ -133,6 +139,7 @@ class Reader(ABC):
             draft.arrived = True
             if self._identify(call, draft):
                 calls.append(call)
+                self.anchor = self.anchor or (call.name if draft.id is None else call.id)
         return calls
 
     def end(self, error: str | None = None) -> list[WireCall]:
@@ -146,6 +153,12 @@ class Reader(ABC):
             for draft in self.drafts:
                 draft.closed = True
         return self.arrivals()
+
+    def _withdraw_calls(self) -> None:
+        """The calls so far no longer count. Those that have arrived are left to the scheduler."""
+        self.withdrawn += sum(draft.arrived and not draft.duplicate for draft in self.drafts)
+        self.drafts, self._next, self.anchor = [], 0, None
+        self._first_with_id, self._sharing_id = {}, {}
 
     def _may_end_unannounced(self) -> bool:
         return False
@@ -185,7 +198,8 @@ class Reader(ABC):
             return None
         raw = as_text({"input": draft.arguments.text()}) if free_text else draft.arguments.text()
         call = WireCall(draft.id or "", draft.name or "unnamed", raw, draft.kind, draft.routes)
-        call.echo = draft.echo
+        call.echo, call.runs_async = draft.echo, draft.runs_async
+        call.needs_approval = draft.needs_approval
         cut = draft.cut or (not draft.closed and (free_text or is_blank(raw)))
         try:
             parse_arguments(raw)
@@ -219,12 +233,15 @@ class Reader(ABC):
         return True
 
     def _fresh_id(self, name: str) -> str:
-        """Nine letters and digits: the one shape that every vendor takes, Mistral included."""
-        fresh = f"{self.response_id}:{self._next}:{name}"
-        while True:
-            fresh = "t" + hashlib.sha256(fresh.encode()).hexdigest()[:8]
-            if fresh not in self._first_with_id:
-                return fresh
+        fresh = derived_id(f"{self.response_id}:{self._next}:{name}")
+        while fresh in self._first_with_id:
+            fresh = derived_id(fresh)
+        return fresh
+
+
+def derived_id(seed: str) -> str:
+    """Nine letters and digits: the one shape that every vendor takes, Mistral included."""
+    return "t" + hashlib.sha256(seed.encode()).hexdigest()[:8]
 
 
 def _fingerprint(call: WireCall) -> object:

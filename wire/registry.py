@@ -40,7 +40,10 @@ def is_message(document: Json) -> bool:
 
 
 def format_of_message(message: Json) -> Format | None:
-    return next((wire for wire in _REGISTERED if wire.owns_message(message)), None)
+    for wire in _REGISTERED:
+        if wire.owns_message(message):
+            return wire
+    return None
 
 
 def format_of_response(body: Json) -> Format:

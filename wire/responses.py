@@ -1,7 +1,7 @@
 """OpenAI Responses."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby
 from typing import Any, Final, cast
 
 from pydantic_core import from_json
@@ -9,9 +9,21 @@ from pydantic_core import from_json
 from ..model import CallArrived
 from ..model.messages import Usage
 from .arguments import ArgumentBuffer, as_text, parsed_or_empty, scripted_text, sendable
-from .format import Format, HistoryResult, Result, ScriptedCalls
-from .reader import Draft, Reader
-from .shapes import Json, blocks_in, fragments, random_id, text_in, text_of, token_count, without
+from .flaws import Checkup, Flaw
+from .format import CallFields, Format, HistoryResult, Result, ScriptedCalls, name_to_send
+from .media import inline_data, text_or_note
+from .reader import Draft, Reader, WireCall
+from .shapes import (
+    Json,
+    as_sent,
+    blocks_in,
+    fragments,
+    random_id,
+    text_in,
+    text_of,
+    token_count,
+    without,
+)
 
 _NAMED_KINDS: Final = {"function_call": "function", "custom_tool_call": "custom"}
 # Calls without a name go to the tool named after their type. Its arguments are one field's object
@@ -28,6 +40,8 @@ _ARGUMENT_FIELDS: Final = {
 }
 _CLIENT_CALLS: Final = (*_NAMED_KINDS, *_ARGUMENT_OBJECT, *_ARGUMENT_FIELDS)
 _TERMINAL_EVENTS: Final = ("response.completed", "response.incomplete", "response.failed")
+_ACKNOWLEDGED: Final = "acknowledged_safety_checks"
+_REASONING_MODEL: Final = re.compile(r"(?:gpt-[5-9]|o[1-9]|codex)(?!.*chat)")
 _OWN_BLOCKS: Final = ("input_text", "input_image", "input_file", "output_text")
 # A computer call can only be answered with a picture, so a failed one gets a blank pixel.
 _BLANK_SCREEN: Final = (
@@ -78,7 +92,7 @@ class ResponsesReader(Reader):
         self._note_usage(body.get("usage"))
         self._terminated = True
         for index, item in enumerate(body.get("output") or ()):
-            self._read_item(index, item, done=True)
+            self._read_output(index, item)
         self._read_status(body)
 
     def read_event(self, event: Json) -> None:
@@ -89,7 +103,7 @@ class ResponsesReader(Reader):
             case "response.output_item.added":
                 self._read_item(event["output_index"], event["item"], done=False)
             case "response.output_item.done":
-                self._read_item(event["output_index"], event["item"], done=True)
+                self._read_output(event["output_index"], event["item"])
             case "error":
                 self._break_with(event.get("error") or without(event, "type"))
             case kind if kind in _TERMINAL_EVENTS:
@@ -129,6 +143,15 @@ class ResponsesReader(Reader):
         details: Json = body.get("incomplete_details") or {}
         self._judge_stop(text_of(details.get("reason") or self.stop_reason))
 
+    def _read_output(self, index: object, item: Json) -> None:
+        if item.get("execution") == "client" and not _is_client_call(item):
+            # It is left out, since the API refuses a history in which it has no reply.
+            self._break(
+                f"the response has a {item.get('type')} item, whose reply has no known form"
+            )
+        else:
+            self._read_item(index, item, done=True)
+
     def _read_item(self, index: object, item: Json, *, done: bool) -> None:
         if isinstance(item.get("call_id"), dict | list):
             raise TypeError("call_id is not text")
@@ -148,6 +171,7 @@ class ResponsesReader(Reader):
     def _complete(self, known: Draft, final: Draft) -> None:
         """Take the finished item's word over that of its deltas, which some servers leave out."""
         known.node, known.closed, known.cut = final.node, final.closed, final.cut
+        known.echo, known.needs_approval = final.echo or known.echo, final.needs_approval
         if not (text := final.arguments.text()):
             return
         if not known.arrived:
@@ -191,6 +215,9 @@ def _draft(item: Json, *, done: bool) -> Draft:
     draft.routes = _routes(item)
     if caller := item.get("caller"):
         draft.echo = {"caller": {text_of(key): text_of(value) for key, value in caller.items()}}
+    if checks := item.get("pending_safety_checks"):
+        draft.echo, draft.needs_approval = (draft.echo or {}) | {_ACKNOWLEDGED: checks}, True
+    draft.runs_async = item.get("async") is True
     return draft
 
 
@@ -206,10 +233,10 @@ def _id_field_of(item_type: str) -> str:
 def _call_item(node: Json, call: CallArrived) -> Json:
     item: dict[str, Any] = {**node, _id_field_of(node["type"]): call.call_id}
     if call.kind == "function":
-        return item | {"name": call.name, "arguments": sendable(call.arguments)}
+        return item | {"name": name_to_send(call), "arguments": sendable(call.arguments)}
     arguments = parsed_or_empty(call.arguments)
     if call.kind == "custom":
-        return item | {"name": call.name, "input": arguments.get("input", "")}
+        return item | {"name": name_to_send(call), "input": arguments.get("input", "")}
     field = _ARGUMENT_OBJECT.get(call.kind)
     return item | ({field: arguments} if field else arguments)
 
@@ -221,12 +248,16 @@ def _content(result: Result) -> Json:
 
 
 def _content_part(block: Json) -> Json:
-    if block["type"] == "text":
-        return {"type": "input_text", "text": block["text"]}
-    return {"type": "input_image", "image_url": _image_url(block)}
+    if block["type"] == "image":
+        return {"type": "input_image", "image_url": _url(block)}
+    if inline_data(block):
+        return {"type": "input_file", "filename": "document.pdf", "file_data": _url(block)}
+    if block["type"] == "document" and (url := block["source"].get("url")):
+        return {"type": "input_file", "file_url": url}
+    return {"type": "input_text", "text": text_or_note(block)}
 
 
-def _image_url(block: Json) -> str:
+def _url(block: Json) -> str:
     source = block["source"]
     return source.get("url") or f"data:{source.get('media_type')};base64,{source.get('data')}"
 
@@ -252,7 +283,7 @@ def _shell(result: Result) -> Json:
 
 
 def _screenshot(result: Result) -> Json:
-    images = (_image_url(block) for block in result.blocks or () if block["type"] == "image")
+    images = (_url(block) for block in result.blocks or () if block["type"] == "image")
     return {"output": {"type": "computer_screenshot", "image_url": next(images, _BLANK_SCREEN)}}
 
 
@@ -301,9 +332,12 @@ class Responses(Format):
             or (isinstance(document.get("output"), list) and "model" in document)
         )
 
-    def routes(self, skeleton: Any, calls: Sequence[CallArrived]) -> dict[str, tuple[str, ...]]:
-        items = self.assistant(skeleton or [], calls)
-        return {item["call_id"]: _routes(item) for item in items if "call_id" in item}
+    def restore(self, calls: list[WireCall], skeleton: Any) -> None:
+        nodes = filter(_is_client_call, blocks_in(skeleton))
+        for call, node in zip(calls, nodes, strict=False):
+            call.routes = _routes(node | {"name": call.name})
+        for call in calls:
+            call.needs_approval = _ACKNOWLEDGED in (call.echo or ())
 
     def role_of(self, message: Json) -> str:
         return message.get("role") or ("tool" if _is_client_reply(message) else "assistant")
@@ -327,6 +361,8 @@ class Responses(Format):
         call = result.call
         id_field = "approval_request_id" if call.kind == "mcp_approval_request" else "call_id"
         fields = _FIELDS.get(call.kind, _content)(result) | (call.echo or {})
+        if not result.approved:
+            fields.pop(_ACKNOWLEDGED, None)
         return {"type": _REPLY_TYPES[call.kind], id_field: call.call_id, **fields}
 
     def read_result(self, part: Json) -> HistoryResult | None:
@@ -337,14 +373,42 @@ class Responses(Format):
         content = part["output"] if "output" in part else without(part, "type", *names)
         return HistoryResult(call_id, content, part.get("status") in ("error", "failed") or None)
 
-    def tidy(self, messages: list[Json]) -> list[Json]:
-        kept: list[Json] = []
-        for _, run in groupby(messages, self.role_of):
-            kept += run
-            # The API refuses a reasoning item without the item that followed it.
-            while kept and kept[-1].get("type") == "reasoning":
-                kept.pop()
-        return kept
+    def call_fields(self, sent: Json) -> CallFields:
+        name = (sent, "name") if sent["type"] in _NAMED_KINDS else None
+        arguments = (sent, "arguments") if sent["type"] == "function_call" else None
+        return CallFields((sent, "call_id") if name else None, name, arguments)
+
+    def result_fields(self, part: Json) -> CallFields:
+        return CallFields((part, "call_id"))
+
+    def takes_call_id(self, call_id: str, checkup: Checkup) -> bool:
+        return 0 < len(call_id) <= 64
+
+    def message_flaws(self, message: Json, checkup: Checkup) -> Iterator[Flaw]:
+        if message.get("type") == "reasoning" and (item_id := text_of(message.get("id"))):
+            checkup.notes.add("reasoning")
+            problem = "is a reasoning item without the item that followed it"
+            flaw = Flaw("orphan_reasoning", problem, message.clear, item_id=item_id)
+            yield flaw._replace(lapses="if_the_model_goes_on")
+
+    def response_flaws(
+        self, said: list[Json], calls: list[Draft], checkup: Checkup
+    ) -> Iterator[Flaw]:
+        """A model need not reason before each call, so one reasoning item clears a history."""
+        item_id = text_of(calls[0].sent.get("id"))
+        settings: Json = as_sent(checkup.request.fields.get("reasoning")) or {}
+        reasons = _REASONING_MODEL.match(checkup.model) and settings.get("effort") != "none"
+        if reasons and item_id.startswith("fc_") and "reasoning" not in checkup.notes:
+            problem = f"has the item {item_id:.80} without a reasoning item before it"
+            # Without their IDs, the API does not look for what the items came with.
+            yield Flaw(
+                "missing_reasoning",
+                problem,
+                lambda: [item.pop("id", None) for item in said],
+                "OpenAI",
+                item_id=item_id,
+                condition="if the model had written one",
+            )
 
     def response(self, said: list[Json], head: Json, stop_reason: str | None) -> Json:
         return head | {"object": "response", "created_at": 0, "status": stop_reason, "output": said}

@@ -29,9 +29,14 @@ def text_of(value: object) -> str:
 
 def blocks_in(content: Any) -> list[Json]:
     """A message's content as a list of blocks. A bare string is one text block."""
-    given: list[Any] = cast("list[Any]", content) if isinstance(content, list) else [content]
-    blocks = ({"type": "text", "text": v} if v and isinstance(v, str) else v for v in given)
-    return [block for block in blocks if type(block) is dict]
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}] if content else []
+    if not isinstance(content, list):
+        return [content] if content.__class__ is dict else []
+    blocks: list[Json] = []
+    for part in cast("list[Any]", content):
+        blocks += (part,) if part.__class__ is dict else blocks_in(part)
+    return blocks
 
 
 def text_in(content: object, between: str = "\n") -> str:

@@ -34,16 +34,17 @@ def whole_response(turn: TurnRecord) -> Json | None:
 
 def wire_calls(turn: TurnRecord) -> list[WireCall]:
     """The turn's calls as they were before any tool looked at them."""
-    wire, arrivals = FORMATS.get(turn.response.format or ""), [call.arrival for call in turn.calls]
-    routes = wire.routes(turn.ended and turn.ended.assistant, arrivals) if wire else {}
-    return [
+    calls = [
         WireCall(
             call.id,
             call.name,
             call.arguments or "",
             call.arrival.kind,
-            routes.get(call.id, ()),
-            "truncated" if call.arrival.defect == "truncated" else None,
+            defect="truncated" if call.arrival.defect == "truncated" else None,
+            echo=call.arrival.echo,
         )
         for call in turn.calls
     ]
+    if wire := FORMATS.get(turn.response.format or ""):
+        wire.restore(calls, turn.ended and turn.ended.assistant)
+    return calls

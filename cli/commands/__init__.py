@@ -8,6 +8,7 @@ COMMANDS: Final[dict[str, str]] = {
     "ls": "List turns, newest first.",
     "sql": "Run a read-only SQL query.",
     "import": "Import histories, transcripts, spans, bundles or other stores.",
+    "repair": "Mend a message history that its vendor refuses.",
     "status": "Show the store's size and health.",
     "prune": "Delete the oldest turns, by age or size.",
     "show": "Give the verdict on a turn, with its writes, timeline and a fix to try.",

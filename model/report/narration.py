@@ -38,6 +38,7 @@ _BECAUSE: Final = {
     "cap": "the concurrency cap is taken up by {}",
     "order": "it is queued behind {}",
     "truncated": "the response ended inside its arguments",
+    "withdrawn": "the model that made it declined, and another model took over",
     "interrupted": "the turn was interrupted",
     "model_error": "the response broke",
     "sibling_failed": "{} failed, which stops its siblings",

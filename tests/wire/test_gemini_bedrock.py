@@ -68,8 +68,7 @@ def ask_gemini(body, streamed, history=("Go.",), **request):
 def ask_bedrock(body, streamed, history=(), **request):
     Server.body, client = body, bedrock_client()
     ask = client.converse_stream if streamed else client.converse
-    response = ask(modelId="recorded", messages=list(history), **request)
-    return response.get("stream", response)
+    return ask(modelId="recorded", messages=list(history), **request)
 
 
 def event_stream(events):

@@ -69,7 +69,7 @@ def test_a_reused_id_pairs_with_its_own_round():
 
 def conversation(wire):
     executor = Executor([tool(lambda: "done", name="a")], store=None)
-    history = [{"role": "user", FORMATS[wire].parts_field or "content": [text("Go.")]}]
+    history = [{"role": "user", FORMATS[wire].parts_field or "content": "Go."}]
     for count in (2, 1):
         history += executor.run_sync(reply([("a", {})] * count, wire, text="On it.")).messages
     return history

@@ -9,6 +9,7 @@ from xxhash import xxh3_64_hexdigest
 from ...model import CallRecord, TurnRecord
 from ...model.failure import Failure
 from ...wire import FORMATS, Json, Result
+from ...wire.media import text_or_note
 from .sentences import FORMAT_1_SENTENCES, SENTENCES
 
 Sentences = Mapping[str, str]
@@ -31,19 +32,20 @@ def result_messages(turn: TurnRecord, sentences: Sentences = SENTENCES) -> list[
     """The result messages or items in the response's format: exactly one result for each call."""
     if turn.response.format is None or not turn.calls:
         return []
-    results = [result_of(turn, call, sentences) for call in _in_result_order(turn)]
+    asked = (call for call in _in_result_order(turn) if call.position >= turn.response.withdrawn)
+    results = [result_of(turn, call, sentences) for call in asked]
     return FORMATS[turn.response.format].results(results)
 
 
 def result_of(turn: TurnRecord, call: CallRecord, sentences: Sentences = SENTENCES) -> Result:
-    finish = call.finish
+    finish, approved = call.finish, call.started and call.tags.needs_approval
     if finish is None or finish.outcome != "ok":
-        return Result(call.arrival, _failure(turn, call, sentences).text, True)
+        return Result(call.arrival, _failure(turn, call, sentences).text, True, None, approved)
     if finish.output_type == "blocks" and finish.output and not finish.clip:
         blocks: list[Json] = msgspec.json.decode(finish.output)
-        text = "\n".join(block.get("text", sentences["image"]) for block in blocks)
-        return Result(call.arrival, text, False, blocks)
-    return Result(call.arrival, finish.output or "")
+        texts = (sentences["image"] if b["type"] == "image" else text_or_note(b) for b in blocks)
+        return Result(call.arrival, "\n".join(texts), False, blocks, approved)
+    return Result(call.arrival, finish.output or "", False, None, approved)
 
 
 def results_digest(turn: TurnRecord) -> str:

@@ -49,6 +49,7 @@ class _Call(Struct, gc=False):
     waiting_on: str | None = None
     checked: CallChecked | None = None
     approval: ApprovalVerdict | None = None
+    started: bool = False
     cancelled: bool = False
     succeeded: bool = False
 
@@ -76,6 +77,7 @@ class Scheduler:
         self._unsafe_running: int | None = None
         self._streamed = False
         self._response_open = True
+        self._withdrawn = 0
         self._stop: _Cause | None = None
         self._failed_write: int | None = None
         self._exclusive: int | None = None
@@ -101,6 +103,7 @@ class Scheduler:
             self._arrive(event)
         elif isinstance(event, ResponseStarted):
             self._streamed = event.streamed
+            self._withdraw(event.withdrawn)
         elif isinstance(event, ResponseEnded):
             self._response_open = False
             if event.error is not None:
@@ -147,10 +150,24 @@ class Scheduler:
         if tags.requires and self._policy.enforces_guards:
             call.required = {tool: latest[tool] for tool in tags.requires if tool in latest}
         latest[event.name] = event.position
-        if tags.mode == "exclusive" and self._exclusive is None:
+        if (
+            tags.mode == "exclusive"
+            and self._exclusive is None
+            and event.position >= self._withdrawn
+        ):
             self._exclusive = None if self._policy.exclusive == "ignore" else event.position
         if event.defect == "truncated":
             self._stop_turn("model_error")
+
+    def _withdraw(self, count: int) -> None:
+        """The first calls no longer count, so they stand in the way of none after them."""
+        self._withdrawn = count
+        if any(call.started and call.tags.mode != "read" for call in self._calls[:count]):
+            self._stop_turn("model_error")  # the calls that replace that write would repeat it
+        if self._failed_write is not None and self._failed_write < count:
+            self._failed_write = None
+        if self._exclusive is not None and self._exclusive < count:
+            self._exclusive = None
 
     def _finish(self, event: CallFinished) -> None:
         call = self._running.pop(event.position, None)
@@ -246,6 +263,8 @@ class Scheduler:
 
     def _reason_to_skip(self, call: _Call) -> _Cause | None:
         """Where several reasons fit, the first here wins."""
+        if call.position < self._withdrawn:
+            return _Cause("withdrawn")
         if self._stop:
             return _Cause("truncated") if call.defect == "truncated" else self._stop
         policy = self._policy
@@ -297,7 +316,7 @@ class Scheduler:
         return self._policy.honour_touches and call.tags.contends_with(other)
 
     def _start(self, call: _Call) -> None:
-        self._running[call.position] = call
+        self._running[call.position], call.started = call, True
         if not call.overlaps:
             self._unsafe_running = call.position
             self._decide(call, "start", "alone")

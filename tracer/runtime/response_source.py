@@ -119,7 +119,10 @@ class StreamedResponse:
             self._fail(error, "the stream held a malformed event:")
             return False
         said = turn.record.response
-        if (said.format, said.response_id, said.model) != reader.identity:
+        if (said.format, said.response_id, said.model, said.withdrawn) != (
+            *reader.identity,
+            reader.withdrawn,
+        ):
             turn.submit(_started(turn, reader, streamed=True))
         if not reader.error and (calls := reader.arrivals()):
             turn.submit_calls(calls)
@@ -152,7 +155,7 @@ class StreamedResponse:
 
 
 def _started(turn: Execution, reader: Reader, *, streamed: bool) -> ResponseStarted:
-    return ResponseStarted(turn.now(), *reader.identity, streamed)
+    return ResponseStarted(turn.now(), *reader.identity, streamed, reader.withdrawn)
 
 
 def _end(turn: Execution, reader: Reader, error: str | None) -> None:

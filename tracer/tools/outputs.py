@@ -12,6 +12,8 @@ from ...model import OutputType
 from ...model.text import well_formed
 from ...wire import Json
 
+_IMAGE_TYPES: Final = ("image/png", "image/jpeg", "image/gif", "image/webp")
+"""Those that the vendors take."""
 _printer: Final = reprlib.Repr()
 _printer.maxdict = _printer.maxlist = _printer.maxstring = _printer.maxother = 1000
 _printer.maxlevel = 3
@@ -60,13 +62,14 @@ def _as_text(value: object) -> str:
 
 
 def _content_blocks(value: Any) -> list[Json] | None:
-    """The value as blocks, if it holds a picture and otherwise only text."""
+    """The value as blocks, if it holds a picture or a document, and otherwise only text."""
     blocks: list[Json] = []
-    for part in cast("list[Any]", value) if isinstance(value, list) else [value]:
+    parts = cast("list[Any]", value) if isinstance(value, list) else [value]
+    for part in parts:
         if (block := _content_block(part)) is None:
             return None
         blocks.append(block)
-    if not any(block["type"] == "image" for block in blocks):
+    if all(isinstance(part, str) or "text" in part for part in parts):
         return None
     return [block for block in blocks if block.get("text") != ""]  # Anthropic refuses empty text
 
@@ -88,9 +91,32 @@ def _content_block(part: Any) -> Json | None:
             if inline and header.startswith("data:"):
                 return _inline_image(header.removeprefix("data:"), data)
             return {"type": "image", "source": {"type": "url", "url": url}}
+        case {
+            "type": "document",
+            "source": {"type": "base64", "media_type": kind, "data": str(data)},
+        }:
+            return part if kind == "application/pdf" else _as_note(kind, data)
+        case {"type": "document", "source": {"type": "text", "data": str()}} | {
+            "type": "document",
+            "source": {"type": "url" | "content" | "file"},
+        }:
+            return part
         case _:
             return None
 
 
+def _as_note(media_type: str, data: str) -> Json:
+    """For a file that no vendor takes. If it is text, as an SVG is, the model can still read it."""
+    if media_type.startswith("text/") or media_type.endswith(("xml", "json")):
+        return {
+            "type": "text",
+            "text": base64.b64decode(data).decode(errors="replace") or "[empty]",
+        }
+    return {"type": "text", "text": f"[a file of type {media_type}, which the API does not take]"}
+
+
 def _inline_image(media_type: str, data: str) -> Json:
+    media_type = media_type.partition(";")[0].lower().replace("/jpg", "/jpeg")
+    if media_type not in _IMAGE_TYPES:
+        return _as_note(media_type, data)
     return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}

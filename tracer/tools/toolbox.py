@@ -7,6 +7,7 @@ from copy import deepcopy
 from typing import Any, Final, cast
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ...model import CallArrived, Defect, Tags, WireFormat
 from ...model.text import well_formed
@@ -15,6 +16,7 @@ from ...wire.arguments import is_blank, parsed_or_empty
 from .parameters import InvalidArgumentsError
 from .tool import AnyTool, Tool, identity_text
 
+MAX_NAME_LENGTH: Final = 64
 MAX_CALLS: Final = 10_000
 _UNKNOWN: Final = Tags()
 
@@ -34,12 +36,21 @@ class Toolbox:
             tool = cast(AnyTool, given) if isinstance(given, Tool) else Tool(given)
             if by_name.setdefault(tool.name, tool) is not tool:
                 raise ValueError(f"two tools are named {tool.name}")
+            # A namespace or a toolset, before the dot, is sent apart from the name.
+            if (length := len(tool.name.rpartition(".")[2])) > MAX_NAME_LENGTH:
+                raise ValueError(
+                    f"the name {tool.name} has {length} characters, but vendors take at most "
+                    f"{MAX_NAME_LENGTH}; pass a shorter `name=`"
+                )
             _ = tool.parameters  # a bad signature fails now, not in the middle of a turn
         self.tools: Mapping[str, AnyTool] = by_name
         self.required = frozenset(name for tool in by_name.values() for name in tool.requires)
         if missing := self.required - by_name.keys():
             raise ValueError(f"`requires` names {min(missing)!r}, but there is no such tool")
-        self.may_need_approval = any(t.options.get("needs_approval") for t in by_name.values())
+        # The vendor can ask for approval of a computer call, whatever its tool declares.
+        self.may_need_approval = "computer_call" in by_name or any(
+            tool.options.get("needs_approval") for tool in by_name.values()
+        )
 
     def prepare(self, call: WireCall, position: int, at: int | None) -> Prepared:
         """Validate a call's arguments and resolve its tags. No handler runs."""
@@ -57,6 +68,8 @@ class Toolbox:
             except InvalidArgumentsError as invalid:
                 defect, error = "invalid_arguments", well_formed(str(invalid))
         tags = _UNKNOWN if tool is None else tool.doubtful_tags if defect else tool.tags(arguments)
+        if call.needs_approval:
+            tags = replace(tags, needs_approval=True)
         arrival = CallArrived(
             at,
             position,
