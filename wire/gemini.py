@@ -28,6 +28,7 @@ from .shapes import (
 # Vertex AI's older client gives the enum's numbers.
 _FINISH_REASONS: Final = {1: "STOP", 2: "MAX_TOKENS", 3: "SAFETY", 9: "MALFORMED_FUNCTION_CALL"}
 _BARE_PARTS: Final = ("text", "functionResponse", "inlineData", "fileData")
+_KIND_FIELDS: Final = frozenset({"type", "kind", "part_kind"})
 _PATH_STEP: Final = re.compile(r"""\.([^.\[]+)|\[(\d+)\]|\['([^']*)'\]|\["([^"]*)"\]""")
 _SHORTEST_SIGNATURE: Final = 64
 """Shorter ones are the placeholders that clients write, which many responses share."""
@@ -235,8 +236,8 @@ class Gemini(Format):
             return False
         if "parts" in message:
             # Other libraries have messages with `parts` too, and each of those names its kind.
-            parts = blocks_in(message["parts"])
-            return not any(p.keys() & {"type", "kind", "part_kind"} for p in parts)
+            parts: list[Any] = message["parts"] if type(message["parts"]) is list else []
+            return not any(_KIND_FIELDS & part.keys() for part in parts if part.__class__ is dict)
         return message.get("role") == "model" or any(_get(message, name) for name in _BARE_PARTS)
 
     def is_entry(self, document: Json) -> bool:

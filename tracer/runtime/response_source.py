@@ -119,10 +119,8 @@ class StreamedResponse:
             self._fail(error, "the stream held a malformed event:")
             return False
         said = turn.record.response
-        if (said.format, said.response_id, said.model, said.withdrawn) != (
-            *reader.identity,
-            reader.withdrawn,
-        ):
+        is_news = (said.format, said.response_id, said.model) != reader.identity
+        if is_news or said.withdrawn != reader.withdrawn:
             turn.submit(_started(turn, reader, streamed=True))
         if not reader.error and (calls := reader.arrivals()):
             turn.submit_calls(calls)
