@@ -1,12 +1,21 @@
 """Which of two copies of a turn the store keeps."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Final
 
 import msgspec
 from msgspec.structs import replace
 
-from ...model import CallArrived, CallFinished, CallRecord, Event, TurnRecord
+from ...model import (
+    CallArrived,
+    CallFinished,
+    CallRecord,
+    Event,
+    RequestRead,
+    ResponseEnded,
+    ResponseStarted,
+    TurnRecord,
+)
 
 WITHHELD_TOOLS: Final = "withheld_tools"
 MASKED_ARGUMENTS: Final = "masked_arguments"
@@ -27,23 +36,57 @@ def improvement(old: TurnRecord, new: TurnRecord) -> TurnRecord | None:
         return new if new.policy else None  # a copy that can replay beats an observed one
     withheld = {tool for kind, tool in _shields(new) if kind == WITHHELD_TOOLS}
     had, has = _texts(old, withheld), _texts(new, withheld)
-    if len(new.events) < len(old.events) or has < had or not _shields(new) >= _shields(old):
+    if _steps(new) < _steps(old) or has < had or not _shields(new) >= _shields(old):
         return None
     if new.policy is None:
         anew = new.opened.attributes.get(APP_TOOLS, ()) if new.opened.origin == "imported" else ()
         pairs = zip(old.calls, new.calls, strict=False)
         same = {was.position: was for was, call in pairs if was.name == call.name}
-        new = TurnRecord.from_events(_as_judged(event, same, anew) for event in new.events)
+        new = TurnRecord.from_events(_as_judged(e, same, anew) for e in _completed(new, old))
         new.mark_recorder_gone()
     fuller = len(new.events) > len(old.events) or has > had or _size(new) > _size(old)
-    relinked = new.opened.parent not in (None, old.opened.parent)
-    revised = new.policy is None and (relinked or _judgements(new) != _judgements(old))
-    return new if fuller or revised else None
+    revised = new.policy is None and (_has_moved(old, new) or _judgements(new) != _judgements(old))
+    joined = old.opened.conversation is None and new.opened.conversation is not None
+    return new if fuller or revised or joined else None
 
 
 def hides_more(old: TurnRecord, new: TurnRecord) -> bool:
     """Whether `new` keeps out content that `old` may hold."""
     return not _shields(new) <= _shields(old)
+
+
+def _steps(turn: TurnRecord) -> int:
+    """Its events but the request, as which turn holds a message depends on what else was read."""
+    return sum(type(event) is not RequestRead for event in turn.events)
+
+
+def _has_moved(old: TurnRecord, new: TurnRecord) -> bool:
+    """Whether it has gained its caller or, with its trace's root, its session and labels."""
+    was, now = old.opened, new.opened
+    relabelled = (
+        now.conversation != was.conversation or now.attributes.keys() > was.attributes.keys()
+    )
+    return now.parent not in (None, was.parent) or (now.trace is not None and relabelled)
+
+
+def _completed(new: TurnRecord, old: TurnRecord) -> Iterator[Event]:
+    """A saved response has the tokens and the ID, and the next request has the results."""
+    for event in new.events:
+        if isinstance(event, ResponseStarted):
+            if old.request and not new.request and _shields(new) == _shields(old):
+                yield RequestRead(None, old.request)
+            event = replace(
+                event,
+                response_id=event.response_id or old.response_id,
+                model=event.model or old.response.model,
+            )
+        elif isinstance(event, ResponseEnded) and (was := old.ended):
+            kept = ("stop_reason", "usage", "latency")
+            event = replace(
+                event,
+                **{field: getattr(was, field) for field in kept if getattr(event, field) is None},
+            )
+        yield event
 
 
 def _shields(turn: TurnRecord) -> set[tuple[str, str]]:
@@ -63,11 +106,13 @@ def _texts(turn: TurnRecord, withheld: set[str]) -> int:
 def _size(turn: TurnRecord) -> int:
     """The size of its content, which tells a whole copy from a truncated one."""
     calls = [(call.arguments, call.finish) for call in turn.calls]
-    return len(msgspec.json.encode((turn.opened.context, turn.ended, turn.faults, calls)))
+    return len(
+        msgspec.json.encode((turn.opened.context, turn.request, turn.ended, turn.faults, calls))
+    )
 
 
 def _judgements(turn: TurnRecord) -> object:
-    return _shields(turn), [(call.tags, call.failed) for call in turn.calls]
+    return _shields(turn), [(call.tags, call.outcome) for call in turn.calls]
 
 
 def _as_judged(event: Event, old: Mapping[int, CallRecord], anew: Container[str]) -> Event:
@@ -79,5 +124,12 @@ def _as_judged(event: Event, old: Mapping[int, CallRecord], anew: Container[str]
         return replace(event, tags=was.tags) if event.tags.mode is None else event
     found_failed = (was.outcome, was.effect) == ("error", "none") and was.name not in anew
     if found_failed and event.outcome == "ok":
-        return CallFinished(event.at, event.position, "error", effect="none", error=event.output)
+        return CallFinished(
+            event.at,
+            event.position,
+            "error",
+            effect="none",
+            error=event.output,
+            evidence="inferred",
+        )
     return event
