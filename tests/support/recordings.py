@@ -18,3 +18,11 @@ def recorded_cases(folder):
         return [pytest.param(None, None, marks=pytest.mark.skip(reason="no recordings here"))]
     cases = json.loads(index.read_text(encoding="utf-8"))
     return [pytest.param(index.parent / name, case, id=name) for name, case in cases.items()]
+
+
+def shared_file(name):
+    """The path of a file that is kept beside the project. Without it, the test is skipped."""
+    path = RECORDINGS.parent / name
+    if not path.exists() and os.environ.get("CI") != "true":
+        pytest.skip(f"{name} is not here")
+    return path
