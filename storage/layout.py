@@ -33,6 +33,7 @@ class Layout:
         self.failures = self.folder / "failures"
         self.exports = self.folder / "exports"
         self.once = self.folder / "once"
+        self.imported_files = self.folder / "imported-files.json"
         self.key = self.folder / "redaction.key"
 
     def exists(self) -> bool:
@@ -51,9 +52,8 @@ class Layout:
         if not ignore.exists():
             # A folder that also holds the user's files must not hide them from git.
             ours = (self.database, self.wal, self.lock, self.journals, self.damaged, self.failures)
-            names = [
-                path.name for path in (*ours, self.exports, self.once, self.draft, self.key, ignore)
-            ]
+            ours += (self.exports, self.once, self.imported_files, self.draft, self.key, ignore)
+            names = [path.name for path in ours]
             shared = any(p.name not in names and p.suffix != ".tmp" for p in self.folder.iterdir())
             ignore.write_text("".join(f"/{name}\n" for name in names) if shared else "*\n")
 

@@ -45,6 +45,7 @@ def improvement(old: TurnRecord, new: TurnRecord) -> TurnRecord | None:
         new = TurnRecord.from_events(_as_judged(e, same, anew) for e in _completed(new, old))
         new.mark_recorder_gone()
     fuller = len(new.events) > len(old.events) or has > had or _size(new) > _size(old)
+    fuller |= not _is_answered(old) and len(new.request) > len(old.request)
     revised = new.policy is None and (_has_moved(old, new) or _judgements(new) != _judgements(old))
     joined = old.opened.conversation is None and new.opened.conversation is not None
     return new if fuller or revised or joined else None
@@ -71,9 +72,13 @@ def _has_moved(old: TurnRecord, new: TurnRecord) -> bool:
 
 def _completed(new: TurnRecord, old: TurnRecord) -> Iterator[Event]:
     """A saved response has the tokens and the ID, and the next request has the results."""
+    # A trimmed history has less of the request. A turn that is not yet answered may gain more.
+    keeps_request = old.request and _is_answered(old) and _shields(new) == _shields(old)
     for event in new.events:
+        if keeps_request and isinstance(event, RequestRead):
+            continue
         if isinstance(event, ResponseStarted):
-            if old.request and not new.request and _shields(new) == _shields(old):
+            if keeps_request:
                 yield RequestRead(None, old.request)
             event = replace(
                 event,
@@ -87,6 +92,10 @@ def _completed(new: TurnRecord, old: TurnRecord) -> Iterator[Event]:
                 **{field: getattr(was, field) for field in kept if getattr(event, field) is None},
             )
         yield event
+
+
+def _is_answered(turn: TurnRecord) -> bool:
+    return bool(turn.calls or (turn.ended and turn.ended.message))
 
 
 def _shields(turn: TurnRecord) -> set[tuple[str, str]]:
@@ -106,9 +115,7 @@ def _texts(turn: TurnRecord, withheld: set[str]) -> int:
 def _size(turn: TurnRecord) -> int:
     """The size of its content, which tells a whole copy from a truncated one."""
     calls = [(call.arguments, call.finish) for call in turn.calls]
-    return len(
-        msgspec.json.encode((turn.opened.context, turn.request, turn.ended, turn.faults, calls))
-    )
+    return len(msgspec.json.encode((turn.opened.context, turn.ended, turn.faults, calls)))
 
 
 def _judgements(turn: TurnRecord) -> object:
