@@ -22,6 +22,7 @@ Effect = Literal["done", "none", "unknown"]
 OutputType = Literal["text", "json", "blocks"]
 FaultRule = Literal["orphan_result", "duplicate_result", "misplaced_result", "invalid_history"]
 BreakCause = Literal["token_limit", "cut_call", "other"]
+Severity = Literal["error", "warning", "info"]
 
 Defect = Literal["truncated", "invalid_arguments", "unknown_tool", "too_many_calls"]
 StopReason = Literal["interrupted", "model_error", "sibling_failed"]
@@ -287,6 +288,25 @@ class HistoryFault(_Event, frozen=True, tag="fault"):
     item_id: Label[str | None] = None
 
 
+class RecordedFinding(_Value, frozen=True):
+    rule: Label[str]
+    severity: Severity
+    positions: tuple[int, ...]
+    message: Notice[str]
+    fix: Attribute[str]
+
+
+class RulesChecked(_Event, frozen=True, tag="rules"):
+    """What a user's own rules found in the turn, and which rules are silenced for it.
+
+    A turn has one from when it ran, or none. `check --save` adds others, with no time, after
+    `TurnClosed`. The latest one counts.
+    """
+
+    findings: tuple[RecordedFinding, ...] = ()
+    silenced: Label[tuple[str, ...]] = ()
+
+
 GuardInput = KeysReleased | ApprovalDecided | EarlierRun
 Input = (
     ResponseStarted
@@ -307,4 +327,5 @@ Event = (
     | LateOutcome
     | CallStarted
     | HistoryFault
+    | RulesChecked
 )

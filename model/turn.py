@@ -24,6 +24,7 @@ from .events import (
     RequestRead,
     ResponseEnded,
     ResponseStarted,
+    RulesChecked,
     StraysChanged,
     TurnClosed,
     TurnOpened,
@@ -129,6 +130,7 @@ class TurnRecord:
         self.context = dict(opened.context)
         self.interrupts: list[Interrupted] = []
         self.faults: list[HistoryFault] = []
+        self.rules_checked: RulesChecked | None = None
         self.recorder_gone = False
 
     @classmethod
@@ -172,6 +174,11 @@ class TurnRecord:
         """The request's new messages, and then the response's text."""
         said = self.ended and self.ended.message
         return (*self.request, said) if said else self.request
+
+    @property
+    def silenced(self) -> tuple[str, ...]:
+        """The rules that give no finding here, each as `rule` or `rule:tool`."""
+        return self.rules_checked.silenced if self.rules_checked else ()
 
     @property
     def usage(self) -> Usage | None:
@@ -286,6 +293,10 @@ def _ended_late(turn: TurnRecord, event: LateOutcome) -> None:
     turn.calls[event.finish.position].late = event.finish
 
 
+def _rules_checked(turn: TurnRecord, event: RulesChecked) -> None:
+    turn.rules_checked = event
+
+
 _REDUCERS: Final[dict[type[Event], Callable[[TurnRecord, Any], None]]] = {
     RequestRead: _request_read,
     ResponseStarted: _response_started,
@@ -298,6 +309,7 @@ _REDUCERS: Final[dict[type[Event], Callable[[TurnRecord, Any], None]]] = {
     CallFinished: _finished,
     TurnClosed: _closed,
     LateOutcome: _ended_late,
+    RulesChecked: _rules_checked,
     Interrupted: lambda turn, event: turn.interrupts.append(event),
     HistoryFault: lambda turn, event: turn.faults.append(event),
     StraysChanged: lambda turn, event: None,

@@ -9,12 +9,14 @@ from anyio import CancelScope, to_thread
 from msgspec import structs
 
 from ..model import Policy, WireFormat
+from ..model.findings import Rule
 from ..storage import Recorder, Redaction, Retention, store_folder
 from ..wire import Json
 from .runtime.approvals import Approvals, Approver, call_approver
 from .runtime.execution import Execution
 from .runtime.response_source import source_of
 from .runtime.setup import Setup
+from .runtime.watcher import OnFinding, Watcher
 from .tools.tool import ToolError, check_timeout
 from .tools.toolbox import Toolbox
 from .tracing import LiveSpans, Tracing
@@ -44,6 +46,8 @@ class Executor:
     `tracing=None` makes no spans, whatever provider or `OTEL_` variables are set.
     `approver` decides on calls that need approval; without one, their turn pauses.
     `once=True` runs each write of a response at most once, across all processes on the store.
+    `on_finding` is called with each finding as its turn ends. `rules` adds rules of your own, and
+    `silence` names rules to ignore, each as `rule` or `rule:tool`.
     """
 
     def __init__(
@@ -59,6 +63,9 @@ class Executor:
         approver: Callable[[Call], object] | None = None,
         once: bool = False,
         record_messages: bool = True,
+        on_finding: OnFinding | None = None,
+        rules: Iterable[Rule] = (),
+        silence: Iterable[str] = (),
     ) -> None:
         check_timeout(timeout)
         if not (approver is None or callable(approver)):
@@ -67,6 +74,7 @@ class Executor:
             raise ValueError("once=True needs a store, in which it notes the writes that have run")
         for given, kind in ((redaction, Redaction), (retention, Retention), (tracing, Tracing)):
             _check_kind(given, kind)
+        watcher = Watcher(rules, silence, on_finding)
         self.policy = resolve_policy(policy)
         self.toolbox = Toolbox(tools)
         self.timeout = timeout
@@ -85,6 +93,7 @@ class Executor:
             spans,
             once=once,
             record_messages=record_messages,
+            watcher=watcher,
         )
 
     def turn(

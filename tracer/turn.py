@@ -1,11 +1,12 @@
 """A turn and its calls, as the program that runs them sees them."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import Any, Self
 
 import msgspec
 
 from ..model import CallFinished, CallRecord, Outcome, Reason, TurnRecord
+from ..model.findings import Finding, check_conversation
 from ..wire import Json, assistant_messages
 from ..wire.arguments import parsed_or_empty
 from .core.results import result_messages
@@ -123,6 +124,11 @@ class Turn:
         return [self.calls[call.position] for call in paused if call.tags.needs_approval]
 
     @property
+    def findings(self) -> Sequence[Finding]:
+        """Worst first. Those of a live turn include what spans its conversation so far."""
+        return check_conversation([self.record])[0]
+
+    @property
     def results(self) -> list[Json]:
         """The result messages or items, in the response's format."""
         return result_messages(self.record) if self.record.ended else []
@@ -190,6 +196,10 @@ class LiveTurn(Turn):
     @property
     def exception(self) -> BaseException | None:
         return self._source.exception
+
+    @property
+    def findings(self) -> Sequence[Finding]:
+        return self._execution.findings()
 
     def _call(self, record: CallRecord) -> Call:
         return _LiveCall(record, self._execution)

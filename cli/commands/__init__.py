@@ -5,13 +5,14 @@ from typing import Final
 # Each command is the function `run` of the module with its name, imported only when it is used.
 COMMANDS: Final[dict[str, str]] = {
     "demo": "Run two sample agents, record them, and open the debugger.",
-    "ls": "List turns, newest first.",
+    "ls": "List turns or conversations, newest first.",
     "sql": "Run a read-only SQL query.",
     "import": "Import histories, transcripts, spans, bundles or other stores.",
     "repair": "Mend a message history that its vendor refuses.",
     "status": "Show the store's size and health.",
     "prune": "Delete the oldest turns, by age or size.",
-    "show": "Give the verdict on a turn, with its writes, timeline and a fix to try.",
+    "show": "Give the verdict on a conversation or a turn, with its writes and a fix to try.",
+    "check": "Fail if turns hold findings, or more of them than a baseline.",
     "replay": "Re-execute turns and compare them with the record.",
     "whatif": "Simulate turns under another policy, other tags or other outcomes.",
     "explore": "Try a turn's other completion orders, failures and interrupts.",

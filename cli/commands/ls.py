@@ -1,39 +1,30 @@
-"""`turnscope ls`: the recorded turns, newest first."""
+"""`turnscope ls`: the recorded turns or conversations, newest first."""
 
 import sys
-from collections import Counter
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any, Final
 
 from cyclopts import Parameter
 from msgspec import structs
 
-from ...model.text import format_duration
-from ...model.wording import count, format_time, short_id, shorten
-from ...storage import Sort, Store, TurnSummary
+from ...model.wording import count
+from ...storage import ConversationSummary, Sort, Store, TurnFilter, TurnSummary
 from ...storage.query.filters import as_datetime
-from ..columns import print_columns
 from ..options import NO_FILTERS, Filters, JsonOption, StoreOption
 from ..output import print_json
+from ..reports.listing import print_conversations, print_turns
 
 _SCREENFUL: Final = 50
-_TOOLS_NAMED: Final = 3
-_HEADER: Final = (
-    "TURN",
-    "STARTED (UTC)",
-    "RESPONSE",
-    "POLICY",
-    "TIME",
-    "OUTCOMES",
-    "TOOLS",
-    "FINDINGS",
-)
+_SHORTEST_NUMERIC_ID: Final = 8
+_JSON_NAMES: Final = {"conversation": "conversation_id", "duration": "duration_us"}
 
 
 def run(
-    prefix: Annotated[str | None, Parameter(name="ID")] = None,
+    search: Annotated[str | None, Parameter(name="ID_OR_TEXT")] = None,
     /,
     *,
+    conversations: Annotated[bool, Parameter(alias="-c", show_default=False)] = False,
     limit: Annotated[int | None, Parameter(alias="-n")] = None,
     offset: int = 0,
     sort: Sort = "time",
@@ -43,12 +34,14 @@ def run(
     store: StoreOption = None,
     json: JsonOption = False,
 ) -> None:
-    """List turns, newest first.
+    """List turns or conversations, newest first.
 
     Parameters
     ----------
-    prefix
-        Only turns with a turn, response, call or trace ID that starts so.
+    search
+        The start of a turn, response, call or trace ID. If no ID fits, a text to search for.
+    conversations
+        List the conversations that hold a matching turn.
     limit
         How many to list; 0 lists all. Default: 50, or all with --json.
     offset
@@ -62,45 +55,41 @@ def run(
     """
     opened = Store(store)
     wanted = filters.to_filter()
-    wanted = replace(wanted, id=prefix, policy=policy or wanted.policy)
+    wanted = replace(wanted, policy=policy or wanted.policy)
+    if search is not None:
+        wanted = _searching(opened, wanted, search)
     if limit is None and not json:
         limit = _SCREENFUL
-    turns = opened.turns(
-        wanted, limit=limit or None, offset=offset, sort=sort, descending=not reverse
-    )
-    if json:
-        print_json([_as_data(turn) for turn in turns])
-    elif not turns:
-        print("No turns match.", file=sys.stderr)
+    page: dict[str, Any] = {"limit": limit or None, "offset": offset, "sort": sort}
+    if conversations:
+        listed = opened.conversations(wanted, descending=not reverse, **page)
+        noun, total = "conversation", opened.count_conversations
+        show = partial(print_conversations, listed)
     else:
-        print_columns(_HEADER, map(_as_line, turns))
-        if len(turns) == limit and (total := opened.count(wanted)) > offset + len(turns):
-            print(f"{limit:,} of {count(total, 'turn')}; --limit 0 lists all.", file=sys.stderr)
+        listed = opened.turns(wanted, descending=not reverse, **page)
+        noun, total, show = "turn", opened.count, partial(print_turns, listed)
+    if json:
+        print_json([_as_data(each) for each in listed])
+    elif not listed:
+        print(f"No {noun}s match.", file=sys.stderr)
+    else:
+        show()
+        if len(listed) == limit and (matches := total(wanted)) > offset + len(listed):
+            print(f"{limit:,} of {count(matches, noun)}; --limit 0 lists all.", file=sys.stderr)
 
 
-def _as_data(turn: TurnSummary) -> dict[str, Any]:
-    data = structs.asdict(turn)
-    data["conversation_id"] = data.pop("conversation")
-    data["duration_us"] = data.pop("duration")
-    data["started_at"] = None if turn.started_at is None else as_datetime(turn.started_at)
-    data["parent"] = turn.parent and structs.asdict(turn.parent)
+def _searching(store: Store, turns: TurnFilter, search: str) -> TurnFilter:
+    """By ID if one fits, and otherwise by text."""
+    # A customer's number is also the start of some random ID, so a short one counts as text.
+    might_be_id = not (search.isdecimal() and len(search) < _SHORTEST_NUMERIC_ID)
+    if turns.text or (might_be_id and store.turns(TurnFilter(id=search), limit=1)):
+        return replace(turns, id=search)
+    return replace(turns, text=search)
+
+
+def _as_data(summary: TurnSummary | ConversationSummary) -> dict[str, Any]:
+    data = {_JSON_NAMES.get(name, name): value for name, value in structs.asdict(summary).items()}
+    for time in data.keys() & {"started_at", "last_at"}:
+        data[time] = None if data[time] is None else as_datetime(data[time])
+    data["parent"] = summary.parent and structs.asdict(summary.parent)
     return data
-
-
-def _as_line(turn: TurnSummary) -> tuple[str, ...]:
-    outcomes = Counter(outcome or "pending" for outcome in turn.outcomes)
-    tools = Counter(turn.tools)
-    named = [shorten(tool, 24) + (f" x{n}" if n > 1 else "") for tool, n in tools.items()]
-    if len(named) > _TOOLS_NAMED:
-        named[_TOOLS_NAMED:] = [f"+{len(named) - _TOOLS_NAMED}"]
-    ending = ", ".join(f"{n} {outcome}" for outcome, n in outcomes.items()) or "no calls"
-    return (
-        short_id(turn.turn_id),
-        "-" if turn.started_at is None else format_time(turn.started_at).removesuffix(" UTC"),
-        shorten(turn.response_id or "-", 72),
-        turn.policy or "observed",
-        "-" if turn.duration is None else format_duration(turn.duration),
-        ending if turn.status == "complete" else f"{ending} ({turn.status})",
-        ", ".join(named),
-        ", ".join(turn.findings),
-    )

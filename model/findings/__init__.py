@@ -1,5 +1,6 @@
 """Small pure rules over a turn or a conversation. A healthy turn breaks none."""
 
+from ..events import Severity
 from .checking import (
     ACROSS_TURNS,
     RULES,
@@ -10,7 +11,7 @@ from .checking import (
     rank_of,
     worst_first,
 )
-from .definition import SEVERITIES, Case, Finding, Rule, Severity, rule
+from .definition import SEVERITIES, Case, Finding, Rule, rule
 from .facts import TurnFacts, facts_of
 
 __all__ = [

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Final
 
+from msgspec import structs
+
 from ..turn import TurnRecord
 from . import across_turns, call_as_text, protocol, scheduling, writes
 from .definition import SEVERITIES, Case, Finding, audible, rules_in
@@ -20,12 +22,19 @@ _RANKS: Final = {name: rank for rank, name in enumerate(RULES)}
 
 def cases_in(turn: TurnRecord) -> dict[str, list[Case]]:
     """The cases of each built-in rule that the turn breaks by itself, less the silenced ones."""
-    return {name: cases for name, check in _TURN_CHECKS if (cases := [*check(turn)])}
+    found = {name: cases for name, check in _TURN_CHECKS if (cases := [*check(turn)])}
+    if not (found and turn.silenced):
+        return found
+    tools = [call.name for call in turn.calls]
+    heard = {name: audible(name, cases, turn.silenced, tools) for name, cases in found.items()}
+    return {name: cases for name, cases in heard.items() if cases}
 
 
 def check_turn(turn: TurnRecord) -> list[Finding]:
     """The findings that need no other turn, and the recorded ones of users' rules. Worst first."""
     found = [RULES[name].finding(cases) for name, cases in cases_in(turn).items()]
+    if turn.rules_checked:
+        found += (Finding(*structs.astuple(own)) for own in turn.rules_checked.findings)
     return worst_first(found)
 
 

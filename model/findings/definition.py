@@ -7,7 +7,8 @@ from typing import Any, Final, Literal, NamedTuple, get_args
 
 from msgspec import Struct
 
-Severity = Literal["error", "warning", "info"]
+from ..events import Severity
+
 Scope = Literal["turn", "conversation", "facts"]
 
 SEVERITIES: Final[tuple[Severity, ...]] = ("error", "warning", "info")

@@ -48,6 +48,7 @@ def facts_of(turn: TurnRecord) -> TurnFacts:
         tuple(_call_facts(turn, call) for call in turn.calls),
         asked and _digest([asked.place or turn.id, asked.text]),
         turn.status == "running",
+        turn.silenced,
     )
 
 

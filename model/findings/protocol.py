@@ -45,11 +45,18 @@ def misplaced_result(turn: TurnRecord) -> list[Case]:
     return _faults(turn, "misplaced_result")
 
 
+@rule("error", fix="Pass the history through normalize, or run `turnscope repair` on it.")
+def invalid_history(turn: TurnRecord) -> list[Case]:
+    """A history holds what its vendor answers with a 400."""
+    return _faults(turn, "invalid_history")
+
+
 def _faults(turn: TurnRecord, name: str) -> list[Case]:
     return [
         Case(
             () if fault.position is None else (fault.position,),
             shorten(fault.detail, 300),
+            severity="warning" if fault.vendor else None,
         )
         for fault in turn.faults
         if fault.rule == name

@@ -18,10 +18,12 @@ from ..events import (
     RequestRead,
     ResponseEnded,
     ResponseStarted,
+    RulesChecked,
     StraysChanged,
     TurnClosed,
     TurnOpened,
 )
+from ..labels import gist
 from ..text import format_duration
 from ..turn import CallRecord, TurnRecord
 from ..wording import Names, count, failure_of, listing, shorten
@@ -98,7 +100,7 @@ def ending(call: CallRecord, names: Names) -> str:
         took = format_duration(call.late.at - call.started_at)
         ended = "succeeded" if call.late.outcome == "ok" else "failed"
         return f"{verb}, but ran on and {ended} after {took}"
-    return f"{verb}: {shorten(call.error, 120)}" if call.error else verb
+    return f"{verb}: {shorten(gist(call.error, failed=True), 120)}" if call.error else verb
 
 
 def narrate(event: Event, turn: TurnRecord, names: Names) -> str:
@@ -135,6 +137,8 @@ def narrate(event: Event, turn: TurnRecord, names: Names) -> str:
             return f"An earlier run of this response ran {count(len(event.positions), 'write')}"
         case RequestRead():
             return f"The request has {count(len(event.messages), 'new message')}"
+        case RulesChecked():
+            return f"The user's own rules give {count(len(event.findings), 'finding')}"
         case HistoryFault():
             return f"[{event.rule}]: {shorten(event.detail, 200)}"
         case _:
@@ -182,6 +186,7 @@ def _narrate_turn(
 def timeline_events(turn: TurnRecord) -> list[Event]:
     """The events worth telling: what is left once routine bookkeeping is taken out."""
     routine: tuple[type[Event], ...] = (TurnOpened, RequestRead, ResponseStarted, TurnClosed)
+    routine += (RulesChecked,)
     if not (turn.response.streamed and turn.policy):
         routine += (CallArrived,) if turn.error else (CallArrived, ResponseEnded)
     return [

@@ -92,6 +92,7 @@ CASES = [
     ("misplaced_result", with_fault("misplaced_result"), (), ANSWERED),
     ("orphan_result", with_fault("orphan_result"), (), ANSWERED),
     ("duplicate_result", with_fault("duplicate_result"), (), ANSWERED),
+    ("invalid_history", with_fault("invalid_history"), (), ANSWERED),
     ("call_as_text", talks.turn(says="<function=hold>"), (), talks.turn(says="`<function=hold>`")),
     (
         "history_rewritten",

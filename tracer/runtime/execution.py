@@ -53,6 +53,7 @@ class Execution(OpenTurn):
         self._stop_stream: Callable[[], None] | None = None
         self._waiters: list[asyncio.Future[None]] = []
         self._wake_on_result = self._commit_due = False
+        self._announcing: asyncio.Task[None] | None = None
         self._raise: BaseException | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
 
@@ -83,6 +84,8 @@ class Execution(OpenTurn):
                 await self._next_commit()
                 if for_next_result:
                     break
+            if self._announcing:
+                await asyncio.shield(self._announcing)
         except asyncio.CancelledError:
             await self._wind_down()
             if not isinstance(self._raise, SystemExit):
@@ -218,6 +221,8 @@ class Execution(OpenTurn):
         self.handed_out = len(self.record.emitted)
         if self.done or (news and self._wake_on_result):
             self._wake()
+        if self.done:
+            self._announcing = self.announce_findings()
 
     # Approvals, and earlier runs of the same response.
 

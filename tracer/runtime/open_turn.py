@@ -3,6 +3,7 @@
 It runs no handler. `Execution` adds that on asyncio, and an adapter leaves it to its framework.
 """
 
+import asyncio
 import os
 import platform
 import time
@@ -37,6 +38,7 @@ from .outcomes import HandlerEnd, finish_of
 from .recording import Recording
 from .setup import Setup
 from .shared_keys import Claim
+from .watcher import LiveFinding
 
 _HOST: Final = platform.node()
 _CALM, _INTERRUPT, _FORCE = range(3)
@@ -99,6 +101,7 @@ class OpenTurn(ABC):
         if request and (request.messages or request.rewritten):
             self.record.apply(request)
         self.done = False
+        self._findings: list[LiveFinding] | None = None
         log = setup.recorder and setup.recorder.open_turn(turn_id)
         if log is None and spans and setup.spans:
             log = setup.spans.unstored_log()
@@ -165,12 +168,29 @@ class OpenTurn(ABC):
         """Journal all that has happened, and close the turn if it is over."""
         recording = self._recording
         if may_close and not self.done and self._engine.done:
+            watcher, key = self._setup.watcher, self._conversation.key
+            if checked := watcher.check_own_rules(key, self.record, self.now()):
+                self.record.apply(checked)
             at = self.now()
             self.record.apply(recording.closing_event(at) if recording else TurnClosed(at))
             self.done = True
+            watcher.keep(key, self.record)
         # The log's first event names the conversation, so it has to wait for that name.
         if recording and not self._is_opening:
             recording.flush()
+
+    def findings(self) -> list[LiveFinding]:
+        if self._findings is None:
+            found = self._setup.watcher.findings(self._conversation.key, self.record)
+            if not self.done:
+                return found
+            self._findings = found
+        return [*self._findings]
+
+    def announce_findings(self) -> asyncio.Task[None] | None:
+        """Call it once the turn is done. It returns the task of an async `on_finding`."""
+        watcher = self._setup.watcher
+        return watcher.announce(self.findings()) if watcher.on_finding else None
 
     @abstractmethod
     def _feed(self, event: Input) -> None:

@@ -7,6 +7,7 @@ from ..tracing import LiveSpans
 from .conversations import Conversations
 from .once import Ledgers
 from .shared_keys import SharedKeys
+from .watcher import Watcher
 
 
 class Setup:
@@ -20,6 +21,7 @@ class Setup:
         *,
         once: bool = False,
         record_messages: bool = True,
+        watcher: Watcher,
     ) -> None:
         self.toolbox = toolbox
         self.policy = policy
@@ -30,4 +32,5 @@ class Setup:
         self.record_messages = record_messages
         self.conversations = Conversations(toolbox)
         self.keys = SharedKeys() if policy.honour_touches else None
+        self.watcher = watcher
         self.ledgers = Ledgers(recorder)

@@ -5,14 +5,16 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from typing import Any, ClassVar, Final, Self, TypedDict, Unpack
 
 from ....model import Policy
+from ....model.findings import Rule
 from ....model.wording import listing
 from ....storage import Redaction, Retention
 from ....tracer import Executor, Tracing
 from ....tracer.runtime.outcomes import finish_of
+from ....tracer.runtime.watcher import OnFinding
 from ....tracer.tools.tool import AnyTool
 from ....wire.arguments import parsed_or_empty
 from .batch import Batch
@@ -30,6 +32,9 @@ class ExecutorOptions(TypedDict, total=False):
     redaction: Redaction | None
     retention: Retention | None
     tracing: Tracing | None
+    on_finding: OnFinding | None
+    rules: Iterable[Rule]
+    silence: Iterable[str]
 
 
 class AdapterOptions(ExecutorOptions, total=False):

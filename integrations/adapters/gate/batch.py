@@ -185,6 +185,7 @@ class Batch:
         if turn.done:
             self._turn = None
             self._on_done(self)
+            turn.announce_findings()
 
     def _settle(self, slot: Slot, known_end: KnownEnd) -> None:
         slot.known_end = known_end
