@@ -216,7 +216,7 @@ class Chat(Format):
 
     def owns_message(self, message: Json) -> bool:
         is_result = message.get("role") in ("tool", "function") and "parts" not in message
-        return is_result or "tool_calls" in message or "function_call" in message
+        return is_result or ("role" in message and any(field in message for field in _CALL_FIELDS))
 
     def is_entry(self, document: Json) -> bool:
         if isinstance(document.get("role"), str):

@@ -236,7 +236,7 @@ class Gemini(Format):
             return False
         if "parts" in message:
             # Other libraries have messages with `parts` too, and each of those names its kind.
-            parts: list[Any] = message["parts"] if type(message["parts"]) is list else []
+            parts: list[Any] = message["parts"] if message["parts"].__class__ is list else []
             return not any(_KIND_FIELDS & part.keys() for part in parts if part.__class__ is dict)
         return message.get("role") == "model" or any(_get(message, name) for name in _BARE_PARTS)
 

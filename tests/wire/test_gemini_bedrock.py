@@ -226,6 +226,17 @@ def test_a_gemini_history_in_snake_case_is_paired_by_name_and_order():
     ]
 
 
+@pytest.mark.slow
+def test_a_gemini_history_may_mix_strings_contents_and_bare_parts():
+    from google.genai.types import Content, Part
+
+    asked = Content(role="model", parts=[Part.from_function_call(name="look", args={})])
+    answer = Part.from_function_response(name="look", response={"error": "not there"})
+    for history in (["Go.", asked, answer], ["Go.", asked.model_dump(), answer.model_dump()]):
+        question, exchange, result = HistoryReader().read(history)
+        assert (question.text, result.call, result.failed) == ("Go.", exchange.calls[0], True)
+
+
 def streamed_arguments(*pieces, more=True):
     return candidate({"functionCall": {"partialArgs": list(pieces), "willContinue": more}})
 
