@@ -15,6 +15,7 @@ from typing import Final
 import duckdb
 
 from ..errors import NewerStoreError, StoreBusyError, StoreError
+from ..journal.failures import logger
 from ..layout import Layout
 from ..locks import LockableFile
 from . import migration, schema
@@ -24,13 +25,16 @@ QUEUE_SECONDS: Final = 60.0
 """How long to wait for a fold, an import or a query of Turnscope's own."""
 FOREIGN_SECONDS: Final = 2.0
 """How long to wait for another program."""
+_QUICK_MIGRATION_BYTES: Final = 50 * 10**6
 
 # The storage version is pinned, so that upgrading DuckDB here locks no other reader out.
 # Small row groups and blocks keep a fold of a few turns, and a store of a few turns, small.
 _WRITE_OPTIONS: Final = "STORAGE_VERSION 'v1.4.0', ROW_GROUP_SIZE 4096, BLOCK_SIZE 65536"
-# Each thread keeps memory of its own, and a write has little work to share among them.
-# A commit above the threshold goes straight into the file, and is not first written to the log.
-_WRITE_SETTINGS: Final = "SET threads = 1; SET checkpoint_threshold = '1MB'"
+_WRITE_SETTINGS: Final = """
+    SET threads = 1; -- each keeps memory of its own, and a write has little work to share
+    SET checkpoint_threshold = '1MB'; -- a larger commit is not written to the log first
+    SET max_vacuum_tasks = 1; -- enough to merge small folds, and merged row groups stay in memory
+"""
 _SETTINGS: Final[dict[str, str | bool | int | float | list[str]]] = {
     "autoinstall_known_extensions": False,
     "temp_directory": "",  # by default it would spill recorded data into the working directory
@@ -53,6 +57,8 @@ def writing(layout: Layout, *, patient: bool = True) -> Generator[Connection]:
         else:
             _open_for_writing(layout, db, FOREIGN_SECONDS if patient else 0)
             if schema.stored_version(db, layout.database) < schema.VERSION:
+                if layout.database.stat().st_size > _QUICK_MIGRATION_BYTES:
+                    logger.warning("migrating %s to this release's format", layout.database)
                 rewrite(layout, db, migration.copy_format_1)
         yield db
 

@@ -25,6 +25,7 @@ from ...model.effects import effect_of
 from ...model.findings import Finding, check_across_turns, check_turn, facts_of
 from ...model.text import printable
 from ...model.wording import shorten
+from ...wire import references
 from ..errors import DamagedTurnError
 from .messages import message_key
 from .schema import Connection, Row, among, as_json, insert
@@ -74,7 +75,8 @@ class Rows:
             *astuple((ended and ended.usage) or Usage()), ended and ended.latency,
             title_of(turn.request), None if opened.conversation is None else as_json(facts),
         ))  # fmt: skip
-        self.tables["mentions"] += ((seq, fault.call_id) for fault in turn.faults if fault.call_id)
+        mentioned = [*references(turn), *(fault.call_id for fault in turn.faults)]
+        self.tables["mentions"] += ((seq, id_) for id_ in mentioned if id_)
         findings = check_turn(turn)
         if opened.conversation is None:
             findings += check_across_turns([facts]).get(turn.id, ())

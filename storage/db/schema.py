@@ -18,11 +18,12 @@ TURN_TABLES: Final = ("turns", "mentions", "logs", "messages", "calls", "decisio
 """A turn's rows in these change only when the whole turn is stored again."""
 STATE_TABLES: Final = ("segments", "prunings")
 BATCH_BYTES: Final = 8 * 2**20
-"""About how much of the turns' text one transaction writes."""
+"""About how much text one step of a fold or copy takes."""
 EVENT_BYTES: Final = 200
 """What an event counts for in a batch besides its text, as its objects and rows take memory."""
 TURN_WEIGHT: Final = f"size + event_count * {EVENT_BYTES}"
 
+_ROWS_PER_INSERT: Final = 2048
 _HERE: Final = Path(__file__).parent
 _TEXT_COLUMNS: Final = frozenset({"arguments", "output", "assistant", "events", "text"})
 
@@ -48,10 +49,18 @@ def create_views(db: Connection) -> None:
 
 
 def insert(db: Connection, table: str, rows: Sequence[Row]) -> None:
-    """One statement for all rows, a column at a time."""
+    """DuckDB copies a statement's values several times, so long texts go a few at a time."""
     if not rows:
         return
     columns = db.execute(f"FROM {table} LIMIT 0").description
+    step = _ROWS_PER_INSERT if any(name in _TEXT_COLUMNS for name, *_ in columns) else len(rows)
+    for start in range(0, len(rows), step):
+        _insert_columns(db, table, columns, rows[start : start + step])
+
+
+def _insert_columns(
+    db: Connection, table: str, columns: Sequence[Row], rows: Sequence[Row]
+) -> None:
     selected: list[str] = []
     parameters: list[object] = []
     for (name, kind, *_), values in zip(columns, zip(*rows, strict=True), strict=True):

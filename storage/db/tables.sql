@@ -42,7 +42,7 @@ CREATE TABLE data.turns (
     facts VARCHAR USING COMPRESSION zstd -- what the rules across turns need, as JSON
 );
 
--- IDs that a turn mentions besides its own and its calls', such as that of an orphan result.
+-- What else an error may name in a turn: an orphan result's ID, an item's ID, a message's position.
 CREATE TABLE data.mentions (seq BIGINT, id VARCHAR);
 
 -- DuckDB compresses and reads texts 2,048 rows at a time, whatever their size. So in `logs`,

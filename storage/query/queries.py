@@ -12,6 +12,7 @@ from ...model.events import Origin
 from ...model.findings import Finding, Severity, worst_first
 from ...model.labels import call_label
 from ...model.wording import shorten
+from ...wire import references_in
 from ..db.schema import BATCH_BYTES, TURN_WEIGHT, Connection, Row, among, as_json, listed
 from ..errors import QueryError
 from .filters import Conditions
@@ -176,10 +177,11 @@ def revisions(db: Connection, *, content: bool) -> dict[str, str]:
 
 
 def identified(db: Connection, text: str) -> Conditions:
-    """The turns with this ID; else with an ID that starts so; else with an ID inside the text."""
+    """The turns with this ID; else with an ID that starts so; else those that an error names."""
     text = text.strip()
     seqs = _by_prefix(db, text) if len(text.split()) == 1 else []
-    return Conditions.of(among("seq", seqs or _by_quoted_id(db, text)))
+    seqs = seqs or _by_ids(db, _quoted_words(text)) or _by_ids(db, {*references_in(text)})
+    return Conditions.of(among("seq", seqs))
 
 
 def _by_prefix(db: Connection, text: str) -> list[int]:
@@ -190,16 +192,19 @@ def _by_prefix(db: Connection, text: str) -> list[int]:
     return [seq for (seq,) in db.execute(query, [text]).fetchall()]
 
 
-def _by_quoted_id(db: Connection, text: str) -> list[int]:
+def _quoted_words(text: str) -> set[str]:
     # Some providers' IDs hold dots, colons or bars, and in an error message any may end one.
-    words = {
+    return {text} | {
         word
         for pattern in (r"[\w-]+", r"\w(?:[\w.:|-]*\w)?")
         for word in re.findall(pattern, re.sub(r"\\[nrt]", " ", text))
         if len(word) >= _SHORTEST_QUOTED_ID
     }
+
+
+def _by_ids(db: Connection, ids: set[str]) -> list[int]:
     query = "SELECT DISTINCT seq FROM ({})".format(_ids(f"id IN ({listed('?')})"))
-    return [seq for (seq,) in db.execute(query, [as_json({text, *words})]).fetchall()]
+    return [seq for (seq,) in db.execute(query, [as_json(ids)]).fetchall()] if ids else []
 
 
 def _ids(condition: str) -> str:

@@ -15,7 +15,15 @@ from msgspec.structs import replace
 
 from support.stores import START, files_in, leave_journal, made, record
 from support.turns import observed
-from turnscope.model import CallArrived, CallFinished, CallRef, ResponseEnded, TurnRecord, Usage
+from turnscope.model import (
+    CallArrived,
+    CallFinished,
+    CallRef,
+    HistoryFault,
+    ResponseEnded,
+    TurnRecord,
+    Usage,
+)
 from turnscope.model.findings import check_conversation
 from turnscope.replay import replay
 from turnscope.storage import (
@@ -171,6 +179,21 @@ def test_sorting_and_paging(store):
 )
 def test_find(store, text, expected):
     assert names(store.find(text)) == expected
+
+
+def test_an_error_finds_a_turn_by_an_orphans_id_an_item_or_a_messages_position(tmp_path):
+    opened, *rest = observed("U", [None]).events
+    fault = HistoryFault(None, "orphan_result", "reworded", "toolu_gone", message_index=3)
+    item = edited(made(), ResponseEnded, assistant=[{"type": "reasoning", "id": "rs_0a1b2c3d4e"}])
+    store = Store.create(tmp_path)
+    store.add([[opened, fault, *rest], item.events])
+    for text, turn_id in {
+        "no call has the ID toolu_gone.": opened.turn_id,
+        "400 messages.3.content.0: unexpected block": opened.turn_id,
+        "input[3]: Item 'rs_0a1b2c3d4e' was provided without its following item": item.id,
+    }.items():
+        assert store.resolve(text).id == turn_id
+    assert store.find("400 messages.4: unexpected block") == []
 
 
 def test_resolve_names_the_problem(store):
