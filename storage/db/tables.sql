@@ -39,7 +39,7 @@ CREATE TABLE data.turns (
     cache_write_tokens BIGINT,
     latency_us BIGINT,
     title VARCHAR, -- the start of its first user message
-    facts VARCHAR USING COMPRESSION zstd -- what the rules across turns need, as JSON
+    facts VARCHAR USING COMPRESSION zstd -- a `TurnFacts` as JSON, for the rules across turns
 );
 
 -- What else an error may name in a turn: an orphan result's ID, an item's ID, a message's position.

@@ -27,6 +27,7 @@ class _Known(NamedTuple):
     seq: int
     event_count: int
     listed_at: int
+    conversation: str | None = None
 
 
 class Writer:
@@ -57,6 +58,11 @@ class Writer:
         if parts := self._look_up(id_ for whole in chosen for id_ in superseded.get(whole, ())):
             delete_turns(self.db, among("seq", (part.seq for part in parts.values())))
         self._store(chosen.values(), known, {})
+        # A conversation that has lost a turn may have lost findings with it.
+        now_in = {turn.id: turn.opened.conversation for turn in chosen.values()}
+        moved = [old for i, old in known.items() if i in now_in and now_in[i] != old.conversation]
+        left = (old.conversation for old in (*moved, *parts.values()))
+        revise_findings(self.db, {name for name in left if name is not None})
         return list(changes.values())
 
     def extend(
@@ -117,7 +123,7 @@ class Writer:
 
     def _look_up(self, turn_ids: Iterable[str]) -> dict[str, _Known]:
         query = f"""
-            SELECT turn_id, seq, event_count, listed_at FROM data.turns
+            SELECT turn_id, seq, event_count, listed_at, conversation_id FROM data.turns
             WHERE turn_id IN ({listed("?")})
         """
         wanted = list(turn_ids)

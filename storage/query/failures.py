@@ -13,6 +13,7 @@ from .filters import Conditions, TurnFilter
 _ID, _NUMBER = "<id>", "<n>"
 _QUANTITY: Final = re.compile(r"(?<![\w-])-?\d+(?:[.,:]\d+)*(?=(?:[kMG]i?B|[mµn]?s)?(?![\w-]))")
 _WORD_WITH_DIGIT_OR_AT: Final = re.compile(r"(?<![\w-])(?:[\w.+-]+@[\w.-]*\w|(?=[\w-]*\d)[\w-]+)")
+_PATH: Final = re.compile(r"(?<![\w/])[\w.~-]*(?:/[\w.@-]*\w){2,}")
 _PLAIN_WORDS: Final = re.compile(r"[A-Z]?[a-z _]*|[\d.,]*|.{0,2}", re.DOTALL)
 
 
@@ -33,7 +34,7 @@ class FailureGroup(NamedTuple):
 def failure_groups(store: Store, turns: TurnFilter | None = None) -> list[FailureGroup]:
     """The commonest first. With a filter, every failed call of the turns that it matches counts."""
     where = Conditions(turns)
-    # DuckDB merges the messages that differ only in their digits, which leaves few for Python.
+    # DuckDB merges the messages that differ only in words with digits, which leaves few for Python.
     query = rf"""
         SELECT tool, count(*), min(listed_at), max(listed_at) AS last_at,
             arg_max((turn_id, text, left(arguments, 4000)), (listed_at, seq, position))
@@ -43,7 +44,7 @@ def failure_groups(store: Store, turns: TurnFilter | None = None) -> list[Failur
                 AS text
             FROM data.calls WHERE outcome IN {(*sorted(FAILED),)}
         ) JOIN (SELECT seq, turn_id, listed_at FROM data.turns WHERE {where}) USING (seq)
-        GROUP BY tool, hash(regexp_replace(text, '[0-9]+', '0', 'g')) ORDER BY last_at
+        GROUP BY tool, hash(regexp_replace(text, '[\w-]*\d[\w-]*', '0', 'g')) ORDER BY last_at
     """
     merged: defaultdict[tuple[str, str], list[FailureGroup]] = defaultdict(list)
     for tool, calls, first_at, last_at, latest in store.sql(query, where.parameters)[1]:
@@ -62,12 +63,12 @@ def failure_groups(store: Store, turns: TurnFilter | None = None) -> list[Failur
 
 
 def masked(message: str, arguments: str | None) -> str:
-    """An ID is a word with a digit, an email address, or a name that the call itself gave."""
+    """An ID is a word with a digit, a path, an email address, or a name that the call gave."""
     names = {text for text in _texts_in(parsed(arguments or "")) if text in message}
     for name in sorted(names, key=len, reverse=True):
         if not _PLAIN_WORDS.fullmatch(name):
             message = _replace_whole(message, name)
-    return _WORD_WITH_DIGIT_OR_AT.sub(_ID, _QUANTITY.sub(_NUMBER, message))
+    return _WORD_WITH_DIGIT_OR_AT.sub(_ID, _QUANTITY.sub(_NUMBER, _PATH.sub(_ID, message)))
 
 
 def _replace_whole(message: str, name: str) -> str:

@@ -227,7 +227,9 @@ class Conditions:
     def of(cls, clause: str, *values: object) -> Self:
         """One condition, in which `$1` stands for the first value."""
         where = cls()
-        where._clauses, where.parameters = [clause], [*values]
+        where._clauses.append(clause)
+        for value in values:
+            where.bind(value)
         return where
 
     def bind(self, value: object) -> str:

@@ -11,6 +11,8 @@ from turnscope.model import CallArrived, CallRef, Message, RequestRead, Response
 from turnscope.model.conversation import Conversation
 from turnscope.replay import replay
 from turnscope.storage import AmbiguousIdError, Store, TurnFilter, TurnNotFoundError
+from turnscope.tracer import Executor, tool
+from turnscope.tracer.scripted import reply
 
 
 def spoken(turn, *request, said=None, arguments=None):
@@ -131,6 +133,29 @@ def test_messages_show_once_whatever_the_order_of_storing(tmp_path):
     for turn in random.Random(1).sample(turns, 6):
         store.add([turn.events])
     assert store.sql("SELECT role, text FROM messages")[1] == [(m.role, m.text) for m in history]
+
+
+def test_an_executor_for_each_request_stores_each_message_once(tmp_path):
+    history = []
+    for n in range(6):
+        history.append({"role": "user", "content": f"Question {n}"})
+        with Executor([tool(lambda: 1, name="look", mode="read")], store=tmp_path) as executor:
+            response = reply([("look", {})] if n % 2 else [], text=f"Answer {n}")
+            history += executor.run_sync(response, history=history, conversation="c").messages
+    Executor([], store=tmp_path).close()
+    said = [(f"{kind} {n}",) for n in range(6) for kind in ("Question", "Answer")]
+    store = Store(tmp_path)
+    assert store.sql("SELECT text FROM messages")[1] == said
+    assert store.sql("SELECT count(*) FROM data.messages")[1] == [(12,)]
+
+
+def test_a_finding_goes_when_its_cause_moves_to_another_conversation(tmp_path):
+    store = Store.create(tmp_path)
+    first, second = (made("W", second=n, conversation="a") for n in range(2))
+    store.add([first.events[:-1], second.events])
+    assert store.count(TurnFilter(finding="repeated_write")) == 1
+    store.add([[replace(first.opened, conversation="b"), *first.events[1:]]])
+    assert store.count(TurnFilter(finding="repeated_write")) == 0
 
 
 def test_yesterday_starts_at_midnight(tmp_path):

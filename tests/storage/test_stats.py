@@ -36,6 +36,7 @@ def log(plan="R", *, model="gpt-4o", usage=None, error=None, arguments="{}", **o
         ("jo.doe@example.com bounced on 2027-01-31", {}, "<id> bounced on <id>"),
         ("No such file: '/srv/app/main.py'", {"path": "/srv/app/main.py"}, "No such file: '<id>'"),
         ("ZFAYXY not found in ZFAYXYZ", {"ids": ["ZFAYXY"]}, "<id> not found in ZFAYXYZ"),
+        ("cannot read src/app/x.py, and/or more", {}, "cannot read <id>, and/or more"),
         ("it is locked", {"status": "locked"}, "it is locked"),
     ],
 )

@@ -410,6 +410,7 @@ def test_a_store_is_private_and_hides_only_itself_from_git(tmp_path):
     assert subprocess.check_output(["git", "status", "-s"], cwd=tmp_path) == b"?? app.py\n"
 
 
+@pytest.mark.slow
 def test_random_kills_lose_and_double_nothing():
     command = [sys.executable, "-m", "benchmarks.stress", "--workers", "3", "--kills", "10"]
     run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
