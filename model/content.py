@@ -81,7 +81,9 @@ def rewrite(value: _S, changes: Mapping[Mark, Callable[[Any], Any]], drop: Conta
 
 
 def _each(value: Any, change: Callable[[Any], Any]) -> Any:
-    return tuple(map(change, value)) if value.__class__ is tuple else change(value)
+    if value.__class__ is not tuple:
+        return change(value)
+    return value if (changed := tuple(map(change, value))) == value else changed
 
 
 def with_keys(event: _S, rename: Callable[[str], str]) -> _S:

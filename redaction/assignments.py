@@ -1,145 +1,215 @@
-"""Where text that is not JSON gives a key a value: `.env`, YAML, a form, a repr, XML, code."""
+"""The value that stands next to a secret name, in any syntax: JSON, `.env`, YAML, code or prose.
+
+A sign such as `=` or `:` ties the two together. Where the tie is looser, or the text reads as
+code, the value itself must look more like a secret.
+"""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Final
 
-from .bare_values import bare_secret, begins_its_line, block_lines, is_next_word, punctuated_secret
-from .colours import COLOUR_START
-from .keys import STAGE, SecretKeys, is_paired
-from .nested import Nested, in_brackets, in_yaml
-from .shapes import NOT_ASCII, QUOTE, SPACE, Span, is_literal, looks_random
+from .names import Mention
+from .tokens import Span
+from .values import QUOTED, Look, glimpse, in_full, look_of
 
-_KEY_END: Final = rf"(?:{QUOTE})?(?:(?:\]|%5[Dd])?(?:\[|%5[Bb])?[0-9]*(?:\]|%5[Dd])(?:{QUOTE})?)?"
-"""What may close a key, as in `headers['key']`, `user[key]` and `keys[0]`."""
-_GAP: Final = r"(?:[^0-9A-Za-z]|\\[nrt]|b|CDATA)*"
-_NEXT_LINE: Final = r"\r?\n[ \t0-9→]{0,80}"
-_ASSIGNED_VALUE: Final = rf"""(?x:
-    {_KEY_END} (?:
-        (?: (?<=["']) [, ]+ | ,? {_NEXT_LINE} ) (?:{QUOTE})? [Vv]alue (?:{QUOTE})? [ ]?[:=][ ]?
-        | (?<=["']) (?P<comma> , ) {SPACE}* (?= b?{QUOTE} )
-        | : [ ] [\w\[\].]{{1,30}} (?: [ ]\|[ ]None )? [ ]=[ ] (?= ["'] )
-        | (?P<sign> [ \t]* (?: := | => | [:=] ) [ \t]* | [ ]{{1,40}}+ )
-    ) (?:
-        b?(?P<quote> \\*+["'] ) (?P<quoted> (?: (?!(?P=quote)) (?:\\.|[^\n\\]) )*+ )
-        | (?P<block> [|>][+-]? \r?\n )
-        | (?P<below> \r?\n )
-        | (?P<mark> (?= [&,;()\[\]{{}}<>] ) )
-        | (?P<bare> (?: [^\s"'\\&,;()\[\]{{}}<>`=] [^\s"'\\&,;()\[\]{{}}<>`]*+ ) ) (?P<next> .? )
-    ) )"""
-_ELEMENT: Final = re.compile(
-    r"<(?P<tag>[\w:.-]{1,80})(?: [^<>]*)?>\s*+(?:<!\[CDATA\[)?(?P<text>[^<]+?)(?:\]\]>)?"
-    r"(?<!\s)\s*+</(?P=tag)>"
+SIGN: Final = re.compile(
+    r"""(?x) (?: \]? (?P<closed> ["'] ) \]? \s{0,80}+ | (?: \[\] | [\]*`] ){0,4} [ \t]{0,80}+ )
+    (?P<sign> (?: :[ ]? [\w\[\].&| ]{1,40}? | [Ss]tring ) [ ]=(?=[ ]["'`])  # after a type
+        | := | => | :-(?=\S) | [?+]?=(?![=>]) | %3D | :(?!:) | \uff1a ) (?: \*\*(?=[ ]) )?
+    (?(closed) \s{0,80}+ | [ \t]{0,80}+ )"""
 )
-_NAME_BEFORE: Final = re.compile(r"(?:[Uu]nexpected )?[\w%\[\]-]{0,40}\Z")
-_PAIR_IN_A_LIST: Final = re.compile(rf"[\[(,]{SPACE}*[\[(]{SPACE}*b?{QUOTE}\Z")
-_PAIR_END: Final = re.compile(rf"{QUOTE}{SPACE}*[\])]")
+_VALUE: Final = re.compile(
+    rf"""(?x) (?: ![a-z]+[ ] | \(sensitive[ ]value\)[ ]->[ ] )? (?: {QUOTED} | (?P<bare> (?:
+        (?! [&;,][\w%\[\].-]{{1,40}}= | </ | <br | %26 ) [^\s"'`\\]  # up to the next field
+        | ["'](?=[^\W_]) | \\(?=[^\W_nrtu]) )++ ) )"""
+)
+_DEFAULT: Final = re.compile(r"""\$\{\w+:?[-=]([^}"\n]{1,200})""")
+_CHANGED_TO: Final = re.compile(r" (?:->|=>|→|to) ")
+_MORE_WORDS: Final = re.compile(r"""(?: [^\s"'\\,;()\[\]{}<>`#=:|]++(?![=:]))*+""")
+_HEADER_VALUES: Final = {
+    "cookie": re.compile(r"""()([\w.-]++=[^\r\n"'\\]*)"""),
+    "authorization": re.compile(
+        r"""([A-Za-z][\w-]{1,24} )((?:="[\w/+=.@:-]++"|[,;] (?=[\w-]++=)|[^\s"'`\\])++)"""
+    ),
+}
+_CALL: Final = re.compile(
+    r"&?[A-Za-z_][\w.]*+(?:(?<![0-9])[(\[{<]|[(\[].*[)\]])|[(\[{*]|-[a-z-]+\Z"
+)
+_VARIABLE: Final = re.compile(
+    r"(?i:\w*(?:_|key|token|auth|secret|pass|pw|cred|cookie|value)\w*)|[A-Za-z]{2,5}"
+    r"|[A-Za-z][a-z]*(?:[A-Z][a-z]+)+|lambda"
+)
+_TYPE: Final = re.compile(
+    r"!?[0-9]{1,2}|int|bool|bytes|float|number|[Oo]ptional|[Rr]equired|(?:[A-Z][a-z]+){2,}|Any"
+)
+_EXAMPLE: Final = re.compile(
+    r"""(?ix) (?:test|fake|dummy|mock|example|sample|placeholder|missing|my[ _-]) [a-z _-]*
+    | (?!.*secret) [a-z _-]* (?:key|token|credentials?) (?:[ _-][a-z]+)*
+    | [^0-9]{1,5} | secret | mypassword | token-?[0-9]"""
+)
+"""What tests and documentation pass in place of a secret."""
+_ELEMENT: Final = re.compile(
+    r"(?: [^<>]{0,200})?>\s*+(?:<!\[CDATA\[([^<]+)\]\]>|([^<]*[^<\s]))\s*+</"
+)
+_OPENING_TAG: Final = re.compile(r"<(?:[\w-]+:)?\Z")
+_GAP: Final = re.compile(
+    r"""(?x) (?: </?t[dh]> | \b(?:is|was|now|to|from)[ ] | (?<=[ ])-+[ ] | (?<=["'],)\r?\n
+    | (?!["'`][\w$-]) [^\w\n$&\\/+-] | (?<=[ ])\+ | -(?=[ >]) ){1,80}+"""
+)
+_PAIR_OPENS: Final = re.compile(r"""(?:[\[,]\s*[\[(]|\(\s*\()\s*b?["']\Z""")
+_PAIR_CLOSES: Final = re.compile(r"\s*[\])]")
+_LATER_WORD: Final = re.compile(
+    r"""(?x) (?: [ "'`)*{] | (?<!\w) (?:--)? (?:[a-z]{1,12}|[0-9]) \b ){0,16}+
+    (?: : \s{1,12}+ ["'`]? )? (?<![\w=]) ([\w+/=-]{16,}+) (?![.(][\w"'])"""
+)
+_EARLIER_WORD: Final = re.compile(
+    r"""(?x) (?<![^\s"'`(\[,|]) ([\w+/-]{16,}+=*) ["'`]?
+    (?: [ ]*(?:\#|//|<-|\()[ ]* | [,\t][ ]?["']? | [ ]\|[ ] | [ ]is[ ] ) (?:[a-z]+[ ]){0,3} \Z"""
+)
+_HASH: Final = re.compile(r"[0-9a-f-]+")
 
 
-class Assignments:
-    def __init__(self, keys: SecretKeys) -> None:
-        self._keys = keys
-        names = "|".join([*keys.endings, *keys.doubtful, *keys.own])
-        self._pattern = f"(?P<key>(?i:{names}){STAGE}?|_KEY){_ASSIGNED_VALUE}"
-        self._lowered_names = f"{names}|_key".lower()
-        self.hint = _hint(keys)
-        """Matches wherever a key, in JSON or not, may hold a secret."""
-
-    def spans(self, text: str) -> Iterator[Span]:
-        resume, nested_until, assignment = 0, 0, re.compile(self._pattern)
-        # `re` finds the names several times faster if it need not ignore their case.
-        names, lowered = re.compile(self._lowered_names), text.replace("İ", "I").lower()
-        while name := names.search(lowered, resume):
-            if not (match := assignment.match(text, name.start())):
-                resume = name.start() + 1
-                continue
-            resume = max(match.end("key"), match.end("bare") - 40)
-            key, before = _key_of(match)
-            if match.start() >= nested_until and (nested := self._nested(match, key, before)):
-                yield from nested.secrets
-                nested_until = nested.end
-            for start, end in self._secrets_of(match, key, before):
-                if is_literal(text[start:end]):
-                    resume = end
-                    yield start, end
-        if "</" in text:
-            for element in _ELEMENT.finditer(text):
-                if self._keys.hides(element["tag"].rpartition(":")[2], element["text"]):
-                    yield element.span("text")
-
-    def _nested(self, match: re.Match[str], key: str, before: str) -> Nested | None:
-        text, end, sign = match.string, match.end(), (match["sign"] or "").strip()
-        if not (sign and self._keys.guards(key)):
-            return None
-        if match["mark"] is not None and text[end] in "{[":
-            return in_brackets(text, end, key, self._keys)
-        line = before.rpartition("\n")[2]
-        is_yaml = match["below"] and sign == ":" and begins_its_line(line)
-        return in_yaml(text, end, key, line, self._keys) if is_yaml else None
-
-    def _secrets_of(self, match: re.Match[str], key: str, before: str) -> Iterable[Span]:
-        text = match.string
-        value = match["quoted"] or match["bare"] or "a value"
-        if match["below"] or not self._keys.hides(key, value):
-            return ()
-        line = before.rpartition("\n")[2]
-        if match["block"]:
-            return block_lines(text, match.end(), line)
-        if match["quoted"] is not None:
-            span = _quoted_secret(match, key, before)
-        else:
-            is_assigned = not (match["sign"] or "=").isspace()
-            value_start = max(match.start("bare"), match.start("mark"))
-            span = punctuated_secret(text, value_start, line) if is_assigned else None
-            span = span or (bare_secret(match, key, line) if match["bare"] else None)
-        return [span] if span else ()
+def assigned(mention: Mention, sign: re.Match[str]) -> Iterator[Span]:
+    """The value after a sign."""
+    text, name = mention.text, mention.name
+    if sign[0] == ":" and mention.before.endswith(":"):
+        return  # a part of an ARN, or of another name with colons in it
+    header = _HEADER_VALUES.get(name.words.rpartition(" ")[2])
+    if header and sign["sign"] == ":" and (match := glimpse(header, text, sign.end())):
+        # Any word may be a scheme, but a sentence has words too.
+        is_known = match[1].lower() in ("", "basic ", "bearer ", "token ")
+        if len(match[2]) > 3 and look_of(match[2]) >= (
+            Look.WORD if is_known or "=" in match[2] else Look.CHOSEN
+        ):
+            yield in_full(match, match.span(2))
+            return
+    if not (value := glimpse(_VALUE, text, sign.end())):
+        return
+    if default := _DEFAULT.match(text, value.start(_group(value))):
+        span, needs = default.span(1), Look.WORD
+    elif value["quoted"] is None:
+        span, needs = _bare(mention, sign, value)
+    else:
+        span, needs = value.span("quoted"), _needed_in_quotes(mention, sign, value["quoted"])
+    if mention.hides(span, needs):
+        yield in_full(value, span)
+    yield from _changed(mention, value.end())
 
 
-def _key_of(match: re.Match[str]) -> tuple[str, str]:
-    """The whole key, of which the match has only the ending, and the text before it."""
-    text, start = match.string, match.start()
-    name = _NAME_BEFORE.search(text, max(0, start - 40), start)
-    start = name.start() if name else start
-    return text[start : match.end("key")], text[max(0, start - 80) : start]
+def _needed_in_quotes(mention: Mention, sign: re.Match[str], value: str) -> Look:
+    if not sign["closed"] and value[:1] in " ,:;)]}+%.'":
+        return Look.RANDOM  # in `input("Password: ")` the quote ends a string
+    is_data = sign["closed"] == '"' or _is_shell_variable(mention, sign)
+    if is_data or mention.name.kind == "own":
+        return Look.NAME
+    if _EXAMPLE.fullmatch(value[:80]) or sign.string.startswith("``", sign.end()):
+        return Look.RANDOM
+    # Tokens and cookies are generated, so a word that code assigns to one is its name or kind.
+    is_named = " = " in sign[0] and mention.name.words.endswith(("token", "cookie"))
+    return Look.CHOSEN if is_named else Look.WORD
 
 
-def _quoted_secret(match: re.Match[str], key: str, before: str) -> Span | None:
-    text, value, line = match.string, match["quoted"], before.rpartition("\n")[2]
-    if is_next_word(match, key):
-        return match.span("quoted") if looks_random(value) and " " not in value else None
-    up_to_value = line + text[match.end("key") - len(key) : match.start("quote")]
-    if up_to_value.count(match["quote"]) % 2 and value.startswith((")", ", ", " + ")):
-        return None  # the quote ends a string, as in `input("Password: ")`
-    if match["comma"]:
-        listed = _PAIR_IN_A_LIST.search(before) and _PAIR_END.match(text, match.end())
-        if not is_paired(key, value, bool(listed)):
-            return None
-    return match.span("quoted")
+def _bare(mention: Mention, sign: re.Match[str], value: re.Match[str]) -> tuple[Span, Look]:
+    """Where a value with no quotes ends, and what it must show to be more than code or prose."""
+    text, name, before = mention.text, mention.name, mention.before
+    start, word = value.start("bare"), value["bare"]
+    in_brackets = sign["closed"] or any(bracket in before for bracket in "([{<")
+    if _is_shell_variable(mention, sign) and not (in_brackets or word.endswith(",")):
+        return (start, start + len(word.rstrip(";"))), Look.WORD if word[0] == "$" else Look.NAME
+    if _CALL.match(word):
+        is_generated = word[0] not in "([" and not re.match(r"&?[\w.]*[a-z]{4}\w{0,8}[(\[{]", word)
+        return (start, value.end() if is_generated else start), Look.RANDOM
+    word = word.rstrip(",;:)]}>`")
+    if sign["closed"] or (in_brackets and look_of(word) < Look.RANDOM):
+        word = re.split(r"[,)\]}]", word)[0]
+    end = start + len(word)
+    is_argument = text[end : end + 1] in (",", ")") or before.endswith(", ")
+    is_statement = before.isspace() and sign["sign"] != ":"
+    may_be_code = is_argument or is_statement or sign[0] != "="
+    if word.isdigit() and (len(word) > 2 or name.kind == "own"):
+        return (start, end), Look.WORD
+    fills_line = mention.starts_line and text[end : end + 1] in '\r\n"' and not is_statement
+    is_setting = fills_line and name.kind == "password" and (sign["sign"] == ":" or "_" not in word)
+    is_variable = may_be_code and not is_setting and _VARIABLE.fullmatch(word[:80])
+    if sign["closed"] or is_variable or _TYPE.fullmatch(word):
+        is_code = "_" in word and (is_argument or is_statement or sign["closed"])
+        needs = Look.RANDOM if is_code else Look.WORD if name.kind == "own" else Look.CHOSEN
+        return (start, end), needs
+    if name.kind in ("password", "own"):
+        # A passphrase has several words. Inside a sentence, a word with a digit is all of it.
+        is_phrase = sign["sign"] == ":" and word.isalpha()
+        more = glimpse(_MORE_WORDS, text, end) if is_phrase else None
+        return (start, more.end() if more else end), Look.WORD
+    return (start, end), Look.WORD if fills_line or not may_be_code else Look.CHOSEN
 
 
-def _hint(keys: SecretKeys) -> str:
-    # Paging tokens fill API responses, so `page_token` and `next_token` must not be a hit.
-    not_paging = "^.{0,3}|[^et_. -]|[^g]e|[^a]ge|[^p]age|[^x]t|[^e]xt|[^n]ext|[_. -][_. -]|[. ]"
-    word_start = r"(?:^|[^A-Za-z_]|\\[nrt]|%5[Bb])"
-    own = keys.or_own
-    key = "|".join(
-        [
-            f"(?i-u:{'|'.join(ending for ending in keys.endings if ending != 'token')})",
-            f"(?i:{not_paging})[_-]?(?i-u:token)",
-            f"{word_start}(?i-u:pin|otp|pass){own}",
-        ]
+def _is_shell_variable(mention: Mention, sign: re.Match[str]) -> bool:
+    return sign[0] == "=" and mention.text[mention.start : mention.end].isupper()
+
+
+def adjacent(mention: Mention) -> Iterator[Span]:
+    """The value that no sign ties to the name: in an element, a pair, a call, a row or prose."""
+    text, end = mention.text, mention.end
+    if _OPENING_TAG.search(mention.before[-20:]):
+        if element := _ELEMENT.match(text, end):
+            yield from filter(mention.hides, [element.span(element.lastindex or 0)])
+    elif (gap := _GAP.match(text, end)) and (value := glimpse(_VALUE, text, gap.end())):
+        start, stop = value.span(_group(value))
+        if value["bare"]:
+            if _CALL.match(value[0]) or re.search(r"[(\[*]|, ", gap[0]):
+                return  # code
+            stop = start + len(re.split(r"[,|(]", value[0])[0].rstrip(".;:)]}"))
+        if mention.hides((start, stop), _needed_after(mention, gap[0], value)):
+            yield in_full(value, (start, stop))
+            yield from _changed(mention, value.end())
+
+
+def _needed_after(mention: Mention, gap: str, value: re.Match[str]) -> Look:
+    text, start = mention.text, mention.start
+    if text.startswith("--", start) and gap.strip() in ("", '",', "',"):
+        is_help = value["bare"] and (
+            value[0].isupper() or gap != " " or mention.before.endswith(("and ", "the "))
+        )
+        return Look.RANDOM if is_help else Look.WORD
+    if value["quoted"] is None:
+        is_code = re.search(r"[={`]", gap) or re.match(r"[a-z_]+=", value[0])
+        is_clear = mention.name.kind == "password" or text[start : mention.end].isupper()
+        return Look.CHOSEN if is_clear and not is_code else Look.RANDOM
+    if _PAIR_OPENS.search(text, max(start - 40, 0), start) and _PAIR_CLOSES.match(
+        text, value.end()
+    ):
+        return Look.WORD
+    is_label = (
+        mention.name.is_certain
+        and gap[0] in "\"'"
+        and not re.fullmatch(r"\w+_\w+", value["quoted"][:80])
     )
-    labels = rf"(?:{QUOTE})?(?:,|{SPACE}|[0-9]|{NOT_ASCII})+(?:{QUOTE})?[Vv]alue(?:{QUOTE})? ?[:=]"
-    follows = (
-        rf"[_-]*{_KEY_END}(?:{SPACE}*[:=]|>|\\+u003e|{COLOUR_START})"
-        rf"|{QUOTE},{SPACE}*b?{QUOTE}|{labels}"
-    )
-    random = r"[!#-\[\]-~]*(?:[A-Za-z][0-9]|[0-9][A-Za-z])"
-    return "|".join(
-        [
-            rf"(?:{key}){STAGE}?(?:{follows}| +(?:{QUOTE})?{random})",
-            rf"(?:_KEY|{word_start}(?i-u:auth))(?:{follows}|{SPACE})(?:{SPACE}|{QUOTE}|[=>])*{random}",
-            rf"--[A-Za-z0-9_-]*(?:(?i-u:{'|'.join([*keys.endings, *keys.doubtful])}){own}) [^ ]",
-            rf"{word_start}(?i-u:card|number|pan|cc)(?:{follows}){_GAP}[2-6][0-9 -]{{12}}",
-        ]
-    )
+    return Look.CHOSEN if is_label or "," not in gap else Look.RANDOM
+
+
+def nearby(mention: Mention) -> Iterator[Span]:
+    """A generated value a few words after the name, or just before it. A hash does not count."""
+    text = mention.text
+    if (word := glimpse(_LATER_WORD, text, mention.end)) and _is_generated(word[1]):
+        yield in_full(word, word.span(1))
+    elif text[mention.end : mention.end + 1] in "\"'\r\n).]":
+        word = _EARLIER_WORD.search(text, mention.start - len(mention.before), mention.start)
+        if word and _is_generated(word[1]):
+            yield word.span(1)
+
+
+def _is_generated(word: str) -> bool:
+    return look_of(word) is Look.RANDOM and not _HASH.fullmatch(word)
+
+
+def _changed(mention: Mention, position: int) -> Iterator[Span]:
+    """A diff or a plan shows the new value after the old one."""
+    arrow = _CHANGED_TO.match(mention.text, position)
+    if arrow and (value := glimpse(_VALUE, mention.text, arrow.end())):
+        span = value.span(_group(value))
+        if mention.hides(span, Look.CHOSEN if value["bare"] else Look.WORD):
+            yield in_full(value, span)
+
+
+def _group(value: re.Match[str]) -> str:
+    return "bare" if value["quoted"] is None else "quoted"

@@ -1,104 +1,128 @@
-"""The tokens that stand for secrets, and the secrets that one turn has shown so far."""
+"""The secrets that a conversation has shown so far, and their copies in later texts."""
 
-import hashlib
 import json
-import os
 import re
-from collections.abc import Iterator
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator
+from itertools import islice
 from typing import Final
 from urllib.parse import quote, quote_plus
 
-TOKEN: Final = re.compile(r"\[REDACTED:[0-9a-f]{12}\]")
+from .tokens import Found
 
-_SHORTEST: Final = 3
-DISTINCTIVE: Final = 8
-"""A shorter secret is only looked for as a whole word."""
-_FEW: Final = 100
-# A CVV or a PIN often equals an amount by chance. To replace the amount would give it away.
-SHORT_NUMBER: Final = re.compile(r"[0-9]{3,4}")
-_QUANTITY: Final = (
-    r"amount|cents|price|total|charged|refunded|balance|fee|cost|quantity|qty|count|limit|status"
-    r"|status_?code|http|port|line|year|usd|eur|gbp|_ms"
-)
-_QUANTITY_BEFORE: Final = re.compile(rf"""(?i)(?:{_QUANTITY}|[$€£]|[0-9]\.)[\\"':= ]*\Z""")
-_QUANTITY_AFTER: Final = re.compile(r"(?i)\.[0-9]| (?:cents|usd|eur|gbp|ms)\b")
-_PROCESS_KEY: Final = os.urandom(32)
-
-
-def holds_token(text: str | None) -> bool:
-    """Whether part of the text was redacted."""
-    return text is not None and TOKEN.search(text) is not None
-
-
-def is_quantity(text: str, start: int, end: int) -> bool:
-    """Whether this part of the text is a short number that its surroundings show to be harmless."""
-    return bool(
-        SHORT_NUMBER.fullmatch(text, start, end)
-        and (
-            _QUANTITY_BEFORE.search(text, max(0, start - 24), start)
-            or _QUANTITY_AFTER.match(text, end)
-        )
-    )
+# To replace such a value everywhere would wreck the text, and the gaps would give it away.
+_ORDINARY: Final = re.compile(r"(?s).{0,5}|[A-Za-z][a-z]{0,13}|[A-Z]{0,14}|[0-9.]{0,8}|[./~].*/.*")
+_SCHEME: Final = re.compile(r"\A(?i:bearer|basic|token) (?=\S{3})")
+_WORD: Final = re.compile(r"[^\W_]+")
+_ANCHOR_LENGTH: Final = 6
+_WHOLE_WORD_BELOW: Final = 10
+_FEW: Final = 48
+_BYTES_A_CONVERSATION: Final = 2**18
+_BYTES_IN_ALL: Final = 2**25
+_OVERHEAD: Final = 500
+"""Roughly the bytes that the index takes for one spelling."""
 
 
 class Secrets:
-    def __init__(self, key: bytes | None) -> None:
-        self._key = key or _PROCESS_KEY
-        self._tokens: dict[str, str] = {}
-        """By each spelling of a secret."""
-        self._lengths: dict[str, set[int]] = {}
-        """Of the spellings, by their first characters."""
-        self._cores: set[str] = set()
-        """A part of each secret that no escaping changes."""
+    """Finds copies of known secrets."""
 
-    def __len__(self) -> int:
-        return len(self._tokens)
+    def __init__(self) -> None:
+        self.spellings: dict[str, str] = {}
+        """The secret that each spelling stands for, oldest first."""
+        self.size = 0
+        self._anchors: dict[str, frozenset[tuple[int, int]]] = {}
+        """By the end of a spelling's longest word: where that word ends, and the whole length."""
 
-    def token(self, secret: str) -> str:
-        digest = hashlib.blake2b(secret.encode(), key=self._key, digest_size=6)
-        return f"[REDACTED:{digest.hexdigest()}]"
-
-    def learn(self, secret: str) -> str:
-        """The secret's token. Its copies will be found from now on."""
-        if known := self._tokens.get(secret):
-            return known
-        token = self.token(secret)
-        if len(secret.strip()) >= _SHORTEST:
-            bare = re.sub(r"\A(?i:bearer|basic|token) (?=\S{3})", "", secret)
-            self._cores.add(max(re.split(r"[^A-Za-z0-9]", bare), key=len))
+    def learn(self, secret: str, *, declared: bool = False) -> None:
+        """Follow the secret's copies, if it is distinctive or the program declared it secret."""
+        bare = _SCHEME.sub("", secret)
+        if secret not in self.spellings and (
+            (declared and len(bare.strip()) > 3) or not _ORDINARY.fullmatch(bare)
+        ):
             for spelling in _spellings(secret) | _spellings(bare):
-                self._tokens.setdefault(spelling, token)
-                self._lengths.setdefault(spelling[:_SHORTEST], set()).add(len(spelling))
-        return token
+                self._add(spelling, secret)
 
-    def may_be_in(self, text: str) -> bool:
-        return len(self._cores) > _FEW or any(core in text for core in self._cores)
+    def may_be_in(self, data: bytes) -> bool:
+        """False only for JSON that holds no copy."""
+        anchors = self._anchors
+        return len(anchors) > _FEW or any(anchor.encode() in data for anchor in anchors)
 
-    def copies(self, text: str) -> Iterator[tuple[int, int]]:
-        for start, end in self._occurrences(text):
-            if end - start >= DISTINCTIVE or (
-                _stands_alone(text, start, end) and not is_quantity(text, start, end)
-            ):
-                yield start, end
+    def copies(self, text: str) -> Iterator[Found]:
+        for anchor, position in self._anchors_in(text):
+            for offset, length in self._anchors[anchor]:
+                start, end = position - offset, position - offset + length
+                secret = (
+                    self.spellings.get(text[start:end])
+                    if 0 <= start <= len(text) - length
+                    else None
+                )
+                if secret and (length >= _WHOLE_WORD_BELOW or _stands_alone(text, start, end)):
+                    yield Found(start, end, secret)
 
-    def _occurrences(self, text: str) -> Iterator[tuple[int, int]]:
-        if len(self._tokens) <= _FEW:
-            for spelling in self._tokens:
-                end = 0
-                while (start := text.find(spelling, end)) >= 0:
-                    end = start + len(spelling)
-                    yield start, end
+    def joined(self, newer: "Secrets") -> "Secrets":
+        """Both sets of secrets. Of too many, the oldest and the newest are kept."""
+        both, spellings = Secrets(), self.spellings | newer.spellings
+        for order, limit in (
+            (spellings, _BYTES_A_CONVERSATION // 2),
+            (reversed(spellings), _BYTES_A_CONVERSATION),
+        ):
+            for spelling in islice(order, _BYTES_A_CONVERSATION // _OVERHEAD):
+                if both.size + len(spelling) + _OVERHEAD <= limit:
+                    both._add(spelling, spellings[spelling])
+        return both
+
+    def _add(self, spelling: str, secret: str) -> None:
+        if spelling in self.spellings:
             return
-        # One slow pass, where a fast one for each of many secrets would take quadratic time.
-        for start in range(len(text)):
-            for length in self._lengths.get(text[start : start + _SHORTEST], ()):
-                if start + length <= len(text) and text[start : start + length] in self._tokens:
-                    yield start, start + length
+        if word := max(
+            _WORD.finditer(spelling, 0, 200), key=lambda word: len(word[0]), default=None
+        ):
+            end = (_WORD.match(spelling, word.start()) or word).end()
+            anchor = spelling[max(word.start(), end - _ANCHOR_LENGTH) : end]
+            self.spellings[spelling] = secret
+            self.size += len(spelling) + _OVERHEAD
+            self._anchors[anchor] = self._anchors.get(anchor, frozenset()) | {(end, len(spelling))}
+
+    def _anchors_in(self, text: str) -> Iterator[tuple[str, int]]:
+        """Each anchor that occurs, and where it ends."""
+        if len(self._anchors) > _FEW:
+            # One slow pass, where a fast one for each of many secrets would take quadratic time.
+            for word in _WORD.finditer(text):
+                if (anchor := word[0][-_ANCHOR_LENGTH:]) in self._anchors:
+                    yield anchor, word.end()
+            return
+        for anchor in self._anchors:
+            start = -1
+            while (start := text.find(anchor, start + 1)) >= 0:
+                yield anchor, start + len(anchor)
+
+
+class Conversations:
+    """The secrets of recent conversations, in bounded memory. Safe in any thread."""
+
+    def __init__(self) -> None:
+        self._secrets = OrderedDict[Hashable, Secrets]()
+        self._size = 0
+        self._lock = threading.Lock()
+        self.get = self._secrets.get
+        """A conversation's secrets. They are replaced as a whole, and never change."""
+
+    def add(self, conversation: Hashable, secrets: Secrets) -> None:
+        with self._lock:
+            earlier = self.get(conversation) or Secrets()
+            both = self._secrets[conversation] = earlier.joined(secrets)
+            self._secrets.move_to_end(conversation)
+            self._size += both.size - earlier.size
+            while self._size > _BYTES_IN_ALL:
+                self._size -= self._secrets.popitem(last=False)[1].size
 
 
 def _spellings(secret: str) -> set[str]:
     """The ways in which JSON, a repr, a URL or an error message would write the secret."""
-    if secret.isascii() and secret.isalpha():
+    if re.fullmatch(r"[0-9][0-9 -]{11,}[0-9]", secret):
+        return {secret, re.sub(r"[ -]", "", secret)}
+    if re.fullmatch(r"[A-Za-z0-9_.-]*", secret):
         return {secret}
     spellings = {secret, repr(secret)[1:-1], quote(secret), quote(secret, ""), quote_plus(secret)}
     for _ in range(2):
@@ -107,11 +131,9 @@ def _spellings(secret: str) -> set[str]:
             for spelling in spellings
             for ascii_only in (True, False)
         }
-    if re.fullmatch(r"[0-9][0-9 -]{11,}[0-9]", secret):
-        spellings.add(re.sub(r"[ -]", "", secret))
     return spellings
 
 
 def _stands_alone(text: str, start: int, end: int) -> bool:
     before, after = text[max(0, start - 2) : start], text[end : end + 1]
-    return not after.isalnum() and (not before[-1:].isalnum() or before[0] == "\\")
+    return not after.isalnum() and (not before[-1:].isalnum() or before[0] in "\\-")

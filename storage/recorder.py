@@ -7,12 +7,12 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
 from typing import Final
 
 from ..model import Event, TurnClosed
-from ..redaction import Redaction, TurnRedactor
+from ..redaction import OutOfTimeError, Redaction, TurnRedactor
 from .background_fold import FOLD_SECONDS, BackgroundFold
 from .journal.failures import FailureCounter
 from .journal.once import LedgerFile
@@ -41,7 +41,7 @@ class Recorder:
             (layout.folder, retention), _Journal(layout, retention)
         )
         self._journal.prepare()
-        TurnRedactor(self._redaction)  # compiles the rules now, not during the first turn
+        TurnRedactor(self._redaction)  # loads the rules now, not during the first turn
 
     @property
     def folder(self) -> Path:
@@ -52,8 +52,10 @@ class Recorder:
         """How many turns met a failed write."""
         return self._journal.failures.turns
 
-    def open_turn(self, turn_id: str) -> "TurnLog":
-        return TurnLog(self._journal, turn_id, TurnRedactor(self._redaction, self._journal.key))
+    def open_turn(self, turn_id: str, conversation: Hashable = None) -> "TurnLog":
+        """Turns with an equal `conversation` know each other's secrets."""
+        redactor = TurnRedactor(self._redaction, self._journal.key, conversation)
+        return TurnLog(self._journal, turn_id, redactor)
 
     def ledger(self, response: bytes) -> LedgerFile:
         """Where the writes of the response with this name are noted, so that each runs once."""
@@ -154,17 +156,24 @@ class TurnLog:
         self._count = 0
         self._unsent: list[bytes] = []
 
-    def write(self, events: Sequence[Event]) -> Sequence[Event]:
-        """Append the events, and return them as stored: `events` itself if nothing changed."""
+    def write(self, events: Sequence[Event], deadline: float | None = None) -> Sequence[Event]:
+        """Append the events, and return them as stored: `events` itself if nothing changed.
+
+        If that cannot be done by the deadline, it raises `OutOfTimeError` and writes nothing.
+        """
         if not events:
             return events
+        if deadline and self._lock.locked():
+            raise OutOfTimeError
         with self._lock:
             # What redaction could not handle must not be passed on either.
             stored: Sequence[Event] = ()
             try:
-                stored, encoded = self._redactor.encode(events)
+                stored, encoded = self._redactor.encode(events, deadline)
                 self._unsent.append(entry_line(self._id, self._count, encoded))
                 self._send()
+            except OutOfTimeError:
+                raise
             except Exception as error:
                 if not self.failed:
                     self.failed = True

@@ -3,8 +3,12 @@ import os
 import pytest
 from hypothesis import settings
 
+from turnscope.redaction import TurnRedactor
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# While the scanner compiles, turns are recorded in threads. Only the test of that should meet it.
+TurnRedactor().redact([])
 
 
 @pytest.fixture

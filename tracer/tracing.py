@@ -3,13 +3,14 @@
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
 from msgspec import Struct
 
 from ..model import Event, TraceRef, TurnRecord, TurnscopeError
+from ..redaction import OutOfTimeError
 from ..storage import Redaction, TurnRedactor
 
 if TYPE_CHECKING:
@@ -39,9 +40,11 @@ class UnstoredLog(TurnRedactor):
     __slots__ = ()
     failed = False
 
-    def write(self, events: Sequence[Event]) -> Sequence[Event]:
+    def write(self, events: Sequence[Event], deadline: float | None = None) -> Sequence[Event]:
         try:
-            return self.redact(events)
+            return self.encode(events, deadline)[0]
+        except OutOfTimeError:
+            raise
         except Exception as error:
             logger.warning("cannot redact a turn for its spans: %s", type(error).__name__)
             return ()
@@ -69,8 +72,8 @@ class LiveSpans:
             return OtlpEmitter(self._export, turn_id, place, content=self._content)
         return None
 
-    def unstored_log(self) -> UnstoredLog:
-        return UnstoredLog(self._redaction)
+    def unstored_log(self, conversation: Hashable) -> UnstoredLog:
+        return UnstoredLog(self._redaction, None, conversation)
 
     def flush(self) -> None:
         if self._export:

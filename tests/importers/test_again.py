@@ -19,7 +19,7 @@ from support.importing import (
 from support.turns import executed
 from turnscope.integrations.backends.export import write_otlp_json
 from turnscope.integrations.importers import batches
-from turnscope.redaction.rules import Rules
+from turnscope.redaction.search import Search
 from turnscope.replay import App
 from turnscope.tracer import Executor, Redaction, tool
 
@@ -137,7 +137,7 @@ def test_a_turn_that_a_log_repeats_counts_once(batch_bytes, tmp_path, monkeypatc
 def test_a_secret_that_an_earlier_release_kept_makes_no_second_turn(tmp_path, monkeypatch):
     history = [asks("call_0", run="mysql -phunter22"), user(result("call_0", "hunter22 denied"))]
     with monkeypatch.context() as earlier:
-        earlier.setattr(Rules, "spans", lambda self, text: iter(()))
+        earlier.setattr(Search, "find", lambda self, text: iter(()))
         assert "hunter22" in run_import(tmp_path, history)[1][0].calls[0].arguments
     assert len(run_import(tmp_path, history)[1]) == 1
 

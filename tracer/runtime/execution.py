@@ -52,6 +52,7 @@ class Execution(OpenTurn):
         self._running: dict[int, HandlerRun] = {}
         self._stop_stream: Callable[[], None] | None = None
         self._waiters: list[asyncio.Future[None]] = []
+        self._journaled: asyncio.Event | None = None
         self._wake_on_result = self._commit_due = False
         self._announcing: asyncio.Task[None] | None = None
         self._raise: BaseException | None = None
@@ -65,6 +66,8 @@ class Execution(OpenTurn):
             return False
         self._loop = asyncio.get_running_loop()
         self._variables = copy_context()
+        if self._recording:
+            self._recording.on_caught_up = self._hand_out_soon
         if self._parent:
             self._parent.children.append(self)
         termination.watch(self)
@@ -103,7 +106,7 @@ class Execution(OpenTurn):
             prepared = prepare(call, len(self._prepared), at)
             self._prepared.append(prepared)
             if recording:
-                recording.protect_call(prepared)
+                recording.protect_call(prepared, self._setup.toolbox.tools.values())
             self._expect(prepared.arrival, prepared.tool)
             if prepared.arrival.tags.is_in_ledger:
                 self._consult_ledger(prepared, at)
@@ -123,6 +126,12 @@ class Execution(OpenTurn):
         self._wake()
 
     # What a running handler calls.
+
+    async def journaled(self) -> None:
+        """Wait for the journal to hold all that has happened."""
+        while self.journal_is_behind:
+            self._journaled = self._journaled or asyncio.Event()
+            await self._journaled.wait()
 
     def note_exit(self, error: KeyboardInterrupt | SystemExit) -> None:
         """It struck on the loop's thread, and goes on once the turn has ended."""
@@ -177,6 +186,11 @@ class Execution(OpenTurn):
             with suppress(RuntimeError):  # the loop has closed
                 self._loop.call_soon_threadsafe(self.catch_up)
 
+    def _hand_out_soon(self) -> None:
+        if self._loop:
+            with suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(self._hand_out)
+
     def _feed_interrupt(self, event: Interrupted) -> None:
         self._feed(event)
         if self._stop_stream:
@@ -217,6 +231,11 @@ class Execution(OpenTurn):
         if self.done:
             return
         self.commit(may_close=self._stop_stream is None)
+        if self.journal_is_behind:
+            return
+        if self._journaled:
+            self._journaled.set()
+            self._journaled = None
         news = self.handed_out < len(self.record.emitted)
         self.handed_out = len(self.record.emitted)
         if self.done or (news and self._wake_on_result):

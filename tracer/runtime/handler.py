@@ -12,16 +12,19 @@ from ..core.sentences import SENTENCES
 from ..tools.tool import ToolError
 from .open_turn import ActiveCall, current_call
 from .outcomes import HandlerEnd, finish_of, timeout_message
+from .recording import time_spent
 from .threads import ThreadedCall, in_thread
 
 SECONDS_TO_CLEAN_UP: Final = 2.0
 """How long a cancelled handler may go on before it is cancelled again."""
+_NEGLIGIBLE_SECONDS: Final = 0.001
 
 
 class Host(Protocol):
     """What a running handler needs of the event loop's side of its turn."""
 
     def note_exit(self, error: KeyboardInterrupt | SystemExit) -> None: ...
+    async def journaled(self) -> None: ...
     def call_finished(self, run: "HandlerRun", finish: CallFinished) -> None: ...
     def thread_abandoned(self, call: ActiveCall) -> Callable[[HandlerEnd], None]: ...
 
@@ -63,6 +66,8 @@ class HandlerRun:
         self.began = self._inside = False
 
     async def run(self) -> None:
+        if self.call.arrival.tags.mode != "read" and self.call.turn.journal_is_behind:
+            await self._host.journaled()
         if self._admit and not self._stopped:
             try:
                 await self._admit()
@@ -104,7 +109,14 @@ class HandlerRun:
     def _stop_in(self, seconds: float) -> None:
         if self._timer:
             self._timer.cancel()
-        self._timer = self.task.get_loop().call_later(seconds, self.stop, "timeout")
+        self._timer = self.task.get_loop().call_later(seconds, self._time_out, time_spent.seconds)
+
+    def _time_out(self, recording_before: float) -> None:
+        """The handler gets back any time for which recording kept the event loop from it."""
+        if (owed := time_spent.seconds - recording_before) > _NEGLIGIBLE_SECONDS:
+            self._stop_in(owed)
+        else:
+            self.stop("timeout")
 
     def _raised(self, error: BaseException) -> None:
         if isinstance(error, KeyboardInterrupt | SystemExit):

@@ -28,6 +28,7 @@ from ...model import (
     TurnClosed,
     TurnOpened,
 )
+from ...redaction import QUICK_BYTES
 from ..core.engine import Engine
 from ..tools.context import snapshot
 from ..tools.tool import AnyTool
@@ -102,9 +103,11 @@ class OpenTurn(ABC):
             self.record.apply(request)
         self.done = False
         self._findings: list[LiveFinding] | None = None
-        log = setup.recorder and setup.recorder.open_turn(turn_id)
+        # A conversation that has yet to be named is known by that name once it has one.
+        key = None if self._is_opening else self._conversation.key
+        log = setup.recorder and setup.recorder.open_turn(turn_id, key)
         if log is None and spans and setup.spans:
-            log = setup.spans.unstored_log()
+            log = setup.spans.unstored_log(key)
         self._recording = Recording(self.record, log, spans) if log else None
         if self._recording and context:
             self._recording.protect_values(context)
@@ -117,6 +120,11 @@ class OpenTurn(ABC):
         above = self._parent.turn.claims_around(self._parent) if self._parent else []
         own = self._guards.claims.get(call.arrival.position)
         return [*above, own] if own else above
+
+    @property
+    def journal_is_behind(self) -> bool:
+        """Whether a thread is still recording earlier events. No write may start until it ends."""
+        return bool(self._recording and self._recording.is_behind)
 
     def now(self) -> int:
         return (time.perf_counter_ns() - self._opened_ns) // 1000
@@ -167,7 +175,8 @@ class OpenTurn(ABC):
     def commit(self, *, may_close: bool = True) -> None:
         """Journal all that has happened, and close the turn if it is over."""
         recording = self._recording
-        if may_close and not self.done and self._engine.done:
+        is_over = may_close and not self.done and self._engine.done
+        if is_over and (not recording or recording.may_close()):
             watcher, key = self._setup.watcher, self._conversation.key
             if checked := watcher.check_own_rules(key, self.record, self.now()):
                 self.record.apply(checked)
@@ -206,6 +215,8 @@ class OpenTurn(ABC):
     def _decide(self, event: Input) -> list[Decision]:
         if type(event) is CallFinished:
             self._guards.note_finish(event)
+            if self._recording and len(event.output or "") > QUICK_BYTES:
+                self._recording.is_large = True
         elif type(event) is ResponseEnded:
             event = self._ended_in_conversation(event)
         decisions = self._engine.feed(event)

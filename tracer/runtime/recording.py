@@ -1,21 +1,51 @@
-"""Keeps the journal up with a live turn."""
+"""Keeps the journal up with a live turn, without holding up the event loop for long."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from time import perf_counter
+from typing import TYPE_CHECKING, Final
 
 from ...model import CallFinished, Event, LateOutcome, TurnClosed, TurnRecord
+from ...redaction import OutOfTimeError
 from ...storage import TurnLog
 from ..core.results import results_digest
 from ..tools.context import secrets_in
+from ..tools.tool import AnyTool
 from ..tools.toolbox import Prepared
 from ..tracing import UnstoredLog
+from .background import in_background
 
 if TYPE_CHECKING:
     from ..spans.emitter import SpanEmitter
 
+_SECONDS_IN_LINE: Final = 0.004
+"""Redaction that takes longer than this moves to a thread."""
+
+
+class _Clock(threading.local):
+    seconds = 0.0
+
+
+time_spent: Final = _Clock()
+"""How long this thread has spent on recording, which no tool's timeout should pay for."""
+
 
 class Recording:
-    __slots__ = ("_altered", "_log", "_record", "_spans", "_stored", "_written", "observer")
+    __slots__ = (
+        "_altered",
+        "_later",
+        "_log",
+        "_outcome",
+        "_record",
+        "_spans",
+        "_stored",
+        "_written",
+        "is_behind",
+        "is_large",
+        "observer",
+        "on_caught_up",
+    )
 
     def __init__(
         self, record: TurnRecord, log: TurnLog | UnstoredLog, spans: "SpanEmitter | None" = None
@@ -26,33 +56,55 @@ class Recording:
         self._stored: list[Event] = []
         self._written = 0
         self._altered = False
+        self._outcome: tuple[Sequence[Event], Sequence[Event]] | None = None
+        """The events that a thread has written, and their stored form."""
+        self._later: list[Callable[[], None]] = []
+        self.is_behind = False
+        """Whether a thread is writing. Later events then wait for a later `flush`."""
+        self.is_large = False
+        """Set it if the next events are too large even to encode on the event loop."""
         self.observer: Callable[[Sequence[Event]], None] | None = None
         """It is given the events as they are stored."""
+        self.on_caught_up: Callable[[], None] | None = None
+        """Called from that thread when `flush` can go on. Without it, `flush` uses no thread."""
 
-    def protect_call(self, call: Prepared) -> None:
-        """Tell the redactor what only the call's tool knows."""
-        if call.tool is None:
-            return
-        if keys := call.tool.secret_keys:
-            self._log.hide_keys(keys)
-        if not call.tool.record_content:
-            self._log.withhold(call.arrival.position)
+    def protect_call(self, call: Prepared, tools: Iterable[AnyTool] = ()) -> None:
+        """Tell the redactor what only the tool knows. An unknown name may mean any of `tools`."""
+        for tool in (call.tool,) if call.tool else tools:
+            if tool.secret_keys:
+                self._tell(partial(self._log.hide_keys, tool.secret_keys))
+            if not tool.record_content:
+                self._tell(partial(self._log.withhold, call.arrival.position))
 
     def protect_values(self, values: Mapping[str, object]) -> None:
         """A `SecretStr` in the context is masked there, but a handler may quote it elsewhere."""
         for secret in secrets_in(dict(values)):
-            self._log.hide(secret)
+            self._tell(partial(self._log.hide, secret))
 
     def flush(self) -> None:
-        if events := self._record.events[self._written :]:
-            stored = self._log.write(events)
-            self._written += len(events)
-            self._stored += stored
-            self._altered |= stored is not events
-            if self._spans:
-                self._spans.observe(stored)
-            if self.observer:
-                self.observer(stored)
+        if self.is_behind and not self._caught_up():
+            return
+        if not (events := self._record.events[self._written :]):
+            return
+        self._written += len(events)
+        start = perf_counter()
+        if not self.on_caught_up:
+            self._note(events, self._log.write(events))
+        elif self.is_large:
+            self._write_in_background(events)
+        else:
+            try:
+                self._note(events, self._log.write(events, start + _SECONDS_IN_LINE))
+            except OutOfTimeError:
+                self._write_in_background(events)
+        time_spent.seconds += perf_counter() - start
+
+    def may_close(self) -> bool:
+        """False while the journal is behind. From then on, no event is left to a thread."""
+        self.flush()
+        if not self.is_behind:
+            self.on_caught_up = None
+        return not self.is_behind
 
     def closing_event(self, at: int) -> TurnClosed:
         """Replay sees only the stored events, so the digest is of the results that those give."""
@@ -64,5 +116,38 @@ class Recording:
         return TurnClosed(at, results_digest(stored), self._log.failed, span_ids)
 
     def write_late(self, finish: CallFinished) -> None:
-        """Called from an abandoned thread, perhaps long after the turn closed."""
+        """Called from a stray write's thread, perhaps long after the turn closed."""
         self._log.write([LateOutcome(finish.at, finish)])
+
+    def _note(self, events: Sequence[Event], stored: Sequence[Event]) -> None:
+        self._stored += stored
+        self._altered |= stored is not events
+        if self._spans:
+            self._spans.observe(stored)
+        if self.observer:
+            self.observer(stored)
+
+    def _tell(self, instruction: Callable[[], None]) -> None:
+        """The log is locked while a thread writes to it."""
+        if self.is_behind:
+            self._later.append(instruction)
+        else:
+            instruction()
+
+    def _write_in_background(self, events: Sequence[Event]) -> None:
+        def write() -> None:
+            self._outcome = events, self._log.write(events)
+            if self.on_caught_up:
+                self.on_caught_up()
+
+        self.is_behind, self.is_large = True, False
+        in_background(write)
+
+    def _caught_up(self) -> bool:
+        if not (outcome := self._outcome):
+            return False
+        self.is_behind, self._outcome = False, None
+        self._note(*outcome)
+        while self._later:
+            self._later.pop(0)()
+        return True

@@ -1,0 +1,58 @@
+"""What the scanner looks for around a secret word: enough to pass over most source code.
+
+A trigger decides nothing, and only says where to look. Each holds at any depth of JSON encoding.
+"""
+
+from typing import Final
+
+from .names import CODES, DOUBTFUL, PASSWORDS, SECRETS, SUFFIX, any_of
+
+_QUOTE: Final = r"""\\*["'`]"""
+_BREAK: Final = r"(?:[\r\n]|\\+[rn])"
+_END: Final = rf"(?:{_BREAK}|{_QUOTE}|$)"
+_SYMBOL: Final = r"(?:[|?\x80-\xff]|\\+u[0-9a-f]{4})"
+_SIGN: Final = r"[ \t]*(?::[=-]?|[?+]?=>?|%3D)[ \t]*"
+
+# API responses are full of `next_token`, `page_token` and `input_tokens`.
+_TOKEN: Final = "(?:^|[^et_]|[^xu]t|[^g]e|[^a]ge|[^p]age)_?token|(?:access|api|auth)_?tokens"
+_OTHERS: Final = any_of(word for word in SECRETS if word != "token")
+_CERTAIN: Final = rf"(?i:(?:(?:{_OTHERS})s?|{_TOKEN})(?:[_.-]?(?:{SUFFIX}))*)"
+_AFTER_CERTAIN: Final = (
+    rf"(?:{_SIGN}|:? [\w\[\].&| ]+ = )[bfru]?{_QUOTE}",  # a string
+    rf"{_SIGN}(?:[{{\[(|>0-9$]|{_BREAK}+[ 0-9-])",  # a structure or a number
+    rf"""{_SIGN}[^\s"'\\.,()\[_N]+(?:{_END}|[&;]| #)|=[\w-]+[ =]""",  # a plain word
+    rf"""(?:>|\\+u003e| \w+=\\*"| {{|\({_QUOTE}|\]{_BREAK}\w)""",  # an element, a call or a block
+    rf"[,;](?:\w|{_QUOTE})|\t|\\t| *{_SYMBOL}|  ",  # a cell
+    rf"{_QUOTE},(?:\s|\\+n)*b?{_QUOTE}",  # a pair
+)
+_CLOSERS: Final = r"""(?:[\\"'`*\[\]]|%5D)*"""
+
+_COMMON: Final = "(?i:pass(?:w(?:or)?d)?|pwd?|psk|secret|token|api.?key)"
+_HEADING: Final = rf"(?:[A-Z]\w* [\w ]*|[\w-]*)(?:{_COMMON}|key|ssn|cvv|hash|_number)"
+_NEXT_ROW: Final = rf"""(?:{_BREAK}+(?:[^ \\]|\\+"| +[0-9])|[\])],(?:\s|\\+n)*[\[("\\])"""
+_LABEL: Final = r"(?i:pass(?:word)?|pwd|secret|[i_-]key|key\d|[^t]token|credential|ization|cookie)"
+
+_REST: Final = r"s?(?:[A-Z0-9_.-][\w.-]*)?(?:%5D)?"
+_GAP: Final = (
+    rf"""(?:[\\"'`\]*),;>:= \t\n\[{{]|<[/-]?| -|%3D|\({_QUOTE}|\\[tn]|{_SYMBOL}|t[dh]>|is |\d: )+"""
+)
+_ODD: Final = "(?:[A-Za-z][0-9]|[0-9][A-Za-z]|[a-z][A-Z][a-z]?[A-Z]|[a-z]{14}|[A-Z]{14})"
+_GENERATED: Final = rf"""[^\s"'(\\,]*(?:{_ODD}[\w+/-]{{7}}|[\w+/-]{{7}}{_ODD})"""
+_CHOSEN: Final = r"""[^\s"'(\\,.]*(?:[A-Za-z][0-9!@$]|[0-9][A-Za-wyz])"""
+_REMARK: Final = rf"""[\\"'`]*(?: *(?:#|//|\()|, ?{_QUOTE}| is )[a-z ]*"""
+
+TRIGGERS: Final = (
+    rf"{_CERTAIN}{_CLOSERS}(?:{'|'.join(_AFTER_CERTAIN)})",
+    rf"(?i:{any_of(PASSWORDS)}|cookie|authorization|db.?pass|requirepass){_CLOSERS} ?[:=]",
+    r"(?:TOKEN|SECRET|KEY|PASS|PW)\w*[=:]|--[\w-]*(?:pass|secret|token|key|cookie)\w* [^ ]",
+    rf"(?i:auth|login)=?\({_QUOTE}",
+    rf"(?i:(?:{any_of(CODES)})(?:_?code)?){_GAP}[0-9]{{4}}",
+    # The last heading of a table, and the label of a record.
+    rf"""(?:[,;\t|]|\\t)[ \\"']*{_HEADING}[\\"']*{_NEXT_ROW}|\) (?:VALUES|values|FROM stdin)""",
+    rf"(?:[:=] ?{_QUOTE}|(?i:name|key): |[ey]>|e=)[\w./-]*{_LABEL}(?:[_-][\w-]+)?(?:{_END}|[<,])",
+    # A value that looks like a secret by itself: next to the word, further on, or before it.
+    rf"(?i:{any_of((*SECRETS, *DOUBTFUL))}){_REST}{_GAP}{_GENERATED}",
+    rf"{_COMMON}{_REST}{_GAP}{_CHOSEN}",
+    rf"""{_COMMON}[ "'`][a-z0-9 "'`)*{{\\:=-]*[ "'`]{_GENERATED}""",
+    rf"{_ODD}[\w+/=-]*{_REMARK}{_COMMON}(?:{_END}|[).])",
+)
