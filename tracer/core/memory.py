@@ -43,6 +43,13 @@ class Memory:
         self.holds = _NO_HOLDS
         """The attempts since which nothing was checked. It is replaced, never changed in place."""
 
+    def copy(self) -> "Memory":
+        """A what-if plays one turn many times from the same start."""
+        other = Memory(self._required, self._identify)
+        other._latest, other._unknown = self._latest.copy(), self._unknown.copy()
+        other.holds = self.holds
+        return other
+
     def note_call(self, call: CallArrived) -> None:
         """For a call that starts or is turned away. Until it succeeds, it meets no requirement."""
         if call.name in self._required:
@@ -88,6 +95,6 @@ class Memory:
         write = self._identify(call)
         held = self.holds.get(write) or held_before.get(write)
         unconfirmed = held.call_id if held and now - held.ended_at < HOLD_SECONDS else None
-        attempt = self._unknown.get(write) or held
+        attempt = self._unknown.get(write)
         key = attempt and attempt.idempotency_key
         return CallChecked(None, call.position, met, unconfirmed, idempotency_key=key)

@@ -61,7 +61,9 @@ class TurnGuards:
                 checked = self._with_keys(call, checked)
         if key := self.idempotency_key(position, checked.idempotency_key):
             return structs.replace(checked, idempotency_key=key)
-        return checked if checked.met or checked.unconfirmed or checked.held_by else None
+        if checked.met or checked.unconfirmed or checked.held_by:
+            return structs.replace(checked, idempotency_key=None)  # a history guesses one for all
+        return None
 
     def idempotency_key(self, position: int, of_last_attempt: str | None = None) -> str | None:
         """`None` unless the call's tool takes one."""
