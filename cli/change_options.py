@@ -1,4 +1,4 @@
-"""The options with which `whatif`, `explore` and `pin` change a recorded turn."""
+"""The options with which `whatif`, `explore` and `pin` change what was recorded."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
@@ -31,10 +31,21 @@ class ChangeOptions:
         Declare this tool concurrency_safe. May be repeated.
     unsafe
         Declare this tool not concurrency_safe. May be repeated.
+    requires
+        TOOL=OTHER: the latest call to OTHER must have succeeded. May be repeated.
+    needs_approval
+        Declare that this tool needs approval. May be repeated.
+    idempotent
+        Declare this tool idempotent. May be repeated.
     fail
-        Make this call fail: a position, a call ID, or a tool for all its calls. May be repeated.
+        Make this call fail: a position, a call ID, or a tool for all its calls. In a conversation,
+        a position follows its turn's number, as in 3:0. May be repeated.
     succeed
         Make this call succeed. May be repeated.
+    deny
+        Deny this call if it needs approval. May be repeated.
+    approve
+        Approve this call, whatever the recorded verdict. May be repeated.
     app
         Take today's tools and policy from this MODULE:ATTRIBUTE, an Executor or a list of tools.
     """
@@ -45,17 +56,31 @@ class ChangeOptions:
     mode: _Repeated = None
     safe: _Repeated = None
     unsafe: _Repeated = None
+    requires: _Repeated = None
+    needs_approval: _Repeated = None
+    idempotent: _Repeated = None
     fail: _Repeated = None
     succeed: _Repeated = None
+    deny: _Repeated = None
+    approve: _Repeated = None
     app: str | None = None
 
     def to_changes(self) -> Changes:
+        requires: dict[str, list[str]] = {}
+        for pair in self.requires or ():
+            ((tool, other),) = _pairs("--requires", "TOOL=OTHER", [pair]).items()
+            requires.setdefault(tool, []).append(other)
         return Changes(
             policy=self.policy,
             switches=_pairs("--switch", "NAME=VALUE", self.switch),
             cap=self.cap,
             modes=_pairs("--mode", "TOOL=MODE", self.mode),
             safe=dict.fromkeys(self.safe or (), True) | dict.fromkeys(self.unsafe or (), False),
+            requires=requires,
+            needs_approval=self.needs_approval or (),
+            idempotent=self.idempotent or (),
+            deny=self.deny or (),
+            approve=self.approve or (),
             fail=self.fail or (),
             succeed=self.succeed or (),
             app=None if self.app is None else App.of(self.app),
@@ -66,7 +91,7 @@ class ChangeOptions:
         for field in fields(self):
             given: list[str] | str | int | None = getattr(self, field.name)
             for value in given if isinstance(given, list) else [] if given is None else [given]:
-                yield from (f"--{field.name}", str(value))
+                yield from (f"--{field.name.replace('_', '-')}", str(value))
 
 
 NO_CHANGES: Final = ChangeOptions()

@@ -48,6 +48,8 @@ class Revised(NamedTuple):
     unverifiable: list[Unverifiable]
     retimed: dict[int, Retimed]
     """The calls that end differently under today's timeouts, by position."""
+    takes_key: frozenset[int] | None = None
+    """The calls whose tools take an `IdempotencyKey` today."""
 
 
 class App(Struct, frozen=True):
@@ -92,11 +94,14 @@ class App(Struct, frozen=True):
 
     def revise(self, record: TurnRecord) -> Revised:
         """The turn's log, with each call tagged, validated and judged by today's tools."""
-        revision = _Revision(self.prepare(record))
+        prepared = self.prepare(record)
+        revision = _Revision(prepared)
         log = [revision.of(event) for event in record.events]
         timed = ((call.position, revision.timed(call, self.timeout)) for call in record.calls)
         retimed = {position: new for position, new in timed if new}
-        return Revised(log, revision.unverifiable, retimed)
+        tools = enumerate(each.tool for each in prepared)
+        takes_key = frozenset(at for at, tool in tools if tool and tool.parameters.key_names)
+        return Revised(log, revision.unverifiable, retimed, takes_key)
 
     def prepare(self, record: TurnRecord) -> list[Prepared]:
         """Each call as today's tools take it. No handler runs."""
@@ -144,20 +149,27 @@ class _Revision:
                 self._cannot_verify(recorded.position, "the validation of its redacted arguments")
             defect = "invalid_arguments" if was_invalid else None
             tags = (
-                tool.doubtful_tags if was_invalid else self._tags_without_arguments(tool, recorded)
+                tool.doubtful_tags
+                if was_invalid
+                else self._tags_without_arguments(tool, recorded, tags)
             )
-        elif any(map(holds_token, recorded.tags.touches)):
-            tags = structs.replace(tags, touches=recorded.tags.touches)
+        else:
+            if any(map(holds_token, recorded.tags.touches)):
+                tags = structs.replace(tags, touches=recorded.tags.touches)
+            if tags.identity and holds_token(recorded.tags.identity or ""):
+                tags = structs.replace(tags, identity=recorded.tags.identity)
         error = recorded.error if defect == recorded.defect else today.error
         return structs.replace(recorded, tags=tags, defect=defect, error=error)
 
-    def _tags_without_arguments(self, tool: AnyTool, recorded: CallArrived) -> Tags:
+    def _tags_without_arguments(self, tool: AnyTool, recorded: CallArrived, today: Tags) -> Tags:
         """Today's constant options, with recorded values for those that read the arguments."""
         was = recorded.tags
         answers = {
             "mode": was.mode or "write",
             "concurrency_safe": was.safe,
             "touches": was.touches,
+            "idempotent": was.idempotent,
+            "needs_approval": was.needs_approval,
         }
         options: dict[str, Any] = {**tool.options}
         for option, answer in answers.items():
@@ -166,7 +178,14 @@ class _Revision:
                     recorded.position, f"`{option}`, a function of its redacted arguments"
                 )
                 options[option] = _always(answer)
-        return Tool(tool.handler, **options).tags({})
+        identity = None
+        if options.pop("identity", None):
+            # Equal secrets have equal tokens, so redacted arguments still tell writes apart.
+            identity = was.identity or today.identity
+            self._cannot_verify(
+                recorded.position, "`identity`, a function of its redacted arguments"
+            )
+        return structs.replace(Tool(tool.handler, **options).tags({}), identity=identity)
 
     def _finish(self, recorded: CallFinished) -> CallFinished:
         """Today's `failed` function decides whether a returned output is a failure."""

@@ -1,21 +1,24 @@
 """Backtest: one what-if over many turns, summed up as what it prevents and what it costs."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from math import ceil
-from typing import Final, Self
+from typing import Final, NamedTuple, Self
 
 from msgspec import Struct
 
 from ..model import TurnRecord
-from ..model.findings import RULES, cases_in
+from ..model.findings import RULES, TurnFacts, cases_in, check_across_turns, facts_of
 from .changes import Changes, SimulationError
 from .comparison import round_trips
+from .guards import Pasts
 from .scenario import Scenario
 from .simulation import simulate
 from .whatif import baseline
 
 _BAD: Final = frozenset(name for name, rule in RULES.items() if rule.severity == "error")
+_UP_TO_THE_MODEL: Final = "never_reemitted"
+"""Whether the model would have sent a deferred call again cannot be simulated."""
 
 
 class Percentiles(Struct, frozen=True):
@@ -65,52 +68,60 @@ class Backtest(Struct, frozen=True):
     """Turns left out of the latencies, as their times or their ends are not on record."""
 
 
-def backtest(records: Iterable[TurnRecord], changes: Changes) -> Backtest:
-    """Records are taken one at a time. Those of turns that are still running are skipped."""
-    sums = _Sums()
+def backtest(
+    records: Iterable[TurnRecord], changes: Changes, *, only: Container[str] | None = None
+) -> Backtest:
+    """Records are taken one at a time. Those of turns that are still running are skipped.
+
+    The guards go by the simulated turns before each, so give whole conversations, oldest first.
+    `only` has the IDs of the turns to count, if not all.
+    """
+    sums, pasts = _Sums(), Pasts()
     unmatched = changes.selectors
     for record in records:
         if record.status == "running":
             continue
         if unmatched:
             unmatched &= changes.unmatched(record)
-        scenario = Scenario.of(record, changes)
-        sums.add(baseline(scenario), simulate(scenario, changes), scenario)
+        scenario = Scenario.of(record, changes, pasts.of(record))
+        before, after = baseline(scenario), simulate(scenario, changes)
+        pasts.add(record, after)
+        sums.note_in_conversation(before, after)
+        if only is None or record.id in only:
+            sums.add(before, after, scenario)
     if unmatched and sums.turns:
         raise SimulationError(f"none of the turns has a call {min(map(str, unmatched))}")
     return sums.result()
 
 
+class _Turn(NamedTuple):
+    before: set[str]
+    """The rules that it breaks as recorded."""
+    after: set[str]
+    changes: list[tuple[str, str, str]]
+
+
 class _Sums:
     def __init__(self) -> None:
-        self.turns = self._extra_round_trips = self._assumed = self._untimed = 0
-        self._fates: dict[tuple[bool, bool], list[str]] = {
-            (True, False): [],
-            (True, True): [],
-            (False, True): [],
-        }
-        self._changed: list[str] = []
-        self._changes: Counter[tuple[str, str, str]] = Counter()
-        self._rules_before: list[str] = []
-        self._rules_after: list[str] = []
+        self.turns: dict[str, _Turn] = {}
+        self._extra_round_trips = self._assumed = self._untimed = 0
+        self._facts: dict[str, tuple[list[TurnFacts], list[TurnFacts]]] = {}
+        """By conversation: as recorded, and as simulated."""
         self._latencies: list[tuple[int, int]] = []
 
+    def note_in_conversation(self, before: TurnRecord, after: TurnRecord) -> None:
+        if (name := before.opened.conversation) is not None:
+            recorded, simulated = self._facts.setdefault(name, ([], []))
+            recorded.append(facts_of(before))
+            simulated.append(facts_of(after))
+
     def add(self, before: TurnRecord, after: TurnRecord, scenario: Scenario) -> None:
-        self.turns += 1
-        old, new = cases_in(before).keys(), cases_in(after).keys()
-        self._rules_before += old
-        self._rules_after += new
-        was_bad, is_bad = not _BAD.isdisjoint(old), not _BAD.isdisjoint(new)
-        if was_bad or is_bad:
-            self._fates[was_bad, is_bad].append(before.id)
         changes = [
-            (a.name, f"{a.outcome} {a.reason or ''}", f"{b.outcome} {b.reason or ''}")
+            (a.name, a.fate, b.fate)
             for a, b in zip(before.calls, after.calls, strict=True)
             if a.outcome != b.outcome or a.reason != b.reason
         ]
-        if changes and not was_bad:
-            self._changed.append(before.id)
-            self._changes.update(changes)
+        self.turns[before.id] = _Turn({*cases_in(before)}, {*cases_in(after)}, changes)
         self._extra_round_trips += round_trips(after) - round_trips(before)
         self._assumed += any(
             behaviour.doubt in ("never_ran", "cut_short") and call.outcome == "ok"
@@ -122,20 +133,31 @@ class _Sums:
         else:
             self._latencies.append((before.duration, after.duration or 0))
 
+    def _add_findings_across_turns(self) -> None:
+        for sides in self._facts.values():
+            for side, facts in enumerate(sides):
+                for turn_id, findings in check_across_turns(facts).items():
+                    if turn := self.turns.get(turn_id):
+                        rules = turn.after if side else turn.before
+                        rules.update(f.rule for f in findings if f.rule != _UP_TO_THE_MODEL)
+
     def result(self) -> Backtest:
-        before, after = Counter(self._rules_before), Counter(self._rules_after)
-        prevented, still_bad, made_bad = self._fates.values()
+        self._add_findings_across_turns()
+        turns = self.turns
+        before = Counter(rule for turn in turns.values() for rule in turn.before)
+        after = Counter(rule for turn in turns.values() for rule in turn.after)
+        was_bad = {turn_id for turn_id, turn in turns.items() if turn.before & _BAD}
+        is_bad = {turn_id for turn_id, turn in turns.items() if turn.after & _BAD}
+        changed = [each for each, turn in turns.items() if turn.changes and each not in was_bad]
+        changes = Counter(change for turn_id in changed for change in turns[turn_id].changes)
         return Backtest(
-            turns=self.turns,
-            bad=len(prevented) + len(still_bad),
-            prevented=prevented,
-            still_bad=still_bad,
-            made_bad=made_bad,
-            changed=self._changed,
-            changes=[
-                CallChange(tool, old.strip(), new.strip(), calls)
-                for (tool, old, new), calls in self._changes.most_common()
-            ],
+            turns=len(turns),
+            bad=len(was_bad),
+            prevented=[each for each in turns if each in was_bad and each not in is_bad],
+            still_bad=[each for each in turns if each in was_bad and each in is_bad],
+            made_bad=[each for each in turns if each not in was_bad and each in is_bad],
+            changed=changed,
+            changes=[CallChange(*change, calls) for change, calls in changes.most_common()],
             rules={r: RuleCount(before[r], after[r]) for r in RULES if before[r] or after[r]},
             latency_before=Percentiles.of([took for took, _ in self._latencies]),
             latency_after=Percentiles.of([took for _, took in self._latencies]),

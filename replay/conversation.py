@@ -11,7 +11,9 @@ from ..tracer.executor import TurnOptions
 from ..wire import Json, as_sent, read_whole, whole_response
 from ..wire.arguments import parsed_or_empty
 from .app import App, AppLike
-from .replayer import replay
+from .changes import Changes
+from .guards import Past
+from .replayer import replay_after
 
 
 class ConversationDivergedError(TurnscopeError):
@@ -34,6 +36,7 @@ class RecordedConversation:
         self._unrun = self._unserved.copy()
         self._total = len(self._unrun)
         self._app = None if app is None else App.of(app)
+        self._past = Past()
 
     @property
     def remaining(self) -> int:
@@ -57,7 +60,9 @@ class RecordedConversation:
             raise ConversationDivergedError(
                 f"{where} was given the calls {given}, but the recorded response has {expected}"
             )
-        result = replay(record, self._app)
+        result = replay_after(self._past, record, self._app)
+        if self._app:
+            self._past = self._past.after(record, Changes(app=self._app).retagged(record))
         if found := result.divergence:
             raise ConversationDivergedError(
                 f"{where} diverged at step {found.step}. Recorded: {found.recorded}. "

@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, cycle, islice
 from math import factorial
 from typing import Final, NamedTuple
@@ -10,9 +10,19 @@ from typing import Final, NamedTuple
 from msgspec import Struct, structs
 
 from ..model import TurnRecord
-from ..model.findings import RULES, Case, Finding, cases_in, check_turn, worst_first
+from ..model.findings import (
+    RULES,
+    Case,
+    Finding,
+    TurnFacts,
+    cases_in,
+    check_across_turns,
+    facts_of,
+    worst_first,
+)
 from ..model.wording import Names, count
 from .changes import Changes, SimulationError
+from .guards import Past
 from .scenario import Scenario
 from .simulation import Chooser, by_priority, in_order, run_by_choice, simulate
 from .whatif import baseline
@@ -27,12 +37,14 @@ class Schedule(Struct, frozen=True):
     """The calls that end first, by position. The rest end by their recorded durations."""
     fail: int | None = None
     interrupt_after: int | None = None
+    deny: int | None = None
 
     def applied_to(self, changes: Changes) -> Changes:
         """The what-if that reruns this schedule."""
         fail = changes.fail if self.fail is None else [*changes.fail, self.fail]
+        deny = changes.deny if self.deny is None else [*changes.deny, self.deny]
         return structs.replace(
-            changes, fail=fail, order=self.order, interrupt_after=self.interrupt_after
+            changes, fail=fail, deny=deny, order=self.order, interrupt_after=self.interrupt_after
         )
 
 
@@ -70,6 +82,7 @@ class Exploration(Struct, frozen=True):
 class _Fault(NamedTuple):
     fail: int | None = None
     interrupt_after: int | None = None
+    deny: int | None = None
 
 
 class _Run(NamedTuple):
@@ -92,32 +105,40 @@ def caveats(found: Exploration, turn: TurnRecord) -> Iterator[str]:
 
 
 def explore(
-    record: TurnRecord, changes: Changes | None = None, *, budget: int | None = None, seed: int = 0
+    record: TurnRecord,
+    changes: Changes | None = None,
+    *,
+    budget: int | None = None,
+    seed: int = 0,
+    earlier: Sequence[TurnRecord] | None = None,
 ) -> Exploration:
-    """Try each completion order, alone, with one more call failing, and with one interrupt.
+    """Try each completion order, alone and with one more failure, interrupt or denial.
 
-    If there are more than `budget` such schedules, that many are sampled with `seed`.
+    If there are more than `budget` such schedules, that many are sampled with `seed`. `earlier`
+    has the turns of its conversation that came before it.
     """
     changes = changes or Changes()
-    changes.check_against(record)
+    changes.check_against(record, earlier or ())
     if budget is None:
         budget = min(DEFAULT_BUDGET, _DEFAULT_CALLS // max(len(record.calls), 1))
     if budget < 1:
         raise SimulationError(f"the budget must be at least 1, not {budget}")
-    scenario = Scenario.of(record, changes)
+    retagged = [*map(changes.retagged, earlier or ())]
+    scenario = Scenario.of(record, changes, Past.of(earlier, retagged))
     search = _Search(scenario, changes)
-    tally = _Tally()
+    judge = _Judge(None if earlier is None else retagged)
+    tally = _Tally(judge)
     exhaustive = search.fewest_schedules <= budget
     if exhaustive:
         runs = search.every_schedule()
         tally.add_all(islice(runs, budget))
         exhaustive = next(runs, None) is None
     if not exhaustive:
-        tally = _Tally()
+        tally = _Tally(judge)
         tally.add_all(islice(search.sampled_schedules(random.Random(seed)), budget))
         tally.shorten_with(search)
     policy = changes.policy_for(record).name
-    reachable = tally.reachable(record, changes)
+    reachable = tally.reachable(scenario, changes)
     unknown = sum(call.tags.mode is None for call in baseline(scenario).calls)
     given = changes.forced_outcomes(record)
     unfinished = [
@@ -151,10 +172,20 @@ class _Search:
                 if scenario.succeeds(at) and at not in pinned and self._may_start(probe.turn, at)
             ),
             *(_Fault(interrupt_after=step) for step in range(len(scenario.behaviours))),
+            *(_Fault(deny=at) for at in self._to_approve(probe.turn, changes)),
         ]
         widest = min(max(widths, default=0), 20)
         aborts = any(call.tags.aborts_siblings for call in probe.turn.calls)
         self.fewest_schedules = len(widths) if aborts else max(len(widths), factorial(widest))
+
+    def _to_approve(self, probe: TurnRecord, changes: Changes) -> Iterator[int]:
+        given = changes.forced_verdicts(self._scenario.record)
+        for call in probe.calls:
+            asked = call.tags.needs_approval and call.position not in given
+            if asked and (
+                self._may_start(probe, call.position) or call.reason == "awaiting_approval"
+            ):
+                yield call.position
 
     @staticmethod
     def _may_start(probe: TurnRecord, position: int) -> bool:
@@ -202,6 +233,9 @@ class _Search:
         if fault.fail is not None:
             scenario = structs.replace(scenario, behaviours=scenario.behaviours.copy())
             scenario.behaviours[fault.fail] = scenario.forced(fault.fail, succeeds=False)
+        if fault.deny is not None:
+            denial = {fault.deny: scenario.verdict(fault.deny, "denied")}
+            scenario = structs.replace(scenario, verdicts=scenario.verdicts | denial)
         order: list[int] = []
 
         def choose_and_note(due: dict[int, int]) -> int:
@@ -221,11 +255,31 @@ def _took_place(run: _Run) -> bool:
     """Whether the run's fault happened. If not, the run repeats one that has no fault."""
     if run.fault.fail is not None:
         return run.fault.fail in run.order
+    if run.fault.deny is not None:
+        return run.turn.calls[run.fault.deny].reason == "denied"
     return run.fault.interrupt_after is None or bool(run.turn.interrupts)
 
 
+class _Judge:
+    """Applies the rules to a simulated turn, and across turns if the earlier ones are known."""
+
+    def __init__(self, earlier: list[TurnRecord] | None) -> None:
+        self._earlier = None if earlier is None else [*map(facts_of, earlier)]
+        self._across: dict[TurnFacts, dict[str, list[Case]]] = {}
+        """Most schedules end each call alike, and so have the same facts."""
+
+    def cases(self, turn: TurnRecord) -> dict[str, list[Case]]:
+        if self._earlier is None:
+            return cases_in(turn)
+        if (facts := facts_of(turn)) not in self._across:
+            found = check_across_turns([*self._earlier, facts]).get(turn.id, ())
+            self._across[facts] = {f.rule: [Case(f.positions, f.message, f.fix)] for f in found}
+        return cases_in(turn) | self._across[facts]
+
+
 class _Tally:
-    def __init__(self) -> None:
+    def __init__(self, judge: _Judge) -> None:
+        self._cases_in = judge.cases
         self.schedules = 0
         self._hits: Counter[str] = Counter()
         self._faults: defaultdict[str, set[_Fault]] = defaultdict(set)
@@ -234,7 +288,7 @@ class _Tally:
     def add_all(self, runs: Iterator[_Run]) -> None:
         for run in runs:
             self.schedules += 1
-            for rule, cases in cases_in(run.turn).items():
+            for rule, cases in self._cases_in(run.turn).items():
                 if RULES[rule].severity != "info":  # these only describe the timing or the order
                     self._hits[rule] += 1
                     self._faults[rule].add(run.fault)
@@ -254,25 +308,26 @@ class _Tally:
         """Drop from each sampled schedule the calls that do not contribute to its finding."""
         for rule, (_, schedule, case) in list(self._best.items()):
             involved = [at for at in schedule.order if at in case or at == schedule.fail]
-            fault = _Fault(schedule.fail, schedule.interrupt_after)
+            fault = _Fault(schedule.fail, schedule.interrupt_after, schedule.deny)
             for attempt in (fault, _Fault()):
                 run = search.ending_first(attempt, involved)
-                if _took_place(run) and (cases := cases_in(run.turn).get(rule)):
+                if _took_place(run) and (cases := self._cases_in(run.turn).get(rule)):
                     self._keep_if_shorter(rule, run, cases)
 
-    def reachable(self, record: TurnRecord, changes: Changes) -> list[Reachable]:
-        recorded = cases_in(record)
+    def reachable(self, scenario: Scenario, changes: Changes) -> list[Reachable]:
+        recorded = self._cases_in(scenario.record)
         findings: list[Finding] = []
         for rule, (_, schedule, _) in self._best.items():
             rerun = schedule.applied_to(changes)
-            turn = simulate(Scenario.of(record, rerun), rerun)
-            findings += [finding for finding in check_turn(turn) if finding.rule == rule]
+            turn = simulate(Scenario.of(scenario.record, rerun, scenario.checks.past), rerun)
+            if cases := self._cases_in(turn).get(rule):
+                findings.append(RULES[rule].finding(cases))
         return [self._summed(found, found.rule in recorded) for found in worst_first(findings)]
 
     def _summed(self, finding: Finding, recorded: bool) -> Reachable:
         faults = self._faults[finding.rule]
         shortest = self._best[finding.rule].schedule
-        failing = [] if shortest.fail is None else [at for at, _ in faults if at is not None]
+        failing = [] if shortest.fail is None else [f.fail for f in faults if f.fail is not None]
         return Reachable(finding, self._hits[finding.rule], shortest, recorded, sorted(failing))
 
 

@@ -1,68 +1,54 @@
-"""Pin: keep a recorded turn as a regression test of the user's own tools and policy."""
+"""Pin: keep a turn or a conversation as a regression test of the user's own tools and policy."""
 
-import os
 import re
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Final, NamedTuple, Self, cast
+from typing import Final, NamedTuple, cast
 
-import msgspec
 from msgspec import structs
 
-from ..model import CallFinished, Event, TurnClosed, TurnOpened, TurnRecord, TurnscopeError
-from ..model.findings import check_turn
+from ..model import TurnRecord
+from ..model.findings import Finding, check_conversation, worst_first
 from ..model.report.verdict import verdict_of
 from ..model.text import printable
 from ..model.wording import short_id, shorten
-from ..storage import TurnRedactor
-from .app import App, AppLike
+from .app import App
 from .changes import Changes
-from .whatif import starts_and_ends, what_if
+from .conversation_whatif import what_if_conversation
+from .rerunning import (
+    ConversationRerun,
+    PinError,
+    Rerun,
+    as_fixture,
+    fixture_text,
+    rerun,
+    rerun_conversation,
+)
+from .whatif import what_if
 
+_REPEAT_RULES: Final = ("retry_after_unknown_effect", "repeated_write")
+_CURED_BY_PLANNED: Final = {"write_after_failure", "unmet_requirement"}
 _LINE: Final = 88
 _TEST: Final = '''\
-"""Turn {turn}, rescheduled under today's tools and policy. No handler runs."""
+"""{title}, rescheduled under today's tools and policy. No handler runs."""
 
 from pathlib import Path
 
-from turnscope.replay import rerun
+from turnscope.replay import {function}
 
 
 def test_{topic}({parameter}):
-    # As recorded: {headline}
-    turn = rerun(Path(__file__).with_suffix(".json"), {app})
+{comment}
+    fixture = Path(__file__).with_suffix(".json")
+    {subject} = {function}(fixture, {arguments})
 
 {assertions}
 '''
-
-
-class PinError(TurnscopeError):
-    pass
-
-
-class Rerun(NamedTuple):
-    """How a turn goes, in the terms that a pinned test asserts."""
-
-    groups: list[list[str]]
-    order: list[str]
-    """Each handler's start and end, as they happen."""
-    outcomes: list[tuple[str, ...]]
-    """In call order: the tool, the outcome, and the reason if there is one."""
-    findings: list[str]
-    """The rules broken, except those of severity `info`."""
-
-    @classmethod
-    def of(cls, turn: TurnRecord) -> Self:
-        groups: dict[int | None, list[str]] = {}
-        for call in turn.calls:
-            groups.setdefault(call.group, []).append(call.name)
-        steps = [(at, step if step == "start" else "end") for at, step in starts_and_ends(turn)]
-        return cls(
-            list(groups.values()),
-            [f"{step} {turn.calls[position].name}" for position, step in steps],
-            [tuple(filter(None, (call.name, call.outcome, call.reason))) for call in turn.calls],
-            [finding.rule for finding in check_turn(turn) if finding.severity != "info"],
-        )
+HOW_TO_GUARD: Final = (
+    "A repeat is guarded if it is skipped, if it now needs approval, or if its tool is idempotent "
+    "and the call gets no new IdempotencyKey."
+)
 
 
 class Pin(NamedTuple):
@@ -70,109 +56,175 @@ class Pin(NamedTuple):
     fixture: Path
     policy: str
     """The policy under which the test's expectations were worked out."""
-    expected: Rerun
-    today: Rerun | None
+    expected: Rerun | ConversationRerun
+    today: Rerun | ConversationRerun | None
     """`None` without an app to try it on."""
+    repeats: Sequence[str] = ()
+    """The calls that must not take effect, by turn and position."""
 
     @property
     def passes_now(self) -> bool | None:
         return None if self.today is None else self.today == self.expected
 
 
-def rerun(fixture: str | os.PathLike[str], app: AppLike) -> Rerun:
-    """Schedule a pinned turn under today's tools and policy. No handler runs."""
-    try:
-        text = Path(fixture).read_text(encoding="utf-8-sig")
-        record = TurnRecord.from_events(msgspec.json.decode(text, type=list[Event]))
-    except (OSError, ValueError, LookupError) as error:
-        raise PinError(f"{fixture} is not a pinned turn: {error}") from None
-    record.mark_recorder_gone()
-    return Rerun.of(what_if(record, Changes(app=App.of(app))).simulated)
-
-
 def pin(
-    record: TurnRecord, test: Path, *, app: str | None = None, fix: Changes | None = None
+    recorded: TurnRecord | Sequence[TurnRecord],
+    test: Path,
+    *,
+    app: str | None = None,
+    fix: Changes | None = None,
 ) -> Pin:
-    """Write a pytest to `test`, and its fixture beside it. Neither may exist.
+    """Write a pytest for a turn or a conversation to `test`, and its fixture beside it.
 
-    The test expects the turn to go as recorded, except as `fix` changes it. If `fix` names no
-    policy and a write would still follow a failure, it expects what `planned` does. `app` is the
-    `module:attribute` to be tested; without one, the test asks for a fixture named `executor`.
+    The test expects all to go as recorded, except as `fix` changes it, and no write to take effect
+    twice. If `fix` names no policy and a write would still follow a failure, it expects what
+    `planned` does. `app` is the `module:attribute` to be tested; without one, the test asks for a
+    fixture named `executor`. Neither file may exist.
     """
-    if record.status == "running":
-        raise PinError("the turn is still running; pin it once it has ended")
-    fixture = test.with_suffix(".json")
+    records = [recorded] if isinstance(recorded, TurnRecord) else recorded
+    if not records:
+        raise PinError("the conversation has no turns")
+    if running := [record for record in records if record.status == "running"]:
+        raise PinError(f"turn {short_id(running[0].id)} is still running; pin it once it has ended")
     if test.suffix != ".py":
         raise PinError(f"the test's file name must end in .py: {test}")
-    if taken := [path for path in (test, fixture) if path.exists()]:
+    if taken := [path for path in (test, test.with_suffix(".json")) if path.exists()]:
         raise PinError(f"{taken[0]} exists already; remove it, or choose another file")
-    events = _fixture_events(record)
-    kept = TurnRecord.from_events(events)
-    kept.mark_recorder_gone()
+    turns = [*map(as_fixture, records)]
     today = App.of(app) if app else None
-    fix = structs.replace(fix or Changes(), app=today and _app_for_missing_tags(kept, today))
-    fixed = what_if(kept, fix).simulated
-    if fix.policy is None and "write_after_failure" in Rerun.of(fixed).findings:
-        fix = structs.replace(fix, policy="planned")
-        fixed = what_if(kept, fix).simulated
-    expected = Rerun.of(fixed)
-    try:
-        test.parent.mkdir(parents=True, exist_ok=True)
-        fixture.write_bytes(b"[\n%b\n]\n" % b",\n".join(map(msgspec.json.encode, events)))
-        test.write_text(_test_source(record, app, expected), encoding="utf-8")
-    except OSError as error:
-        raise PinError(f"cannot write {test}: {error}") from None
-    return Pin(
-        test, fixture, fix.policy_for(record).name, expected, today and rerun(fixture, today)
+    fix = structs.replace(fix or Changes(), app=today)
+    repeats = _repeats(turns, fix)
+    fix = structs.replace(fix, app=today and _app_for_missing_tags(turns, today))
+    draft = _Draft(turns, fix, repeats, whole=bool(repeats) or recorded is records)
+    draft.write(test, app)
+    fixture, now = test.with_suffix(".json"), None
+    if today:
+        whole = isinstance(draft.expected, ConversationRerun)
+        now = (
+            rerun_conversation(fixture, today, repeats=[*repeats])
+            if whole
+            else rerun(fixture, today)
+        )
+    return Pin(test, fixture, draft.policy, draft.expected, now, [*repeats])
+
+
+def spans_turns(turns: Sequence[TurnRecord], fix: Changes) -> bool:
+    """Whether a test of the last of these turns would miss its fault without the others."""
+    rules = {found.rule for view in _views(turns, fix) for found in check_conversation(view)[-1]}
+    return bool(fix.requires or rules & {*_REPEAT_RULES, "unmet_requirement"})
+
+
+def _views(turns: Sequence[TurnRecord], fix: Changes) -> list[Sequence[TurnRecord]]:
+    """As recorded and under today's tags, since a new `identity` can reveal a repeat."""
+    return [turns, [*map(fix.retagged, turns)]] if fix.app or fix.tools else [turns]
+
+
+def _repeats(turns: Sequence[TurnRecord], fix: Changes) -> dict[str, Finding]:
+    """The first repeat of each tool's write, by turn and position."""
+    if fix.fail or fix.succeed:  # the model would have seen another result, and not tried again
+        return {}
+    found = sorted(
+        (
+            ((number, position), finding)
+            for view in _views(turns, fix)
+            for number, findings in enumerate(check_conversation(view), 1)
+            for finding in findings
+            if finding.rule in _REPEAT_RULES
+            for position in finding.positions
+        ),
+        key=lambda each: each[0],
     )
+    firsts: dict[str, tuple[str, Finding]] = {}
+    for (number, position), finding in found:
+        tool = turns[number - 1].calls[position].name
+        firsts.setdefault(tool, (f"{number}:{position}", finding))
+    return dict(firsts.values())
 
 
-def _app_for_missing_tags(record: TurnRecord, today: App) -> App | None:
+def _app_for_missing_tags(turns: Sequence[TurnRecord], today: App) -> App | None:
     """The code under test must not decide what is expected, except for unrecorded tags."""
-    if record.policy:
-        return None
-    revised = TurnRecord.from_events(today.revise(record).log)
-    for call, now in zip(record.calls, revised.calls, strict=True):
-        if now.arrival.defect and not call.arrival.defect:
-            raise PinError(
-                f"an imported turn takes its tags from the app, which rejects call "
-                f"#{call.position} ({now.arrival.defect})"
-            )
-    return App(today.toolbox)
+    observed = [turn for turn in turns if turn.policy is None and turn.calls]
+    for turn in observed:
+        for call, now in zip(turn.calls, Changes(app=today).retagged(turn).calls, strict=True):
+            if now.arrival.defect and not call.arrival.defect and not call.failed:
+                raise PinError(
+                    f"an imported turn takes its tags from the app, which rejects call "
+                    f"#{call.position} ({now.arrival.defect}), to {shorten(call.name, 64)}"
+                )
+    return App(today.toolbox) if observed else None
 
 
-def _fixture_events(record: TurnRecord) -> Sequence[Event]:
-    """A fixture goes into version control, so it holds no more than scheduling needs."""
-    opened = record.opened
-    events: list[Event] = [
-        TurnOpened(opened.at, record.id, opened.started_at, record.policy, origin=opened.origin)
-    ]
-    for event in record.events[1:]:
-        if isinstance(event, CallFinished):
-            event = structs.replace(event, traceback=None)
-        elif isinstance(event, TurnClosed):
-            event = TurnClosed(event.at, incomplete=event.incomplete)
-        events.append(event)
-    return TurnRedactor().redact(events)
+class _Draft:
+    """A test before it is written."""
+
+    def __init__(
+        self, turns: list[TurnRecord], fix: Changes, repeats: dict[str, Finding], *, whole: bool
+    ) -> None:
+        """Unless it is of the `whole` conversation, it is of the one turn."""
+        self._turns, self._repeats, self._whole = turns, repeats, whole
+        recorded = next((turn.policy for turn in reversed(turns) if turn.policy), None)
+        self.expected, left = self._expect(structs.replace(fix, policy=fix.policy or recorded))
+        if fix.policy is None and left & _CURED_BY_PLANNED:
+            self.expected, left = self._expect(structs.replace(fix, policy="planned"))
+        found = worst_first(each for findings in check_conversation(turns) for each in findings)
+        cured = [each for each in found if each.severity != "info" and each.rule not in left]
+        self._fault = next(iter([*repeats.values(), *cured]), None)
+
+    def _expect(self, fix: Changes) -> tuple[Rerun | ConversationRerun, set[str]]:
+        """Also gives the rules that are still broken."""
+        self.policy = fix.policy_for(self._turns[-1]).name
+        if not self._whole:
+            result = what_if(self._turns[0], fix)
+            self._unchanged = Rerun.of(result.simulated) == Rerun.of(self._turns[0])
+            return Rerun.of(result.simulated), {each.rule for each in result.diff.after.findings}
+        whole = what_if_conversation(self._turns, fix)
+        self._unchanged = whole.departure is None
+        expected = ConversationRerun.of(whole, [*self._repeats])
+        left = {each.rule for turn in whole.turns for each in turn.diff.after.findings}
+        return expected._replace(unguarded=[]) if self._repeats else expected, left
+
+    def write(self, test: Path, app: str | None) -> None:
+        logs = b",\n".join(map(fixture_text, self._turns))
+        try:
+            test.parent.mkdir(parents=True, exist_ok=True)
+            test.with_suffix(".json").write_bytes((b"[%b]\n" if self._whole else b"%b\n") % logs)
+            test.write_text(self._source(app), encoding="utf-8")
+        except OSError as error:
+            raise PinError(f"cannot write {test}: {error}") from None
+
+    def _source(self, app: str | None) -> str:
+        """Recorded text goes in only as string literals, or behind a comment sign."""
+        last, fault = self._turns[-1], self._fault
+        turn = re.sub(r"\W", "", short_id(last.id))
+        subject = "conversation" if self._whole else "turn"
+        topic = "schedule_is_unchanged" if self._unchanged else "schedule_is_as_intended"
+        headline = fault.message if fault and self._whole else verdict_of(last).headline
+        notes = [f"As recorded: {printable(shorten(headline, 160))}"]
+        arguments = _literal(app) if app else "executor"
+        if self._repeats:
+            notes.append(HOW_TO_GUARD)
+            arguments += f", repeats={_literal([*self._repeats])}"
+        asserted = zip(self.expected._fields, self.expected, strict=True)
+        return _TEST.format(
+            title=f"A conversation up to turn {turn}" if self._whole else f"Turn {turn}",
+            function="rerun_conversation" if self._whole else "rerun",
+            topic=f"no_{fault.rule}" if fault else topic,
+            parameter="" if app else "executor",
+            comment="\n".join(
+                f"    # {line}" for note in notes for line in textwrap.wrap(note, _LINE - 6)
+            ),
+            subject=subject,
+            arguments=arguments,
+            assertions="\n".join(
+                _assertion(f"{subject}.{field}", values)
+                for field, values in reversed([*asserted])
+                if values is not None
+            ),
+        )
 
 
-def _test_source(record: TurnRecord, app: str | None, expected: Rerun) -> str:
-    """Recorded text goes in only as string literals, or on one line behind a comment sign."""
-    verdict = verdict_of(record)
-    cured = [found.rule for found in verdict.findings if found.rule not in expected.findings]
-    topic = "schedule_is_unchanged" if expected == Rerun.of(record) else "schedule_is_as_intended"
-    return _TEST.format(
-        turn=re.sub(r"\W", "", short_id(record.id)),
-        topic=f"no_{cured[0]}" if verdict.severity and cured else topic,
-        parameter="" if app else "executor",
-        headline=printable(shorten(verdict.headline, 160)),
-        app=_literal(app) if app else "executor",
-        assertions="\n".join(map(_assertion, reversed(Rerun._fields), reversed(expected))),
-    )
-
-
-def _assertion(field: str, values: Sequence[object]) -> str:
-    start = f"    assert turn.{field} == "
+def _assertion(subject: str, values: Sequence[object]) -> str:
+    start = f"    assert {subject} == "
     if len(line := start + _literal(values)) <= _LINE:
         return line
     return "".join([start, "[\n", *(f"        {_literal(value)},\n" for value in values), "    ]"])

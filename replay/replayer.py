@@ -1,6 +1,6 @@
 """Replay: feed a turn's recorded inputs to the real engine, and compare all that follows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import Final, Literal
 
@@ -24,6 +24,8 @@ from ..model.wording import Names, shorten
 from ..tracer.core.engine import Engine
 from ..tracer.core.results import has_digest, results_digest
 from .app import App, AppLike, Revised, Unverifiable
+from .changes import Changes
+from .guards import UNKNOWN_PAST, Checks, Past, RecordedChecks
 
 Status = Literal["identical", "diverged", "observed"]
 Aspect = Literal["tags", "input", "decision", "outcome", "emission order", "context", "results"]
@@ -70,12 +72,24 @@ class Replay(Struct, frozen=True):
         return TurnRecord.from_events(self.events[: max(step, 1)])
 
 
-def replay(record: TurnRecord, app: AppLike | None = None) -> Replay:
-    """Re-execute a turn, under its own tags and policy or under `app`'s. No handler runs."""
+def replay(
+    record: TurnRecord, app: AppLike | None = None, *, earlier: Sequence[TurnRecord] | None = None
+) -> Replay:
+    """Re-execute a turn, under its own tags and policy or under `app`'s. No handler runs.
+
+    `earlier` has the turns of its conversation that came before it, for `app`'s guards to go by.
+    """
+    if app is None:
+        return replay_after(UNKNOWN_PAST, record, None)
+    today = Changes(app=App.of(app))
+    return replay_after(Past.of(earlier, map(today.retagged, earlier or ())), record, today.app)
+
+
+def replay_after(past: Past, record: TurnRecord, today: App | None) -> Replay:
     if record.policy is None:
         return Replay("observed", record)
-    today = None if app is None else App.of(app)
-    log, unverifiable, retimed = today.revise(record) if today else Revised(record.events, [], {})
+    revised = today.revise(record) if today else Revised(record.events, [], {})
+    log, unverifiable, retimed, takes_key = revised
     if retimed:
         log = [
             retimed[e.position].finish if type(e) is CallFinished and e.position in retimed else e
@@ -83,7 +97,13 @@ def replay(record: TurnRecord, app: AppLike | None = None) -> Replay:
         ]
     policy = today and today.policy
     engine = Engine(structs.replace(record.opened, policy=policy) if policy else record.opened)
-    divergence = _re_execute(record, log, engine) or next(_differences(record, engine), None)
+    checks = None
+    if today:
+        recorded = RecordedChecks(record, past, add_guards=True, takes_key=takes_key)
+        checks = Checks(recorded, engine.record)
+    divergence = _re_execute(record, log, engine, checks) or next(
+        _differences(record, engine), None
+    )
     if divergence and divergence.aspect == "outcome":
         change = retimed.get(divergence.position) if divergence.position is not None else None
         if change and change.doubt == "cut_short":
@@ -93,8 +113,13 @@ def replay(record: TurnRecord, app: AppLike | None = None) -> Replay:
     )
 
 
-def _re_execute(record: TurnRecord, log: list[Event], engine: Engine) -> Divergence | None:
-    """`log` is the record's, event for event, but with inputs as today's tools would give them."""
+def _re_execute(
+    record: TurnRecord, log: list[Event], engine: Engine, checks: Checks | None
+) -> Divergence | None:
+    """`log` is the record's, event for event, but with inputs as today's tools would give them.
+
+    Without today's `checks`, the guards answer as they did.
+    """
     recorded, turn = record.events, engine.record
     replayed = turn.events
 
@@ -104,12 +129,14 @@ def _re_execute(record: TurnRecord, log: list[Event], engine: Engine) -> Diverge
             following if type(following) is CallChecked and following.position == position else None
         )
 
-    engine.check = recorded_answer
+    engine.check = checks or recorded_answer
     for step in range(1, len(log)):
         event = log[step]
         if step == len(replayed):
             try:
                 if isinstance(event, Input):
+                    if checks:
+                        checks.note(event)
                     engine.feed(event)
                 elif isinstance(event, Decision | CallChecked):
                     return _divergence_at(record, step, None)
@@ -119,13 +146,20 @@ def _re_execute(record: TurnRecord, log: list[Event], engine: Engine) -> Diverge
                 said = _describe(event, record)
                 return Divergence("input", step, _position(event), said, f"impossible: {error}")
         if replayed[step] is not recorded[step] and replayed[step] != recorded[step]:
-            return _divergence_at(record, step, replayed[step])
+            return _divergence_at(record, step, _telling(replayed, step, recorded[step]))
     # A process can die between an input and its decisions: go no further than the record does.
     if len(replayed) > len(recorded):
         engine.record = TurnRecord.from_events(replayed[: len(recorded)])
     if record.recorder_gone:
         engine.record.mark_recorder_gone()
     return None
+
+
+def _telling(replayed: list[Event], step: int, recorded: Event) -> Event:
+    """A guard's new answer says less than the decision that it leads to, if that is new too."""
+    event, following = replayed[step], replayed[step + 1 : step + 2]
+    is_new = type(event) is CallChecked and type(recorded) is Decision
+    return following[0] if is_new and following and following[0] != recorded else event
 
 
 def _divergence_at(record: TurnRecord, step: int, replayed: Event | None) -> Divergence:

@@ -1,8 +1,8 @@
 """The inputs of a recorded turn, arranged so that they can be simulated under another schedule.
 
-Inputs from outside the turn (the response, interrupts, other turns' stray writes) keep their
-recorded times. Inputs that a call caused (its result, or a framework's pause) are timed from the
-call's start or cancellation, so they move with it.
+Inputs from outside the turn (the response, interrupts, other turns' keys and stray writes) keep
+their recorded times. Inputs that a call caused (its result, its approval, or a framework's pause)
+are timed from the call's start, question or cancellation, so they move with it.
 """
 
 from typing import Final, Literal, NamedTuple, Self
@@ -10,14 +10,17 @@ from typing import Final, Literal, NamedTuple, Self
 from msgspec import Struct, structs
 
 from ..model import (
+    ApprovalDecided,
     CallArrived,
     CallFinished,
     CallRecord,
     CallRef,
     Decision,
+    EarlierRun,
     Event,
     Input,
     Interrupted,
+    KeysReleased,
     LateOutcome,
     ResponseEnded,
     ResponseStarted,
@@ -27,8 +30,10 @@ from ..model import (
     TurnOpened,
     TurnRecord,
 )
+from ..model.events import ApprovalVerdict, RulesChecked
 from .app import Revised, Unverifiable
 from .changes import Changes
+from .guards import UNKNOWN_PAST, Past, RecordedChecks
 from .timeouts import Retimed
 
 Doubt = Literal[
@@ -42,7 +47,14 @@ Doubt = Literal[
     "made_to_succeed",
 ]
 
-_FROM_OUTSIDE: Final = (CallArrived, ResponseStarted, ResponseEnded, Interrupted)
+_FROM_OUTSIDE: Final = (
+    CallArrived,
+    ResponseStarted,
+    ResponseEnded,
+    Interrupted,
+    KeysReleased,
+    EarlierRun,
+)
 _CURABLE_DEFECTS: Final = ("invalid_arguments", "unknown_tool")
 
 
@@ -87,21 +99,30 @@ class Scenario(Struct):
     closing_time: int
     """How long the executor took to close the turn after its last input."""
     unverifiable: list[Unverifiable]
+    checks: RecordedChecks
+    verdicts: dict[int, TimedInput]
+    """By call: the verdict on it, timed from when it was asked for."""
 
     @classmethod
-    def of(cls, record: TurnRecord, changes: Changes) -> Self:
+    def of(cls, record: TurnRecord, changes: Changes, past: Past = UNKNOWN_PAST) -> Self:
         revised = changes.app.revise(record) if changes.app else Revised(record.events, [], {})
-        log, unverifiable, retimed = revised
-        forced = changes.forced_outcomes(record) if changes.fail or changes.succeed else {}
+        log, unverifiable, retimed, takes_key = revised
+        forced = changes.forced_outcomes(record)
         outside, own, cancels, last_needed = _split_inputs(record, log)
         if record.policy is None:
             outside, last_needed = _whole_response(record, outside), len(log)
-        if changes.modes or changes.safe or forced:
+        else:
+            outside += _missing_releases(record)
+        if changes.tools or forced:
             outside = [_changed(timed, changes, forced) for timed in outside]
         opened = structs.replace(record.opened, policy=changes.policy_for(record))
+        checks = RecordedChecks(record, past, add_guards=changes.adds_guards, takes_key=takes_key)
+        closing, verdicts = _closing_time(record), _verdicts(record)
         scenario = cls(
-            record, opened, outside, [], last_needed, _closing_time(record), unverifiable
+            record, opened, outside, [], last_needed, closing, unverifiable, checks, verdicts
         )
+        for position, verdict in changes.forced_verdicts(record).items():
+            verdicts[position] = scenario.verdict(position, verdict)
         scenario.behaviours = [
             scenario._behaviour(call, inputs, cancels.get(call.position))
             for call, inputs in zip(record.calls, own, strict=True)
@@ -121,6 +142,15 @@ class Scenario(Struct):
             return Behaviour([self._ending(call, behaviour.late)], None, "ran_on")
         ending = self._assumed_ending(call, succeeds=succeeds)
         return Behaviour([ending], None, "made_to_succeed" if succeeds else "made_to_fail")
+
+    def verdict(self, position: int, forced: ApprovalVerdict | None = None) -> TimedInput:
+        """A call with no verdict on record is assumed to be approved at once."""
+        if known := self.verdicts.get(position):
+            if forced is None or getattr(known.event, "verdict", None) == forced:
+                return known
+            return known._replace(event=ApprovalDecided(None, position, forced))
+        assumed = ApprovalDecided(None, position, forced or "approved")
+        return TimedInput(0, len(self.record.events) + position, assumed)
 
     def succeeds(self, position: int) -> bool:
         ending = self.behaviours[position].ending.event
@@ -201,7 +231,9 @@ def _split_inputs(
             own[call.position].append(TimedInput(_since_start(call, event), rank, event))
         elif isinstance(event, _FROM_OUTSIDE):
             outside.append(TimedInput(event.at or 0, rank, event))
-            last_needed = rank if type(event) is ResponseEnded else last_needed
+            last_needed = rank if type(event) in (ResponseEnded, KeysReleased) else last_needed
+        elif type(event) is ApprovalDecided:
+            last_needed = rank
         elif type(event) is StraysChanged:
             change = StrayChange(
                 tuple(stray for stray in event.strays if stray not in strays),
@@ -218,6 +250,35 @@ def _split_inputs(
     return outside, own, cancels, last_needed
 
 
+def _verdicts(record: TurnRecord) -> dict[int, TimedInput]:
+    asked: dict[int, int] = {}
+    verdicts: dict[int, TimedInput] = {}
+    for rank, event in enumerate(record.events):
+        if type(event) is Decision and event.rule == "approval":
+            asked[event.position] = event.at or 0
+        elif type(event) is ApprovalDecided:
+            delay = (event.at or 0) - asked.pop(event.position, event.at or 0)
+            verdicts[event.position] = TimedInput(delay, rank, event)
+        elif type(event) is Decision and record.policy is None and event.rule == "denied":
+            denial = ApprovalDecided(None, event.position, "denied")
+            verdicts[event.position] = TimedInput(0, rank, denial)
+    # These were stopped before their verdict came, so it would have taken at least that long.
+    for position, at in asked.items() if record.closed else ():
+        approval = ApprovalDecided(None, position, "approved")
+        verdicts[position] = TimedInput((record.duration or 0) - at, len(record.events), approval)
+    return verdicts
+
+
+def _missing_releases(record: TurnRecord) -> list[TimedInput]:
+    """A key that a call still waited for when it was stopped is assumed free at the turn's end."""
+    end, last = record.duration or 0, len(record.events)
+    return [
+        TimedInput(end, last + call.position, KeysReleased(None, call.position))
+        for call in record.calls
+        if call.checked and call.checked.held_by and call.outcome == "skipped"
+    ]
+
+
 def _call_that_paused(record: TurnRecord, rank: int) -> CallRecord | None:
     """An adapter records a pause just before the end of the call that caused it."""
     after = next((e for e in record.events[rank + 1 :] if type(e) is not Decision), None)
@@ -227,7 +288,8 @@ def _call_that_paused(record: TurnRecord, rank: int) -> CallRecord | None:
 def _closing_time(record: TurnRecord) -> int:
     if record.policy is None or record.closed is None or record.closed.at is None:
         return 0
-    before = (e for e in reversed(record.events) if not isinstance(e, TurnClosed | LateOutcome))
+    after_inputs = TurnClosed | LateOutcome | RulesChecked
+    before = (event for event in reversed(record.events) if not isinstance(event, after_inputs))
     return record.closed.at - (next(before).at or 0)
 
 
@@ -240,10 +302,17 @@ def _whole_response(record: TurnRecord, outside: list[TimedInput]) -> list[Timed
     ready = min((c.started_at for c in record.calls if c.started_at is not None), default=0)
     inputs = [
         structs.replace(record.response, streamed=False),
-        *(timed.event for timed in outside if isinstance(timed.event, CallArrived)),
+        *(_as_observed(t.event, record) for t in outside if isinstance(t.event, CallArrived)),
         record.ended or ResponseEnded(None),
     ]
     return [TimedInput(ready, rank - len(inputs), event) for rank, event in enumerate(inputs)]
+
+
+def _as_observed(arrival: CallArrived, record: TurnRecord) -> CallArrived:
+    """A call that a transcript shows being denied must have needed approval."""
+    if record.calls[arrival.position].reason != "denied":
+        return arrival
+    return structs.replace(arrival, tags=structs.replace(arrival.tags, needs_approval=True))
 
 
 def _changed(timed: TimedInput, changes: Changes, forced: dict[int, bool]) -> TimedInput:

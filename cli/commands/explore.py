@@ -1,6 +1,7 @@
 from msgspec import structs
 
 from ...replay import Schedule, explore
+from ...replay.stored import earlier_turns
 from ...storage import Store
 from ..change_options import NO_CHANGES, ChangeOptions
 from ..options import JsonOption, StoreOption, TurnId
@@ -20,7 +21,7 @@ def run(
     json: JsonOption = False,
     change: ChangeOptions = NO_CHANGES,
 ) -> int:
-    """Try a turn's other completion orders, single failures and interrupts. No handler runs.
+    """Try a turn's other completion orders, failures, interrupts and denials. No handler runs.
 
     Exits with 1 if a finding of severity error can be reached, or a call has no result on record.
 
@@ -32,13 +33,17 @@ def run(
     seed
         For sampling.
     """
-    record = Store(store).resolve(turn)
-    found = explore(record, change.to_changes(), budget=budget, seed=seed)
+    source = Store(store)
+    record = source.resolve(turn)
+    earlier = earlier_turns(source, record)
+    found = explore(record, change.to_changes(), budget=budget, seed=seed, earlier=earlier)
 
     def command_for(schedule: Schedule) -> str:
         words = ["whatif", record.id, *change.arguments()]
         if schedule.fail is not None:
             words += ["--fail", str(schedule.fail)]
+        if schedule.deny is not None:
+            words += ["--deny", str(schedule.deny)]
         if schedule.interrupt_after is not None:
             words += ["--interrupt-after", str(schedule.interrupt_after)]
         if schedule.order or schedule.interrupt_after is None:

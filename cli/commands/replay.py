@@ -4,21 +4,22 @@ from typing import Annotated
 from cyclopts import Parameter
 from msgspec import structs
 
+from ...model import TurnRecord
 from ...replay import App, LiveRun, run_live
 from ...replay.replayer import ReplayReport
-from ...replay.stored import StoredReplayer, damage_report
+from ...replay.stored import StoredReplayer, damage_report, replay_conversation
 from ...storage import DamagedTurnError, Store
 from ...storage.layout import Layout
-from ..options import NO_FILTERS, TURN_ID, Filters, FullOption, JsonOption, StoreOption, UsageError
+from ..options import NO_FILTERS, Filters, FullOption, JsonOption, StoreOption, UsageError
 from ..output import print_json
 from ..pasting import pasteable
-from ..progress import records_with_progress
+from ..progress import records_in_context, records_with_progress
 from ..reports.page import Page
 from ..reports.replay import print_replay, print_replays
 
 
 def run(
-    turn: Annotated[str | None, TURN_ID] = None,
+    turn: Annotated[str | None, Parameter(name="ID")] = None,
     /,
     *,
     every: Annotated[bool, Parameter(name="--all", show_default=False)] = False,
@@ -29,10 +30,12 @@ def run(
     json: JsonOption = False,
     filters: Filters = NO_FILTERS,
 ) -> int:
-    """Re-execute a turn from its record and compare. Exits with 1 if the two differ.
+    """Re-execute a turn or conversation and compare with its record. Exits with 1 if they differ.
 
     Parameters
     ----------
+    turn
+        A conversation, turn, response, call or trace ID, or the start of one.
     every
         Replay every turn that the filters match.
     app
@@ -48,17 +51,27 @@ def run(
     if turn is None:
         replayer = StoredReplayer(source, today, filters.to_filter())
         damaged: list[DamagedTurnError] = []
-        records = records_with_progress(source, filters, "Replaying", damaged.append)
-        reports = [replayer.replay(record).report() for record in records]
+        if today:  # today's guards go by the turns before each
+            records, only = records_in_context(source, filters, "Replaying", damaged.append)
+        else:
+            records, only = (
+                records_with_progress(source, filters, "Replaying", damaged.append),
+                None,
+            )
+        reports = replayer.replay_each(records, only)
         return _report_all([*map(damage_report, damaged), *reports], full, json)
 
     try:
-        record = source.resolve(turn)
+        record = source.look_up(turn)
     except DamagedTurnError as error:
         if not json:
             return _report_all([damage_report(error)], full, json)
         print_json({**structs.asdict(damage_report(error)), "emitted": [], "live": []})
         return 1
+    if not isinstance(record, TurnRecord):
+        if live:
+            raise UsageError("--live needs one turn's ID, not a conversation's")
+        return _report_all(replay_conversation(source, record, today), full, json)
     result = StoredReplayer(source, today).replay(record)
     runs: list[LiveRun] = []
     if today and live:

@@ -1,21 +1,24 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 from msgspec import structs
 
-from ...replay import backtest, what_if
+from ...model import TurnRecord
+from ...replay import ConversationWhatIf, WhatIf, backtest, what_if, what_if_conversation
+from ...replay.stored import earlier_turns
 from ...storage import Store
 from ..change_options import NO_CHANGES, ChangeOptions
-from ..options import NO_FILTERS, TURN_ID, Filters, FullOption, JsonOption, StoreOption, UsageError
+from ..options import NO_FILTERS, Filters, FullOption, JsonOption, StoreOption, UsageError
 from ..output import print_json
-from ..progress import records_with_progress
+from ..progress import records_in_context
 from ..reports.backtest import print_backtest
 from ..reports.comparison import print_what_if
+from ..reports.conversation_whatif import print_conversation_what_if
 from ..reports.page import Page
 
 
 def run(
-    turn: Annotated[str | None, TURN_ID] = None,
+    turn: Annotated[str | None, Parameter(name="ID")] = None,
     /,
     *,
     every: Annotated[bool, Parameter(name="--all", show_default=False)] = False,
@@ -27,10 +30,15 @@ def run(
     change: ChangeOptions = NO_CHANGES,
     filters: Filters = NO_FILTERS,
 ) -> None:
-    """Simulate a turn under another policy, other tags or other outcomes. No handler runs.
+    """Simulate a turn or conversation under another policy, tags or outcomes. No handler runs.
+
+    A conversation is exact until the model would have seen another result, and the report says
+    where that is.
 
     Parameters
     ----------
+    turn
+        A conversation, turn, response, call or trace ID, or the start of one.
     every
         Backtest: simulate every turn that the filters match, and sum up gains and costs.
     order
@@ -44,22 +52,41 @@ def run(
         change.to_changes(), order=_positions(order), interrupt_after=interrupt_after
     )
     if turn is None:
-        summary = backtest(records_with_progress(source, filters, "Simulating"), changes)
+        records, only = records_in_context(source, filters, "Simulating")
+        summary = backtest(records, changes, only=only)
         if json:
             print_json(summary)
         else:
             print_backtest(Page(full=full), summary)
         return
 
-    result = what_if(source.resolve(turn), changes)
+    found = source.look_up(turn)
+    if not isinstance(found, TurnRecord):
+        _report_conversation(what_if_conversation(found.turns, changes), full, json)
+        return
+    result = what_if(found, changes, earlier=earlier_turns(source, found))
     if json:
-        labels = {
-            "assumptions": result.assumptions,
-            "latency_is_lower_bound": result.latency_is_lower_bound,
-        }
-        print_json({"same": result.diff.same, **structs.asdict(result.diff), **labels})
+        print_json(_as_data(result))
     else:
         print_what_if(Page(full=full), result)
+
+
+def _report_conversation(result: ConversationWhatIf, full: bool, json: bool) -> None:
+    if json:
+        turns = [*map(_as_data, result.turns)]
+        print_json({"same": result.same, **structs.asdict(result), "turns": turns})
+    else:
+        print_conversation_what_if(Page(full=full), result)
+
+
+def _as_data(result: WhatIf) -> dict[str, Any]:
+    return {
+        "same": result.diff.same,
+        "headline": result.headline,
+        **structs.asdict(result.diff),
+        "assumptions": result.assumptions,
+        "latency_is_lower_bound": result.latency_is_lower_bound,
+    }
 
 
 def _positions(order: str | None) -> list[int] | None:

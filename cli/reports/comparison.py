@@ -1,6 +1,6 @@
 """`whatif` and `diff`: two turns side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from ...model import CallFinished, Event, TurnRecord
 from ...model.report.narration import narrate, timeline_events
@@ -16,7 +16,7 @@ from .verdict import print_finding
 def print_what_if(page: Page, result: WhatIf) -> None:
     difference, turn = result.diff, result.simulated
     verdict, names = verdict_of(turn, difference.after.findings), Names(turn)
-    page.headline(*_headline(difference, verdict.severity))
+    page.headline(result.headline, None if difference.same else result.severity or "ok")
     page.say(verdict.headline, 0)
     _print_diff(page, difference, ("recorded", "what-if"), result.latency_is_lower_bound)
     page.heading("Simulated timeline")
@@ -34,27 +34,8 @@ def print_what_if(page: Page, result: WhatIf) -> None:
     page.listed(timeline_events(turn), row, "rw")
     if result.assumptions:
         page.heading("Not from the record")
-        _print_assumptions(page, result.assumptions, names)
-
-
-def _headline(difference: Diff, severity: str | None) -> tuple[str, str | None]:
-    """The headline, and the severity that gives it its colour."""
-    prevented, caused, left = (
-        [found.rule for found in findings if found.severity != "info"]
-        for findings in (difference.gone, difference.new, difference.after.findings)
-    )
-    policy = difference.after.policy
-    under = "Under that policy" if policy == "custom" else f"Under {policy}"
-    if difference.same:
-        return f"{under}, the turn would have gone as it did", None
-    if caused:
-        instead = f", in place of {listing(prevented)}" if prevented else ""
-        return f"{under}, this would have led to {listing(caused)}{instead}", severity
-    if prevented:
-        but = f", but still {listing(left)}" if left else ""
-        headline = f"{under}, there would have been no {listing(prevented, 'or')}{but}"
-        return headline, severity or "ok"
-    return f"{under}, the turn would have gone differently", severity
+        for line in assumption_lines(result.assumptions, names):
+            page.say(line)
 
 
 def print_diff(page: Page, difference: Diff, before: TurnRecord, after: TurnRecord) -> None:
@@ -159,10 +140,10 @@ def _content_rows(call: CallDiff, field: str, width: int) -> list[Sequence[Cell]
     ]
 
 
-def _print_assumptions(page: Page, assumptions: list[Assumption], names: Names) -> None:
+def assumption_lines(assumptions: list[Assumption], names: Names) -> Iterator[str]:
     alike: dict[str, list[int]] = {}
     for each in assumptions:
         unknown = f"; {listing(each.unknown)} unknown" if each.unknown else ""
         alike.setdefault(each.why + unknown, []).append(each.position)
     for label, positions in alike.items():
-        page.say(f"{names.of(positions)}: {label}")
+        yield f"{names.of(positions)}: {label}"

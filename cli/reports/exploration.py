@@ -30,7 +30,10 @@ def print_exploration(
         else f"Sampled: {tried} with seed {found.seed}, as there are more than the budget."
     )
     page.say(
-        dim(f"{how} A schedule is a completion order with at most one added failure or interrupt."),
+        dim(
+            f"{how} A schedule is a completion order with at most one added failure, interrupt "
+            "or denial."
+        ),
         0,
     )
     for caveat in caveats(found, turn):
@@ -54,6 +57,8 @@ def _steps(schedule: Schedule, names: Names, turn: TurnRecord) -> str:
     ]
     if schedule.interrupt_after is not None:
         steps.insert(schedule.interrupt_after, "the turn is interrupted")
+    if schedule.deny is not None:
+        steps.append(f"{names[schedule.deny]} is denied")
     if len(steps) > 12:
         steps[5:-5] = [count(len(steps) - 10, "more step")]
     return ", then ".join(steps) or "any order"

@@ -1,7 +1,8 @@
 """`pin`: what was written, and whether it passes yet."""
 
 from ...model.wording import listing
-from ...replay import Pin, Rerun
+from ...replay import ConversationRerun, Pin, Rerun
+from ...replay.pinning import HOW_TO_GUARD
 from ..pasting import shell_line
 from .page import Page, coloured, dim
 
@@ -11,7 +12,13 @@ def print_pin(page: Page, written: Pin) -> None:
     page.say(f"Its redacted fixture is {written.fixture.name}, beside it; commit both.", 0)
     page.heading(f"It expects, as under {written.policy}")
     outcomes = written.expected.outcomes
-    page.rows(((tool, coloured(" ".join(end), "".join(end[:1]))) for tool, *end in outcomes), "ww")
+    page.listed(
+        outcomes, lambda call: (call[0], coloured(" ".join(call[1:]), "".join(call[1:2]))), "ww"
+    )
+    if written.repeats:
+        page.say(
+            f"and then no effect from the repeat at {listing(written.repeats)} (turn:position)."
+        )
     if written.expected.findings:
         page.say(f"That still leaves {listing(written.expected.findings)}.")
     if written.today is None:
@@ -25,8 +32,14 @@ def print_pin(page: Page, written: Pin) -> None:
     page.command(shell_line(["pytest", str(written.test)]))
 
 
-def _print_difference(page: Page, expected: Rerun, today: Rerun) -> None:
+def _print_difference(
+    page: Page, expected: Rerun | ConversationRerun, today: Rerun | ConversationRerun
+) -> None:
     ended = [" ".join(call) for call in today.outcomes if call not in expected.outcomes]
-    found = [rule for rule in today.findings if rule not in expected.findings]
+    found = [rule for rule in today.findings or () if rule not in (expected.findings or ())]
+    unguarded = today.unguarded or () if isinstance(today, ConversationRerun) else ()
+    found += [f"{call} takes effect again" for call in unguarded]
     what = listing([*found, *ended]) or "other findings, groups or order than expected"
     page.rows([(dim("today"), what)], "lw")
+    if unguarded:
+        page.say(HOW_TO_GUARD)
