@@ -11,7 +11,7 @@ from .wording import shorten
 _LABEL_WIDTH: Final = 120
 _GIST_WIDTH: Final = 200
 _SCANNED: Final = 4000
-"""How many characters are read at each end of a long result."""
+"""How many characters are read at each end of a long error."""
 
 # The arguments that say most about a call, the most telling first.
 _TELLING: Final = (
@@ -90,7 +90,9 @@ def gist(text: str, *, failed: bool = False) -> str:
     """A result on one line, without a wrapper's header. A failure gives the line with its cause."""
     if text.startswith(("{", "[")) and (failed or _ENVELOPE.match(text)):
         text = _unwrapped(text, failed)
-    if len(text) > 2 * _SCANNED:
+    if not failed:
+        text = text[: _GIST_WIDTH * 4]
+    elif len(text) > 2 * _SCANNED:
         text = f"{text[:_SCANNED]}\n{text[-_SCANNED:]}"
     text, start, exit_code = _WRAPPER_TAG.sub("", text), 0, "0"
     while header := _HEADER_LINE.match(text, start):
@@ -102,7 +104,7 @@ def gist(text: str, *, failed: bool = False) -> str:
         at = next((at for at in reversed(range(len(lines))) if _ERROR_LINE.search(lines[at])), 0)
         body = " ".join(lines[at : at + 5])
     else:
-        body = _LINE_NUMBER.sub("", body[: _GIST_WIDTH * 4])
+        body = _LINE_NUMBER.sub("", body)
     line = shorten(body, _GIST_WIDTH)
     return line if exit_code == "0" else f"exit {exit_code}{line and ': '}{line}"
 

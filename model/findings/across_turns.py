@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Final, NamedTuple
+from typing import Final
+
+from msgspec import Struct
 
 from ..wording import listing, short_id
 from .definition import Case, rule
@@ -11,7 +13,7 @@ from .facts import CallFacts, TurnFacts
 _LOOP_LENGTH: Final = 3
 
 
-class _Place(NamedTuple):
+class _Place(Struct, frozen=True, gc=False):
     turn_id: str
     position: int
 
@@ -59,7 +61,7 @@ def unmet_requirement(turns: Sequence[TurnFacts]) -> Iterator[Case]:
     """A call ran although the latest call to a tool that it requires had not succeeded."""
     succeeded: dict[str, bool] = {}
     for here, call in _calls(turns):
-        if unmet := [tool for tool in call.unproven if not succeeded.get(tool)]:
+        if unmet := call.unproven and [tool for tool in call.unproven if not succeeded.get(tool)]:
             how = "had not succeeded" if succeeded.keys() >= {*unmet} else "had no recorded success"
             yield here.case(f"{call.tool} ran although {listing(unmet)}, which it requires, {how}")
         succeeded[call.tool] = call.ending == "ok"
@@ -137,6 +139,8 @@ def loop(turns: Sequence[TurnFacts]) -> Iterator[Case]:
 def never_reemitted(turns: Sequence[TurnFacts]) -> Iterator[Case]:
     """A deferred call was not sent again, though the conversation went on."""
     # Arguments are not compared, since a model often amends them with what it has learned.
+    if not any(call.ending == "deferred" for turn in turns for call in turn.calls):
+        return
     later: Counter[str] = Counter()
     went_on = False
     for turn in reversed(turns):

@@ -1,10 +1,10 @@
 """What the rules across turns need to know of a turn. It is small, and holds no content."""
 
-from hashlib import blake2b
 from typing import Literal
 
 import msgspec
 from msgspec import Struct
+from xxhash import xxh3_64_intdigest
 
 from ..effects import effect_of, left_in_doubt
 from ..events import Effect
@@ -89,7 +89,8 @@ def _result_key(call: CallRecord) -> int | None:
         return _digest([call.reason])
     if call.outcome != "ok" or call.reused or not call.finish or call.output is None:
         return None
-    return _digest(call.finish.clip or call.output)
+    clip = call.finish.clip
+    return _digest(clip) if clip else xxh3_64_intdigest(call.output.encode(errors="replace"))
 
 
 def call_key(tool: str, arguments: str) -> int:
@@ -101,5 +102,4 @@ def call_key(tool: str, arguments: str) -> int:
 
 
 def _digest(value: object) -> int:
-    spelled = msgspec.json.encode(value, order="sorted")
-    return int.from_bytes(blake2b(spelled, digest_size=8).digest(), signed=True)
+    return xxh3_64_intdigest(msgspec.json.encode(value, order="sorted"))

@@ -32,7 +32,8 @@ TURNS_LOOKED_BACK: Final = 200
 _MOST_TURNS: Final = 20_000
 _CHARACTERS_KEPT: Final = 4 * 2**20
 _CHARACTERS_KEPT_FOR_RULES: Final = 64 * 2**20
-_CHARACTERS_AN_EVENT: Final = 200
+_CHARACTERS_AN_EVENT: Final = 1000
+"""More than an event takes, as each object that is kept also slows the garbage collector."""
 
 _log: Final = logging.getLogger("turnscope")
 
@@ -125,7 +126,7 @@ class Watcher:
                     oldest.get_facts()
                 oldest.record = None
                 self._room += oldest.size
-            if len(self._order) > _MOST_TURNS:
+            while len(self._order) > (_MOST_TURNS if self._asked else len(self._whole)):
                 turns = self._conversations[oldest_key := self._order.popleft()]
                 turns.popleft()
                 if not turns:
