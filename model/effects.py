@@ -1,5 +1,6 @@
 """Whether a call did its work, allowing for what the record may have missed."""
 
+import re
 from typing import Final
 
 from .events import Effect
@@ -10,6 +11,11 @@ EFFECTS: Final[dict[Effect, str]] = {
     "none": "did not happen",
     "unknown": "unknown",
 }
+_LOST_ANSWER: Final = re.compile(
+    r"timed? ?out|deadline|connection ?(?:error|reset|closed|aborted|lost)|gateway|traceback"
+    r"|internal server error",
+    re.IGNORECASE,
+)
 
 
 def effect_of(turn: TurnRecord, call: CallRecord) -> Effect:
@@ -22,6 +28,17 @@ def effect_in_words(turn: TurnRecord, call: CallRecord) -> str:
     if effect == "done" and evidence == "no_error":
         return "returned no error"  # the source has no way to flag a failure
     return EFFECTS[effect]
+
+
+def is_unconfirmed(turn: TurnRecord, call: CallRecord) -> bool:
+    """Whether the record gives a reason to doubt the call's effect, and not only no proof of it.
+
+    An error that an import read from a result's text is most often the tool's refusal. The ledger
+    still calls its effect unknown, but it is no finding unless it tells of a lost answer.
+    """
+    if (finish := call.finish) and finish.evidence == "inferred" and finish.outcome == "error":
+        return finish.effect == "unknown" and bool(_LOST_ANSWER.search(finish.error or ""))
+    return left_in_doubt(turn, call)
 
 
 def left_in_doubt(turn: TurnRecord, call: CallRecord) -> bool:

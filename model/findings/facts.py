@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
-from ..effects import effect_of, left_in_doubt
+from ..effects import effect_of, is_unconfirmed, left_in_doubt
 from ..events import Effect
 from ..turn import CallRecord, TurnRecord
 from ..wording import shorten
@@ -69,7 +69,7 @@ def _call_facts(turn: TurnRecord, call: CallRecord) -> CallFacts:
         _ending(call),
         effect,
         key if tags.identity is None else _digest([call.name, "identity", tags.identity]),
-        left_in_doubt(turn, call) and effect != "none",
+        is_unconfirmed(turn, call) and effect != "none",
         tags.idempotent,
         writes=True,
         unproven=unproven,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..effects import left_in_doubt
+from ..effects import is_unconfirmed
 from ..text import format_duration
 from ..turn import CallRecord, TurnRecord
 from ..wording import Names, failure_of
@@ -77,7 +77,7 @@ def unknown_effect(turn: TurnRecord) -> Iterator[Case]:
     """A write ended in a way that does not say whether it happened."""
     names = Names(turn)
     for call in turn.calls:
-        if call.tags.writes and call.outcome != "ok" and left_in_doubt(turn, call):
+        if call.tags.writes and call.outcome != "ok" and is_unconfirmed(turn, call):
             message = _doubt(turn, call, names[call.position])
             yield Case((call.position,), message, _cure(turn, call))
 

@@ -87,6 +87,19 @@ def test_a_late_outcome_decides_whether_a_retry_did_harm(late_effect, idempotent
     assert [finding.rule for finding in check_conversation([first, retry])[1]] == rules
 
 
+@pytest.mark.parametrize(
+    ("error", "rules"),
+    [
+        ("Error: not enough seats", []),
+        ("Error: the request timed out", ["unknown_effect", "retry_after_unknown_effect"]),
+    ],
+)
+def test_an_error_read_from_text_is_in_doubt_only_if_it_tells_of_a_lost_answer(error, rules):
+    first = turn(REFUND)
+    first.apply(CallFinished(None, 0, "error", effect="unknown", error=error, evidence="inferred"))
+    assert [f.rule for found in check_conversation([first, turn(REFUND)]) for f in found] == rules
+
+
 def test_a_stored_result_given_again_is_no_repeat():
     again = turn(REFUND)
     again.calls[0].reused = True
