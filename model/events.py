@@ -258,6 +258,8 @@ class TurnClosed(_Event, frozen=True, tag="close"):
     """Whether the recorder failed to write some of the turn's events."""
     span_ids: Label[tuple[str, ...]] = ()
     """Of the calls, where the application's tracer chose them."""
+    running: tuple[int, ...] = ()
+    """The positions of an observed turn's calls that had not ended when it was imported."""
 
 
 class LateOutcome(_Event, frozen=True, tag="late"):

@@ -285,8 +285,12 @@ def _closed(turn: TurnRecord, event: TurnClosed) -> None:
 
 
 def _lose_unanswered(turn: TurnRecord) -> None:
+    running = frozenset(turn.closed.running if turn.closed else ())
     for call in turn.calls:
-        call.outcome = call.outcome or "lost"
+        if call.position in running:
+            call.started = True
+        else:
+            call.outcome = call.outcome or "lost"
 
 
 def _ended_late(turn: TurnRecord, event: LateOutcome) -> None:

@@ -1,7 +1,10 @@
 import gc
 import io
 import os
+import signal
 import sys
+import threading
+import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,12 +12,11 @@ from typing import Annotated, Final, cast
 
 from cyclopts import Parameter
 
-from ...integrations.importers import Imported, Importer, files_in
+from ...integrations.importers import Follower, Imported, Importer, Problem, files_in
 from ...model.text import printable
 from ...model.wording import count, listing, shorten
-from ...storage import Store
 from ...storage.db.write_behind import OBJECTS_A_COLLECTION
-from ..change_options import ChangeOptions
+from ..import_options import NO_IMPORT_OPTIONS, ImportOptions
 from ..options import JsonOption, StoreOption, UsageError
 from ..output import console, print_json
 from ..pasting import pasteable
@@ -24,43 +26,82 @@ _STANDARD_INPUT: Final = "-"
 
 def run(
     *files: Annotated[str, Parameter(name="FILE", allow_leading_hyphen=True)],
-    mode: Annotated[list[str] | None, Parameter(consume_multiple=False)] = None,
-    app: str | None = None,
+    follow: Annotated[bool, Parameter(alias="-f", show_default=False)] = False,
+    tools: ImportOptions = NO_IMPORT_OPTIONS,
     store: StoreOption = None,
     json: JsonOption = False,
 ) -> int:
-    """Import histories, Claude Code and Codex transcripts, spans, bundles, journals or stores.
+    """Import histories, coding agents' transcripts, spans, bundles, journals or stores.
 
-    The kind is told from the content. Importing again adds only what is new, such as modes.
+    The kind is told from the content. Importing again reads only the files that have changed.
 
     Parameters
     ----------
     files
         Files, gzipped or not, and folders. With - or none, standard input.
-    mode
-        TOOL=read, TOOL=write or TOOL=exclusive. May be repeated.
-    app
-        Take the tools' options from this MODULE:ATTRIBUTE, an Executor or a list of tools.
+    follow
+        Keep importing as the files, folders or standard input grow, until Ctrl-C.
     """
     paths = _paths(files)
-    tags = ChangeOptions(mode=mode, app=app).to_changes()
-    with _long_import(), _progress(paths) as on_read:
-        importer = Importer(Store.create(store), modes=tags.modes, app=tags.app, on_read=on_read)
-        for path in paths:
-            if path is None:
-                importer.add_stream(cast(io.BufferedIOBase, sys.stdin.buffer), "stdin")
-            else:
-                importer.add_path(path)
-        result = importer.finish()
-    for problem in result.problems:
-        where = problem.file + (f", line {problem.line}" if problem.line else "")
-        print(printable(f"turnscope: {where}: {problem.message}"), file=sys.stderr)
+    if follow:
+        result = _follow(tools.importer(store, [*filter(None, paths)]), paths)
+    else:
+        with _long_import(), _progress(paths) as on_read:
+            result = _import(tools.importer(store, [*filter(None, paths)], on_read=on_read), paths)
+        _print_problems(result.problems)
     if json:
         print_json(result)
     elif result.files:
         for line in _summary(result, store):
             print(printable(line))
     return 2 if result.failed else 0
+
+
+def _import(importer: Importer, paths: list[Path | None]) -> Imported:
+    for path in paths:
+        if path is None:
+            importer.add_stream(cast(io.BufferedIOBase, sys.stdin.buffer), "stdin")
+        else:
+            importer.add_path(path)
+    return importer.finish()
+
+
+def _follow(importer: Importer, paths: list[Path | None]) -> Imported:
+    told = Imported()
+
+    def tell(now: Imported) -> None:
+        nonlocal told
+        _print_problems(now.problems[len(told.problems) :])
+        if (added := now.added - told.added) > 0:
+            print(f"{time.strftime('%H:%M:%S')}  {count(added, 'new turn')}", file=sys.stderr)
+        told = now
+
+    print("Following; Ctrl-C stops. Run `turnscope` in another terminal to watch.", file=sys.stderr)
+    # Descriptor 0 is opened anew, as Python cannot exit while a thread reads `sys.stdin`.
+    sources = [path or ("stdin", io.FileIO(0, closefd=False)) for path in paths]
+    with _stopping_on_signals() as stop:
+        result = Follower(importer, sources).run(tell, stop)
+    tell(result)
+    return result
+
+
+@contextmanager
+def _stopping_on_signals() -> Generator[threading.Event]:
+    """The first signal lets the import store what it has read. A second one acts as usual."""
+    stop = threading.Event()
+    usual = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+
+    def restore(*_: object) -> None:
+        stop.set()
+        for number, handler in usual.items():
+            signal.signal(number, handler)
+
+    for number in usual:
+        signal.signal(number, restore)
+    try:
+        yield stop
+    finally:
+        restore()
 
 
 def _paths(files: tuple[str, ...]) -> list[Path | None]:
@@ -108,6 +149,12 @@ def _progress(paths: list[Path | None]) -> Generator[Callable[[int], None]]:
         yield lambda count: bar.advance(task, count)
 
 
+def _print_problems(problems: list[Problem]) -> None:
+    for problem in problems:
+        where = problem.file + (f", line {problem.line}" if problem.line else "")
+        print(printable(f"turnscope: {where}: {problem.message}"), file=sys.stderr)
+
+
 def _summary(result: Imported, store: Path | None) -> Iterator[str]:
     kinds = ", ".join(f"{number:,} {kind}" for kind, number in result.files.items())
     files = f"{count(sum(result.files.values()), 'file')} ({kinds})"
@@ -117,7 +164,9 @@ def _summary(result: Imported, store: Path | None) -> Iterator[str]:
         fates = f"{result.added:,} new, {result.updated:,} updated, {result.unchanged:,} unchanged"
         yield f"Read {count(turns, 'turn')}{calls} from {files}: {fates}."
     else:
-        yield f"Found no tool calls in {files}."
+        yield f"Found no messages or tool calls in {files}."
+    if result.unchanged_files:
+        yield f"{count(result.unchanged_files, 'file')} had not changed, and needed no reading."
     if result.bad_lines:
         yield f"Left out {count(result.bad_lines, 'bad line')}."
     if result.skipped_files:

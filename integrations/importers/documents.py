@@ -72,7 +72,7 @@ class InputFile:
         self.bytes: io.BufferedReader[Any] = io.BufferedReader(_Counted(file, on_read), _CHUNK)
         if self.bytes.peek().startswith(_GZIP):
             self.bytes = io.BufferedReader(gzip.GzipFile(fileobj=self.bytes))
-        self.head = self.bytes.peek()[:256]
+        self.head = self.bytes.peek()[:4096]
 
     def documents(self) -> Iterator[Document]:
         """Holds one line at a time, unless the documents span lines."""
@@ -80,9 +80,30 @@ class InputFile:
         return _documents_in(text, self._oversized)
 
 
+def documents_in_lines(lines: bytes, first_line: int) -> Iterator[Document]:
+    """Parses a stretch of a growing UTF-8 file."""
+    text = io.TextIOWrapper(io.BytesIO(lines), "utf-8-sig", "surrogateescape")
+    for document in _documents_in(text, oversized=False):
+        document.line += first_line - 1
+        yield document
+
+
 def objects(value: Any) -> list[Json]:
     """The objects in a list of parts; none in plain text."""
     return [part for part in value if type(part) is dict] if value.__class__ is list else []
+
+
+def parsed(value: Any) -> Any:
+    """The value that JSON text holds, or `None` if it holds none. Other values stay as they are."""
+    try:
+        return _decode_strictly(value) if type(value) is str else value
+    except (ValueError, RecursionError):
+        return None
+
+
+def object_in(value: Any) -> Json:
+    """The value if it is an object, else an empty one."""
+    return value if value.__class__ is dict else {}
 
 
 def _first_line_fits(file: io.BufferedIOBase) -> bool:

@@ -6,22 +6,28 @@ from collections import deque
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from hashlib import blake2b
-from typing import Any, Final, cast
+from itertools import islice
+from typing import Any, Final, cast, get_args
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from ...model import (
+    ApprovalDecided,
     CallArrived,
     CallFinished,
     CallRef,
     CallStarted,
     Decision,
+    Defect,
     Effect,
     Event,
     HistoryFault,
+    Message,
     OutputType,
+    Reason,
+    RequestRead,
     ResponseEnded,
     ResponseStarted,
     Tags,
@@ -36,8 +42,10 @@ from ...wire import WireCall
 
 _RANDOM_RUN: Final = re.compile(r"[0-9A-Za-z]{20}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}")
 _COUNTER: Final = re.compile(r"[:_][0-9]{1,4}\Z")
+_DEFECTS: Final = get_args(Defect)
 _UNKNOWN_MODE: Final = Tags.of(None)
 _NOTHING_SAID: Final = ResponseEnded(None)
+_TEXT_TYPES: Final = ("text", "input_text", "output_text", None)
 _LATEST_TIME: Final = 253_402_300_800 * 10**6
 _encode: Final = msgspec.json.Encoder(order="sorted").encode
 
@@ -47,10 +55,19 @@ class ObservedResult(Struct, gc=False):
 
     output: str | None
     output_type: OutputType = "text"
-    failed: bool = False
+    failed: bool | None = None
+    """`None` where the source has no flag for failure."""
     effect: Effect | None = None
     """Set where the source says whether a failed call took effect."""
     at: int | None = None
+    refused: Reason | None = None
+    """Why the call was never run."""
+    cancelled: bool = False
+    """Whether it was stopped, perhaps after it had started."""
+    inferred: bool = False
+    """Whether `failed` was read from the output's text."""
+    certain: bool = False
+    """Whether a success stands whatever the text says, as it does after exit code 0."""
 
 
 class ObservedCall(Struct, gc=False):
@@ -69,13 +86,6 @@ class ObservedCall(Struct, gc=False):
         return len(self.arguments or "") + len((self.result and self.result.output) or "")
 
 
-class Lineage(Struct, gc=False):
-    """Shared by the turns of one history. A history has no ID, so its first turn names it."""
-
-    first_turn: str | None
-    named: bool = True
-
-
 class ObservedTurn(Struct, gc=False):
     id: str
     source: str
@@ -92,12 +102,27 @@ class ObservedTurn(Struct, gc=False):
     parent: CallRef | None = None
     attributes: dict[str, Any] = {}
     seen_at: int | None = None
-    """When a turn with no calls, only results, was written down."""
+    """When a turn with no calls was written down."""
     trace: TraceRef | None = None
-    lineage: Lineage | None = None
-    """Set where `id` may also be that of another conversation's turn, which began alike."""
-    went_on: bool = False
-    """Whether the history continued past the place for this turn's results."""
+    request: tuple[Message, ...] = ()
+    """The messages between the previous response and this one."""
+    running: tuple[int, ...] = ()
+    """The positions of the calls that have no result because they are still running."""
+    replaces: tuple[str, ...] = ()
+    """The IDs under which an import of less of the source may have stored parts of this turn."""
+    started_as: tuple[str, ...] = ()
+    """For a sub-agent's turn, the keys under which its caller may list it, the surest first."""
+    file: str | None = None
+
+    @property
+    def size(self) -> int:
+        said = self.ended.message
+        texts = sum(len(message.text) for message in self.request) + len(said.text if said else "")
+        return texts + sum(call.size for call in self.calls)
+
+    @property
+    def unanswered(self) -> tuple[int, ...]:
+        return tuple(at for at, call in enumerate(self.calls) if call.result is None)
 
     def events(self) -> list[Event]:
         calls = self.calls
@@ -145,14 +170,35 @@ class ObservedTurn(Struct, gc=False):
                 origin="imported",
                 trace=self.trace,
             ),
+            *([RequestRead(None, self.request)] if self.request else ()),
             ResponseStarted(None, self.format, self.response_id, self.model),
             *_in_order(body, progress),
             *self.faults,
-            TurnClosed(since(max(moments)) if timed else None),
+            TurnClosed(since(max(moments)) if timed else None, running=self.running),
         ]
 
 
-def result_of(content: object, *, failed: bool = False, at: int | None = None) -> ObservedResult:
+class ConversationName(Struct, gc=False):
+    """Shared by the parts of a history that is too long to hold at once."""
+
+    value: str | None = None
+    """`None` until the source or the first part has named the conversation."""
+
+
+class ObservedHistory(Struct, gc=False):
+    """The turns of one history. They get their IDs and conversation as they are stored."""
+
+    turns: list[ObservedTurn]
+    slots: list[str]
+    """Where each turn stands: after which call, and how many responses after it."""
+    open_from: int
+    """The index of the first turn to which a longer copy of the history may still add results."""
+    run: dict[str, Any]
+    """The attributes that tell one run of a benchmark from another."""
+    name: ConversationName
+
+
+def result_of(content: object, failed: bool | None = None, at: int | None = None) -> ObservedResult:
     """Reads a result's content in any vendor's shape: text, parts, or other JSON."""
     text = content if type(content) is str else _text_of_parts(content)
     if content is None or text is not None:
@@ -191,7 +237,7 @@ def _text_of_parts(content: object) -> str | None:
     texts: list[str] = []
     for part in cast("list[Any]", content):
         match part:
-            case {"type": "text" | "input_text" | "output_text", "text": str(text)}:
+            case {"text": str(text)} if part.get("type") in _TEXT_TYPES:
                 texts.append(text)
             case _:
                 return None
@@ -199,10 +245,12 @@ def _text_of_parts(content: object) -> str | None:
 
 
 def _arrival(call: ObservedCall, position: int, at: int | None) -> CallArrived:
-    known = at, position, call.id, call.name, call.arguments, call.tags
-    if (wire := call.wire) is None:
-        return CallArrived(*known)
-    return CallArrived(*known, wire.kind, wire.defect, wire.error, wire.original_id, wire.echo)
+    wire = call.wire
+    sent = (wire.kind, wire.defect, wire.error, wire.original_id, wire.echo) if wire else ()
+    arrival = CallArrived(at, position, call.id, call.name, call.arguments, call.tags, *sent)
+    if call.result and call.result.refused in _DEFECTS:
+        return replace(arrival, defect=call.result.refused, error=call.result.output)
+    return arrival
 
 
 def _ending(
@@ -214,10 +262,36 @@ def _ending(
         stray = None if causes else own.caused_by
         skip = Decision(at, position, None, "skip", own.reason, causes, stray)
         return skip, Decision(at, position, None, "emit")
-    if own or result.failed:
-        effect = (own.effect or "none") if own else (result.effect or "unknown")
-        return (CallFinished(at, position, "error", effect=effect, error=result.output),)
-    return (CallFinished(at, position, "ok", result.output, result.output_type),)
+    if result.refused:
+        return _refusal(result, position, at, calls)
+    if not (own or result.failed or result.cancelled):
+        evidence = "no_error" if result.failed is None else "reported"
+        return (
+            CallFinished(at, position, "ok", result.output, result.output_type, evidence=evidence),
+        )
+    effect = (own.effect or "none") if own else (result.effect or "unknown")
+    stopped = own.outcome if own and own.outcome in ("timeout", "cancelled") else None
+    outcome = stopped or ("cancelled" if result.cancelled else "error")
+    evidence = "inferred" if result.inferred else "reported"
+    return (
+        CallFinished(at, position, outcome, effect=effect, error=result.output, evidence=evidence),
+    )
+
+
+def _refusal(
+    result: ObservedResult, position: int, at: int | None, calls: list[ObservedCall]
+) -> tuple[Event, ...]:
+    reason, emit = result.refused, Decision(at, position, None, "emit")
+    if reason in _DEFECTS:
+        return Decision(at, position, None, "reject", reason), emit
+    if reason == "denied":
+        verdict = ApprovalDecided(at, position, "denied", result.output)
+        return verdict, Decision(at, position, None, "skip", reason), emit
+    failed = (
+        n for n, c in enumerate(calls) if c.result and c.result.failed and not c.result.refused
+    )
+    causes = tuple(islice(failed, 1)) if reason == "sibling_failed" else ()
+    return Decision(at, position, None, "skip", reason, causes), emit
 
 
 def _in_order(response: list[Event], progress: list[Event]) -> Iterator[Event]:
@@ -231,7 +305,7 @@ def _in_order(response: list[Event], progress: list[Event]) -> Iterator[Event]:
 
 
 def _position(event: Event) -> int:
-    return cast("CallStarted | CallFinished | Decision", event).position
+    return cast("CallStarted | CallFinished | Decision | ApprovalDecided", event).position
 
 
 def _when(event: Event) -> int:

@@ -23,6 +23,8 @@ class Imported(Struct):
     """How many calls the turns hold. Those of merged stores and journals are not counted."""
     files: dict[str, int] = {}
     """How many files of each kind were read."""
+    unchanged_files: int = 0
+    """How many of those had not changed since an earlier import, and so were not read again."""
     skipped_files: int = 0
     """How many files in folders were of no known kind."""
     bad_lines: int = 0

@@ -1,23 +1,24 @@
 """Detects the kind of each document in a file, and hands it to that kind's reader."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from typing import Any, Final, cast
 
+from ...tracer.spans import Span
 from ...wire import MALFORMED, Json
-from ...wire.registry import is_message
+from .dialects import is_message
 from .documents import Document, UnreadableError, objects
-from .sources import claude_code, codex, histories
-from .sources.rounds import Sink
+from .sources import claude_code, codex, gemini_cli, histories
+from .sources.records import histories_in, refuse_unread_calls
+from .sources.sink import Sink
 from .spans.formats import spans_in
 from .spans.otlp import BadSpansError
-from .spans.pool import SpanPool
 
 _MOST_UNKNOWN: Final = 10_000
 """How many documents of no known kind a file may start with."""
 _NO_KIND: Final = "JSON of no known kind"
 _KINDS: Final = (
-    "a message history, a Claude Code or Codex transcript, spans as OTLP, Jaeger or plain JSON, "
-    "a bundle, a journal or a store"
+    "a message history, a Claude Code, Codex or Gemini CLI transcript, spans as OTLP, Jaeger, "
+    "Langfuse or plain JSON, a bundle, a journal or a store"
 )
 
 
@@ -32,12 +33,11 @@ class BrokenFileError(UnknownKindError):
 class DocumentRouter:
     """Bad lines are reported only once the file has shown itself to be of some known kind."""
 
-    def __init__(self, sink: Sink, spans: SpanPool) -> None:
+    def __init__(self, sink: Sink, on_spans: Callable[[list[Span]], None]) -> None:
         self.kind: str | None = None
-        self._sink, self._spans = sink, spans
+        self._sink, self._on_spans = sink, on_spans
         self._claude_code, self._codex = claude_code.ClaudeCode(sink), codex.Codex(sink)
-        self._history = histories.History(sink)
-        """Reads the messages and responses that are in no list, such as one on each line."""
+        self._gemini_cli, self._histories = gemini_cli.GeminiCli(sink), histories.Histories(sink)
         self._held_back: list[tuple[int, str]] = []
         self._passed_over = 0
 
@@ -45,21 +45,20 @@ class DocumentRouter:
         line, value = document.line, document.value
         if document.error:
             self._complain(line, document.error)
-        elif type(value) is not list:
-            self._read_value(value, line)
-        elif any(map(is_message, objects(value))):
-            self._read_history({}, cast("list[Any]", value), line)
+        elif type(value) is list:
+            self._read_list(cast("list[Any]", value), line)
         else:
-            for element in cast("list[Any]", value):
-                self._read_value(element, line)
+            self._read_value(value, line)
         if self.kind is None:
             self._passed_over += 1
             if self._passed_over > _MOST_UNKNOWN:
                 self.require_kind()
 
-    def close(self) -> None:
-        for reader in (self._claude_code, self._codex, self._history):
-            reader.close()
+    def flush(self, *, growing: bool) -> None:
+        """Give the sink all that was read so far. If `growing`, more of the file may come."""
+        for agent in (self._claude_code, self._codex, self._gemini_cli):
+            agent.transcript.flush(growing=growing)
+        self._histories.flush(growing=growing)
 
     def require_kind(self) -> None:
         if self.kind:
@@ -72,6 +71,17 @@ class DocumentRouter:
             raise error(f"is of no known kind; {causes[0]}")
         raise UnknownKindError(f"is of no known kind; expected {_KINDS}")
 
+    def _read_list(self, values: list[Any], line: int) -> None:
+        if any(map(is_message, objects(values))):
+            self._found(histories.SOURCE)
+            self._histories.read_list(values, {}, {}, line)
+            return
+        for value in values:
+            if any(map(is_message, objects(value))):
+                self._read_list(value, line)
+            else:
+                self._read_value(value, line)
+
     def _read_value(self, value: Any, line: int) -> None:
         try:
             if type(value) is not dict or not self._read_object(cast(Json, value), line):
@@ -82,7 +92,10 @@ class DocumentRouter:
             self._complain(line, f"a record of an unexpected shape ({error!r:.120})")
 
     def _read_object(self, document: Json, line: int) -> bool:
-        if claude_code.is_claude_code(document):
+        if self.kind == gemini_cli.SOURCE or gemini_cli.is_gemini_cli(document):
+            self._found(gemini_cli.SOURCE)
+            self._gemini_cli.read(document, line)
+        elif claude_code.is_claude_code(document):
             self._found(claude_code.SOURCE)
             self._claude_code.read(document, line)
         elif codex.is_codex(document):
@@ -90,31 +103,26 @@ class DocumentRouter:
             self._codex.read(document, line)
         elif is_message(document):
             self._found(histories.SOURCE)
-            self._history.read(document, line)
-        elif (messages := histories.messages_in(document)) is not None:
-            self._read_history(document, messages, line)
+            self._histories.read_message(document, {}, line)
         elif (found := spans_in(document)) is not None:
             self._found(found[0])
-            self._spans.add(found[1])
-        else:
-            # Agents keep adding kinds of record that have no bearing on calls.
+            self._on_spans(found[1])
+        elif "type" in document and self.kind in (claude_code.SOURCE, codex.SOURCE):
+            pass  # agents keep adding kinds of record that have no bearing on calls
+        elif not self._read_record(document, line):
+            refuse_unread_calls(document, f"line {line}")
             return "type" in document
         return True
 
-    def _read_history(self, request: Json, messages: Iterable[Any], line: int) -> None:
-        self._found(histories.SOURCE)
-        # Such a request holds only what is new, so its calls may be in a response further up.
-        continues = request.get("previous_response_id")
-        history = self._history if continues else histories.History(self._sink)
-        history.read_request(request)
-        for number, message in enumerate(messages, 1):
-            try:
-                history.read(message, line)
-            except MALFORMED as error:
-                self._complain(line, f"message {number} has an unexpected shape ({error!r:.120})")
-        if not continues:
-            history.close()
-            self._history.follow(history)
+    def _read_record(self, record: Json, line: int) -> bool:
+        found = list(histories_in(record, {}))
+        for messages, request, labels in found:
+            self._found(histories.SOURCE)
+            if isinstance(messages, list):
+                self._histories.read_list(messages, request, labels, line)
+            else:
+                self._histories.read_message(messages, labels, line)
+        return bool(found)
 
     def _found(self, kind: str) -> None:
         if self.kind is None:

@@ -21,7 +21,9 @@ def write_after_failure(turn: TurnRecord) -> Iterator[Case]:
     """A write ran although a write before it in call order failed."""
     failures: _Failures | None = None
     for write in (call for call in turn.calls if call.tags.writes):
-        if failures and write.started and (failed := failures.ignored_by(write)):
+        # An observed call that has no result yet may still turn out to be skipped.
+        ran = write.started and (write.outcome or write.started_at is not None)
+        if failures and ran and (failed := failures.ignored_by(write)):
             yield Case((write.position, failed.position), _despite(failures.names, write, failed))
         if write.failed:
             failures = failures or _Failures(turn)

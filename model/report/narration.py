@@ -89,11 +89,15 @@ def ending(call: CallRecord, names: Names) -> str:
         return "is still running" if call.started else "has not started"
     if call.outcome == "lost":
         return "started, but has no result" if call.started else "has no result"
+    evidence = call.finish and call.finish.evidence
     if call.outcome == "ok":
-        return "had succeeded in an earlier run" if call.reused else "succeeded"
+        went = "returned no error" if evidence == "no_error" else "succeeded"
+        return "had succeeded in an earlier run" if call.reused else went
     verb = "was skipped" if call.outcome == "skipped" else failure_of(call)
     if call.reason == "exclusive_collapsed":
         verb = "was deferred"
+    elif evidence == "inferred":
+        verb += " (read from its text)"
     if call.stopped_by and call.reason and not (call.outcome == "error" and call.error):
         return f"{verb}: {why(call.stopped_by, names)}"
     if call.late and call.late.at is not None and call.started_at is not None:

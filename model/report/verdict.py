@@ -148,15 +148,17 @@ def _how_it_went(
 ) -> str:
     calls = turn.calls
     states = Counter(call.outcome for call in calls)
-    if turn.status == "running":
+    if turn.status == "running" or states[None]:
         after = f" after {format_duration(elapsed)}" if elapsed else ""
         ended = f"{len(calls) - states[None]:,} of {count(len(calls), 'call')} ended"
         running = names.of(call.position for call in calls if call.state == "running")
         return f"Still running{after}: {ended}{running and f'; waiting for {running}'}"
     if states["ok"] == len(calls) and not turn.error:
+        unflagged = any(call.finish and call.finish.evidence == "no_error" for call in calls)
+        went = "returned no error" if unflagged else "succeeded"
         if len(calls) < 2:
-            return f"{names[0]} succeeded" if calls else "The model called no tools"
-        return f"{'Both' if len(calls) == 2 else f'All {len(calls):,}'} calls succeeded"
+            return f"{names[0]} {went}" if calls else "The model called no tools"
+        return f"{'Both' if len(calls) == 2 else f'All {len(calls):,}'} calls {went}"
     causes = [f"The response broke ({shorten(turn.error, 80)})"] if turn.error else []
     if turn.interrupts:
         causes.append(f"{'the' if causes else 'The'} turn was interrupted")

@@ -37,7 +37,8 @@ def improvement(old: TurnRecord, new: TurnRecord) -> TurnRecord | None:
     withheld = {tool for kind, tool in _shields(new) if kind == WITHHELD_TOOLS}
     had, has = _texts(old, withheld), _texts(new, withheld)
     if _steps(new) < _steps(old) or has < had or not _shields(new) >= _shields(old):
-        return None
+        gains_usage = old.policy is None and new.usage and not old.usage
+        return TurnRecord.from_events(_completed(old, new)) if gains_usage else None
     if new.policy is None:
         anew = new.opened.attributes.get(APP_TOOLS, ()) if new.opened.origin == "imported" else ()
         pairs = zip(old.calls, new.calls, strict=False)
@@ -73,7 +74,8 @@ def _has_moved(old: TurnRecord, new: TurnRecord) -> bool:
 def _completed(new: TurnRecord, old: TurnRecord) -> Iterator[Event]:
     """A saved response has the tokens and the ID, and the next request has the results."""
     # A trimmed history has less of the request. A turn that is not yet answered may gain more.
-    keeps_request = old.request and _is_answered(old) and _shields(new) == _shields(old)
+    has_request = any(message.text for message in old.request)
+    keeps_request = has_request and _is_answered(old) and _shields(new) == _shields(old)
     for event in new.events:
         if keeps_request and isinstance(event, RequestRead):
             continue

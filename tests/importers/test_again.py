@@ -103,7 +103,9 @@ def test_a_history_gives_its_content_to_the_turn_that_its_spans_made(tmp_path):
     history = booking("toolu_01Fq7Zk2Lw9XbT4nVc8RdE3h")
     _, [whole] = run_import(tmp_path / "there", history)
     run_import(tmp_path / "here", spans(whole, content=False))
-    assert [turn.events for turn in run_import(tmp_path / "here", history)[1]] == [whole.events]
+    assert [turn.events[1:] for turn in run_import(tmp_path / "here", history)[1]] == [
+        whole.events[1:]
+    ]
 
 
 def test_a_mode_that_was_given_outlasts_the_well_known_one(tmp_path):

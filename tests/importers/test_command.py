@@ -45,7 +45,7 @@ def test_an_app_gives_modes_and_finds_failures_that_have_no_flag(tmp_path, monke
     store = Store()
     assert list(findings_of(store.resolve("call_0"))) == ["write_after_failure"]
     assert [call.tags.mode for call in store.resolve("toolu_a").calls] == ["read", "read"]
-    assert store.resolve("toolu_c").calls[0].outcome == "error"
+    assert store.resolve("toolu_c").calls[0].reason == "denied"
 
 
 def test_a_misspelt_mode_is_named_and_an_apps_prints_stay_out_of_the_report(tmp_path, capsys):

@@ -60,7 +60,7 @@ def test_a_bad_line_is_reported_by_number_and_the_rest_is_kept(bad, number, tmp_
     assert [(problem.line, problem.severity) for problem in report.problems] == [
         (number, "warning")
     ]
-    assert outcomes_of(turns) == [["ok", "ok"], ["error"]]
+    assert outcomes_of(turns) == [["ok", "ok"], ["skipped"]]
 
 
 def test_a_broken_pretty_printed_record_costs_only_itself(tmp_path):

@@ -10,16 +10,18 @@ from hypothesis import strategies as st
 
 from support.importing import FIXTURES, as_lines, records_in
 from turnscope.integrations.importers.documents import READ_ERRORS, InputFile, UnreadableError
+from turnscope.integrations.importers.observed import digest
+from turnscope.integrations.importers.reimport.fingerprints import fingerprints_of
 from turnscope.integrations.importers.routing import DocumentRouter
-from turnscope.integrations.importers.sources.rounds import Sink
-from turnscope.integrations.importers.spans.pool import SpanPool
+from turnscope.integrations.importers.sources.sink import Sink
+from turnscope.integrations.importers.spans.pool import SpanPool, SpanSink
 from turnscope.model import Event, TurnRecord
 from turnscope.model.report.verdict import verdict_of
 from turnscope.replay import what_if
 from turnscope.storage import TurnRedactor
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "200"))
-PATHS = sorted(FIXTURES.iterdir())
+PATHS = sorted([*FIXTURES.iterdir(), *FIXTURES.with_name("libraries").iterdir()])
 ODD_VALUES = st.sampled_from(
     [
         *(None, True, 0, -1, 2**63, 10**30, 1e300, float("nan"), "", "null", "\ud83d", "{", "\x00"),
@@ -40,7 +42,7 @@ def places_in(value):
 @st.composite
 def reshaped_files(draw):
     path = draw(st.sampled_from(PATHS))
-    values = records_in(path.name) if path.suffix == ".jsonl" else [json.loads(path.read_bytes())]
+    values = records_in(path) if path.suffix == ".jsonl" else [json.loads(path.read_bytes())]
     for _ in range(draw(st.integers(1, 4))):
         places = list(places_in(values)) or [([None], 0)]
         somewhere = st.integers(0, len(places) - 1).map(places.__getitem__)
@@ -64,14 +66,22 @@ def damaged_files(draw):
 
 def read(content):
     turns = []
-    pool = SpanPool(turns.append, lambda log: None, lambda message: None)
-    reader = DocumentRouter(Sink(turns.append, lambda line, message: None, b"key"), pool)
+
+    def take_history(history):
+        for turn, fingerprint in zip(history.turns, fingerprints_of(history, b"key"), strict=True):
+            turn.id = digest(fingerprint)
+            turns.append(turn)
+
+    def ignore(*_): ...
+
+    pool = SpanPool(SpanSink(turns.append, ignore, ignore, ignore))
+    reader = DocumentRouter(Sink(turns.append, take_history, ignore), pool.add)
     try:
         for document in InputFile(io.BytesIO(content), None, lambda count: None).documents():
             reader.read(document)
     except (UnreadableError, *READ_ERRORS):
         pass
-    reader.close()
+    reader.flush(growing=False)
     pool.close()
     return turns
 

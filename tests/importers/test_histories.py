@@ -45,7 +45,7 @@ def test_a_history_gives_its_calls_and_nothing_that_it_lacks(name, wire, tmp_pat
 
 def test_calls_without_results_are_lost_and_named(tmp_path):
     _, turns = run_import(tmp_path, [user("go"), asks("toolu_a", "toolu_b"), user("well?")])
-    assert outcomes_of(turns) == [["lost", "lost"]]
+    assert outcomes_of(turns) == [["lost", "lost"], []]
     message = findings_of(turns[0])["missing_result"]
     assert "toolu_a" in message
     assert "toolu_b" in message
@@ -78,7 +78,7 @@ def test_a_misplaced_result_names_what_is_in_its_way(replies, named, tmp_path):
 def test_what_anthropic_accepts_is_not_misplaced(tmp_path):
     history = [user("go"), asks("a"), asks("b"), user(result("a")), user(result("b"), "thanks")]
     _, turns = run_import(tmp_path, history)
-    assert [findings_of(turn) for turn in turns] == [{}, {}]
+    assert [findings_of(turn) for turn in turns] == [{}, {}, {}]
 
 
 def test_results_in_completion_order_are_paired_by_id(tmp_path):
@@ -95,7 +95,9 @@ def test_a_second_result_is_a_duplicate_and_the_first_stands(tmp_path):
 
 
 def test_an_api_error_finds_the_turn_that_made_the_call(tmp_path):
-    _, [_, turn] = run_import(tmp_path, [asks("a"), user(result("a")), asks(RANDOM_ID), user("hm")])
+    _, [_, turn, _] = run_import(
+        tmp_path, [asks("a"), user(result("a")), asks(RANDOM_ID), user("hm")]
+    )
     error = f"messages.3: `tool_use` ids were found without `tool_result` blocks: {RANDOM_ID}. Each"
     assert Store(tmp_path).resolve(error).id == turn.id
 
@@ -136,7 +138,7 @@ def test_a_log_of_requests_and_responses_gives_each_turn_once(tmp_path):
     assert [turn.response_id for turn in turns] == ["msg_0", "msg_1", "msg_2"]
 
 
-@pytest.mark.parametrize("call_id", [RANDOM_ID, "functions.chargeCustomerCreditCard:0"])
+@pytest.mark.parametrize("call_id", [RANDOM_ID, "functions_chargeCustomerCreditCard_0"])
 def test_the_very_same_call_made_twice_is_a_repeated_write(call_id, tmp_path):
     history = [asks(call_id), user(result(call_id))] * 2
     run_import(tmp_path, history, modes={"charge_card": "write"})
@@ -188,7 +190,7 @@ def test_conversations_that_look_alike_stay_apart(at_once, tmp_path):
     for histories in [lookalikes] if at_once else [lookalikes[::2], lookalikes[1::2]]:
         run_import(tmp_path, *histories, modes={"charge_card": "write"})
     report, turns = run_import(tmp_path, *lookalikes[::-1])
-    assert (len(turns), report.unchanged) == (len(lookalikes), len(lookalikes))
+    assert (len(turns), report.unchanged) == (len(lookalikes) + 1,) * 2  # and "never mind"
     assert len({turn.opened.conversation for turn in turns}) == len(lookalikes)
 
 
@@ -234,8 +236,25 @@ def test_a_log_of_requests_and_responses_pairs_ids_that_recur(response, added, t
     assert [turn.response_id for turn in turns] == ["response_0", "response_1"]
 
 
-@pytest.mark.parametrize("block", [{"type": "tool_call"}, {"type": "tool-call"}])
-def test_calls_in_another_form_are_refused_and_not_overlooked(block, tmp_path):
-    report, _ = run_import(tmp_path, [user("book"), {"role": "assistant", "content": [block]}])
-    assert report.failed
-    assert "no vendor's" in report.problems[0].message
+@pytest.mark.parametrize(
+    ("document", "named"),
+    [
+        ([{"role": "assistant", "content": [{"type": "toolCall", "name": "pay"}]}], "toolCall"),
+        ([user("go"), {"role": "assistant", "content": "", "toolCalls": [{"id": 1}]}], "toolCalls"),
+        ([user("go"), {"role": "tool_call", "content": "pay()"}], "tool_call"),
+        ({"steps": [{"tool": "pay", "args": {}}]}, "tool"),
+        (
+            {"trace_id": 1, "span_id": 1, "start_time": 1, "attributes": {"x.tool_name": "pay"}},
+            "x.tool_name",
+        ),
+    ],
+)
+def test_calls_in_another_form_are_refused_even_in_a_folder(document, named, tmp_path):
+    (folder := tmp_path / "logs").mkdir()
+    (folder / "odd.json").write_bytes(as_lines([document]))
+    (folder / "fine.json").write_bytes(as_lines([[asks("a")]]))
+    for _ in range(2):
+        [problem] = run_import(tmp_path / "store", folder)[0].problems
+        assert (problem.severity, problem.file) == ("error", str(folder / "odd.json"))
+        assert "tool calls in a form that is not read" in problem.message
+        assert named in problem.message

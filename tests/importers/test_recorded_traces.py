@@ -13,6 +13,7 @@ async def test_a_real_trace_gives_its_counts_and_no_false_finding(path, expected
     report, turns = run_import(tmp_path, path)
     sizes = [len(turn.calls) for turn in turns if turn.calls]
     outcomes = [call.outcome for turn in turns for call in turn.calls]
+    flagged = [outcome for outcome in outcomes if outcome in ("error", "skipped")]
     counts = {
         "responses_with_tool_calls": len(sizes),
         "tool_calls": len(outcomes),
@@ -20,7 +21,7 @@ async def test_a_real_trace_gives_its_counts_and_no_false_finding(path, expected
         "calls_per_response": sizes,
         "calls_without_result": outcomes.count("lost"),
         # Codex has no error flag: a failure is stated in the output's heading.
-        "error_results": outcomes.count("error") - expected.get("failures_only_in_text", 0),
+        "error_results": len(flagged) - expected.get("failures_only_in_text", 0),
         "results_without_call": sum(len(turn.faults) for turn in turns),
     }
     stated = {name: expected[name] for name in counts if expected.get(name) is not None}
@@ -30,6 +31,7 @@ async def test_a_real_trace_gives_its_counts_and_no_false_finding(path, expected
     true_findings = {
         "missing_result": expected["calls_without_result"],
         "result_order": "out-of-order" in path.name,
+        "loop": "starts-and-ends" in path.name,  # it polls an empty queue 17 times
         "orphan_result": expected.get("results_without_call"),
     }
     found = {rule for summary in Store(tmp_path).turns() for rule in summary.findings}

@@ -2,7 +2,7 @@ import pytest
 
 from support.importing import FIXTURES, as_lines, findings_of, outcomes_of, records_in, run_import
 from turnscope.integrations.importers.observed import ObservedCall, ObservedResult, ObservedTurn
-from turnscope.integrations.importers.sources import rounds
+from turnscope.integrations.importers.sources import transcript
 from turnscope.replay import App
 
 SECOND = 10**6
@@ -27,17 +27,17 @@ def test_only_a_stated_duration_gives_a_start(tmp_path):
     ]
 
 
-def test_a_denied_write_failed_and_changed_nothing(tmp_path):
+def test_a_denied_write_did_not_run_and_changed_nothing(tmp_path):
     _, [_, turn] = run_import(tmp_path, FIXTURES / "claude-code.jsonl")
     [call] = turn.calls
-    assert (call.tags.mode, call.outcome, call.effect) == ("write", "error", "none")
+    assert (call.tags.mode, call.outcome, call.effect) == ("write", "skipped", "none")
     assert findings_of(turn) == {}
 
 
 def test_lines_written_twice_count_once(tmp_path):
     doubled = [record for record in records_in("claude-code.jsonl") for _ in range(2)]
     _, turns = run_import(tmp_path, as_lines(doubled))
-    assert outcomes_of(turns) == [["ok", "ok"], ["error"]]
+    assert outcomes_of(turns) == [["ok", "ok"], ["skipped"]]
     assert [findings_of(turn) for turn in turns] == [{}, {}]
 
 
@@ -73,11 +73,11 @@ def test_a_transcript_imported_as_it_grows_ends_like_one_imported_whole(name, tm
 def test_a_call_waits_for_its_result_after_later_turns_have_gone_to_the_store(
     tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(rounds, "_ROUNDS_HELD", 1)
+    monkeypatch.setattr(transcript, "RESPONSES_HELD", 1)
     records = records_in("claude-code.jsonl")
     records.append(records.pop(-3))
     _, turns = run_import(tmp_path, as_lines(records))
-    assert outcomes_of(turns) == [["ok", "ok"], ["error"]]
+    assert outcomes_of(turns) == [["ok", "ok"], ["skipped"]]
 
 
 def test_an_item_whose_id_is_not_text_is_a_bad_line(tmp_path):

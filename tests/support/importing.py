@@ -55,3 +55,12 @@ def asks(*call_ids, name="charge_card", **arguments):
 
 def result(call_id, content="done", **fields):
     return {"type": "tool_result", "tool_use_id": call_id, "content": content, **fields}
+
+
+def with_calls(turns):
+    return [turn for turn in turns if turn.calls]
+
+
+def said_in(turns):
+    messages = dict.fromkeys(message for turn in turns for message in turn.messages)
+    return [(message.role, message.text) for message in messages]

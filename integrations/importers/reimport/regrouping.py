@@ -8,7 +8,6 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 
 from ....model import CallRef, TurnRecord
 from ....storage import Store
-from ....storage.db.writer import Superseded
 from ..observed import ObservedCall, ObservedTurn
 from ..privacy import Privacy, keep_shields
 from .stored_turns import StoredCopy, ToolSpan
@@ -44,7 +43,7 @@ class Regrouping:
 
     def join_fragments(
         self, store: Store, privacy: Privacy
-    ) -> tuple[list[ObservedTurn], Superseded]:
+    ) -> tuple[list[ObservedTurn], dict[str, list[str]]]:
         """The turns to write, and the stored fragments that they replace."""
         wanted: list[ObservedTurn] = []
         superseded: dict[str, list[str]] = {}
@@ -101,7 +100,7 @@ def _inherit(turn: ObservedTurn, fragment: TurnRecord) -> None:
 def _is_part(
     runs: Sequence[ToolSpan], calls: int, whole: Container[ToolSpan], whole_calls: int
 ) -> bool:
-    return len(runs) == calls < whole_calls and all(run in whole for run in runs)
+    return 0 < len(runs) == calls < whole_calls and all(run in whole for run in runs)
 
 
 def _runs(turn: ObservedTurn) -> list[ToolSpan]:

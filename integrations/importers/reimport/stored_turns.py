@@ -5,16 +5,18 @@ from typing import Any, Final, NamedTuple
 
 from msgspec.json import decode
 
+from ....model import Mode
 from ....storage import Store
 from ....storage.db.schema import as_json, listed
 from ..observed import ObservedTurn
 
 _QUERY: Final = f"""
-    SELECT turn_id, any_value(attributes), any_value(call_count),
-        any_value(model IS NULL AND policy IS NULL), list(position) FILTER (mode IS NOT NULL),
+    SELECT turn_id, any_value(conversation_id), any_value(attributes), any_value(call_count),
+        any_value(model IS NULL AND policy IS NULL),
+        list((position, mode)) FILTER (mode IS NOT NULL),
         list((trace_id, tool, epoch_us(started_at) + started_us, calls.duration_us))
             FILTER (trace_id != turn_id AND started_us IS NOT NULL)
-    FROM turns JOIN calls USING (turn_id)
+    FROM turns LEFT JOIN calls USING (turn_id)
     WHERE turn_id IN ({listed("?")}) OR (origin = 'imported' AND trace_id IN ({listed("?")}))
     GROUP BY turn_id
 """
@@ -24,12 +26,13 @@ ToolSpan = tuple[str, str, int, int | None]
 
 
 class StoredCopy(NamedTuple):
+    conversation: str | None
     attributes: dict[str, Any]
     call_count: int
     only_tools: bool
     """Whether it was made from tool spans alone, with no model span and no executor."""
-    with_modes: set[int]
-    """The positions of the calls whose mode is known."""
+    modes: dict[int, Mode]
+    """By position, where they are known."""
     runs: list[ToolSpan]
 
 
@@ -38,6 +41,8 @@ def stored_copies(store: Store, turns: Sequence[ObservedTurn]) -> dict[str, Stor
     ids, traces = [turn.id for turn in turns], {t.trace.trace_id for t in turns if t.trace}
     rows: list[Any] = store.sql(_QUERY, [as_json(ids), as_json(traces)])[1] if turns else []
     return {
-        turn_id: StoredCopy(decode(attributes), count, only_tools, set(modes or ()), runs or [])
-        for turn_id, attributes, count, only_tools, modes, runs in rows
+        turn_id: StoredCopy(
+            name, decode(attributes), count, only_tools, dict(modes or ()), runs or []
+        )
+        for turn_id, name, attributes, count, only_tools, modes, runs in rows
     }

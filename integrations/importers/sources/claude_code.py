@@ -1,99 +1,180 @@
 """Claude Code's transcripts: a line for each content block, joined by `message.id`."""
 
+import re
 from collections import OrderedDict
-from typing import Final, cast
+from typing import Final
 
-from ....wire import FORMATS, Exchange, HistoryResult, Json
-from ....wire.shapes import text_of
-from ..documents import objects
-from ..observed import ObservedTurn, digest, is_unique, time_of
-from .rounds import Round, Rounds, Sink, observed_result
+from ....model import Reason
+from ....wire import FORMATS, HistoryResult, Json
+from ....wire.shapes import blocks_in, text_in, text_of
+from ..documents import object_in, objects
+from ..observed import ObservedResult, digest, is_unique, time_of
+from .exchanges import observed_result
+from .sink import Sink
+from .transcript import Response, Thread, Transcript
 
 SOURCE: Final = "claude-code"
-_WIRE: Final = FORMATS["anthropic"]
 
-# Errors that Claude Code gives in place of running the tool.
-_REFUSALS: Final = (
-    "<tool_use_error>",
-    "The user doesn't want to proceed",
-    "The user doesn't want to take this action",
-    "Permission to use ",
-)
+_WIRE: Final = FORMATS["anthropic"]
+# Current versions flag most of these in fields. Older ones say it only in the result's text.
+_REFUSALS: Final[dict[Reason, re.Pattern[str]]] = {
+    "denied": re.compile(
+        r"The user doesn.t want to (?:proceed|take this action)|Permission (?:to use|for this) "
+        r"|Claude requested permissions to |PreToolUse:\S+ hook (?:blocking )?error"
+    ),
+    "sibling_failed": re.compile(r"<tool_use_error>(?:Sibling tool call|Cancelled: parallel tool)"),
+    "unknown_tool": re.compile(r"(?:<tool_use_error>)?Error: No such tool available"),
+    "invalid_arguments": re.compile(r"(?:<tool_use_error>)?InputValidationError"),
+}
+_INTERRUPTED: Final = "[Request interrupted by user"
+_AGENT_TOOLS: Final = ("Agent", "Task")
 _RESPONSES_AT_ONCE: Final = 32
 _MICROSECONDS_IN: Final = {"totalDurationMs": 1e3, "durationMs": 1e3, "durationSeconds": 1e6}
 
 
 def is_claude_code(record: Json) -> bool:
-    if "sessionId" in record and ("type" in record or "parentUuid" in record):
+    if "sessionId" in record and (
+        "parentUuid" in record or ("type" in record and "role" not in record)
+    ):
         return True
     return record.get("type") in ("assistant", "user") and type(record.get("message")) is dict
 
 
 class ClaudeCode:
     def __init__(self, sink: Sink) -> None:
-        self._rounds = Rounds(sink)
-        self._latest: OrderedDict[str, Round] = OrderedDict()
+        self.transcript = Transcript(sink, SOURCE, _WIRE.name)
+        self._latest: OrderedDict[str, Response] = OrderedDict()
         """By response ID: the lines of sub-agents can stand among those of their caller."""
+        self._own_tools: dict[str, bool] = {}
+        """Whether each unanswered call is to a built-in tool, whose error flag can be trusted."""
 
     def read(self, record: Json, line: int) -> None:
-        kind = record.get("type")
-        if kind == "assistant":
-            self._read_assistant(record, line)
-        elif kind == "user":
-            blocks = objects(record["message"].get("content"))
-            for block in blocks:
-                if result := _WIRE.read_result(block):
-                    self._read_result(record, result, alone=len(blocks) == 1)
+        match record.get("type"):
+            case "assistant":
+                self._read_assistant(record, line)
+            case "user":
+                self._read_user(record, line)
+            case "system" if record.get("subtype") == "compact_boundary":
+                self.transcript.interpose(self._thread(record), "the compaction of its call")
+            case "attachment" if (
+                object_in(record.get("attachment")).get("type") == "queued_command"
+            ):
+                self._say(record, text_in(record["attachment"].get("prompt")), line)
+            case "progress" if agent := object_in(record.get("data")).get("agentId"):
+                self._note_sub_agent(record, text_of(record.get("parentToolUseID")), agent)
+            case _:
+                pass
 
-    def close(self) -> None:
-        self._rounds.close()
+    def _thread(self, record: Json) -> Thread:
+        session = _session_of(record)
+        agent = record.get("agentId") or record.get("parent_tool_use_id")
+        thread = self.transcript.thread(f"{session}/{agent}" if agent else session or None)
+        if agent and not thread.started_as:
+            # Until the agent ends, its caller knows it only by the prompt that it was given.
+            prompt = text_in(object_in(record.get("message")).get("content"))
+            thread.started_as = (f"{session}/{agent}", _prompt_key(session, prompt))
+        return thread
 
     def _read_assistant(self, record: Json, line: int) -> None:
         message: Json = record["message"]
-        response_id = text_of(message.get("id"))
-        current = self._latest.get(response_id) if response_id else None
-        if current is None or current.overdue:
-            turn = ObservedTurn("", SOURCE, conversation=_conversation_of(record))
-            current = Round(turn, line, Exchange(_WIRE))
-            self._latest[response_id] = current
+        response_id, at = text_of(message.get("id")), time_of(record.get("timestamp"))
+        response = self._latest.get(response_id) if response_id else None
+        if response is None or not response.held:
+            thread = self._thread(record)
+            key = response_id if is_unique(response_id) else (thread.conversation, at or line)
+            self._latest[response_id] = response = self.transcript.respond(thread, key, line, at)
             if len(self._latest) > _RESPONSES_AT_ONCE:
                 self._latest.popitem(last=False)
-        for call_id in current.read(message):
-            self._expect(current, call_id, time_of(record.get("timestamp")))
+        if _is_repeated(response, record.get("uuid") or repr(message.get("content"))):
+            return
+        if record.get("isApiErrorMessage"):
+            response.error = text_in(message.get("content"))
+        if message.get("model") == "<synthetic>":
+            message = {"content": message.get("content")}
+        self.transcript.add(response, message, at)
+        for block in objects(message.get("content")):
+            if block.get("type") == "tool_use":
+                self._expect(response, record, block, at)
 
-    def _expect(self, of: Round, call_id: str, at: int | None) -> None:
-        if not of.arrivals:
+    def _expect(self, response: Response, record: Json, block: Json, at: int | None) -> None:
+        call_id, name = text_of(block.get("id")), text_of(block.get("name"))
+        turn_id = response.turn.id
+        if not response.calls:
             # A resumed session repeats earlier lines under its own ID.
-            scope = None if is_unique(call_id) else (of.turn.conversation, at or of.line)
-            of.turn.id = digest(SOURCE, of.exchange.response_id or "", call_id, scope)
-            self._rounds.open(of)
-        self._rounds.expect(of, call_id, at)
+            scope = (
+                None if is_unique(call_id) else (response.turn.conversation, at or response.line)
+            )
+            turn_id = digest(SOURCE, text_of(record["message"].get("id")), call_id, scope)
+        self.transcript.expect(response, call_id, at, turn_id)
+        self._own_tools[call_id] = not name.startswith("mcp__")
+        if name in _AGENT_TOOLS:
+            session, prompt = _session_of(record), object_in(block.get("input")).get("prompt")
+            response.note_sub_agent(call_id, _prompt_key(session, text_of(prompt)))
+            response.note_sub_agent(call_id, f"{session}/{call_id}")
+
+    def _read_user(self, record: Json, line: int) -> None:
+        blocks = blocks_in(record["message"].get("content"))
+        for block in blocks:
+            if result := _WIRE.read_result(block):
+                self._read_result(record, result, alone=len(blocks) == 1)
+            else:
+                self._say(record, text_of(block.get("text")), line)
+
+    def _say(self, record: Json, text: str, line: int) -> None:
+        injected = record.get("isMeta") or record.get("isCompactSummary")
+        role = "system" if injected or text.startswith(_INTERRUPTED) else "user"
+        at = time_of(record.get("timestamp"))
+        place = text_of(record.get("uuid") or at or line)
+        self.transcript.say(self._thread(record), role, text, place, at)
 
     def _read_result(self, record: Json, result: HistoryResult, *, alone: bool) -> None:
-        call_id, answer = result.call_id, observed_result(result, time_of(record.get("timestamp")))
-        if (owner := self._rounds.owner(call_id)) is None:
-            turn = ObservedTurn(
-                "", SOURCE, conversation=_conversation_of(record), seen_at=answer.at
-            )
-            self._rounds.orphan(turn, result)
+        call_id, owner = result.call_id, self.transcript.owner(result.call_id)
+        if owner and "uuid" in record and _is_repeated(owner, f"{call_id} {record['uuid']}"):
             return
-        if answer.failed and (answer.output or "").startswith(_REFUSALS):
-            answer.effect = "none"
-        written_as = text_of(record.get("uuid"))
-        if written_as and (call_id, written_as) in owner.lines_seen:
-            return
-        owner.lines_seen.add((call_id, written_as))
-        self._rounds.answer(owner, result, answer)
+        observed = observed_result(result, time_of(record.get("timestamp")))
+        observed.certain = self._own_tools.pop(call_id, True)
+        details = object_in(record.get("toolUseResult")) if alone else {}
+        observed.cancelled = details.get("interrupted") is True
+        if observed.failed:
+            _explain_failure(observed, record)
+        self.transcript.answer(self._thread(record), result, observed)
         # The time since the call was written includes waiting, for other calls and for the user.
-        details = record.get("toolUseResult")
-        if alone and isinstance(details, dict) and (took := _duration_in(cast(Json, details))):
-            owner.note_run(call_id, answer.at, took)
+        if owner and (took := _duration_in(details)):
+            owner.note_run(call_id, observed.at, took)
+        if agent := details.get("agentId"):
+            self._note_sub_agent(record, call_id, agent)
+
+    def _note_sub_agent(self, record: Json, call_id: str, agent: object) -> None:
+        if owner := self.transcript.owner(call_id):
+            owner.note_sub_agent(call_id, f"{_session_of(record)}/{agent}")
 
 
-def _conversation_of(record: Json) -> str | None:
-    session = text_of(record.get("sessionId") or record.get("session_id"))
-    agent = record.get("agentId") or record.get("parent_tool_use_id")
-    return f"{session}/{agent}" if agent else session or None
+def _explain_failure(result: ObservedResult, record: Json) -> None:
+    text, denial = result.output or "", record.get("toolDenialKind")
+    if denial == "interrupted" or text.startswith(_INTERRUPTED):
+        result.cancelled = True
+    elif denial or object_in(record.get("permissionDecision")).get("decision") == "reject":
+        result.refused = "denied"
+    else:
+        result.refused = next((why for why, said in _REFUSALS.items() if said.match(text)), None)
+    if text.startswith("<tool_use_error>"):  # Claude Code checked the call and did not run it
+        result.effect = "none"
+
+
+def _is_repeated(response: Response, line_id: object) -> bool:
+    """A transcript can hold one line twice."""
+    seen = (key := str(line_id)) in response.lines_seen
+    response.lines_seen.add(key)
+    return seen
+
+
+def _session_of(record: Json) -> str:
+    return text_of(record.get("sessionId") or record.get("session_id"))
+
+
+def _prompt_key(session: str, prompt: str) -> str:
+    """The digest is too short to confirm a guess at a secret in the prompt."""
+    return f"{session}/{digest(session, prompt)[:5]}"
 
 
 def _duration_in(details: Json) -> int | None:

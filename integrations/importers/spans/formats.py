@@ -8,8 +8,10 @@ from msgspec import Struct
 from ....tracer.spans import Span
 from ....wire import Json
 from ....wire.shapes import text_of
-from ..documents import objects
+from ..documents import object_in, objects
 from ..observed import time_of
+from .events import exception_in, with_events
+from .langfuse import spans_from_langfuse
 from .otlp import BadSpansError, is_otlp, spans_from_otlp
 
 # Of nanoseconds, microseconds, milliseconds and seconds, only one gives a date from 1973 to 5138.
@@ -24,8 +26,10 @@ def spans_in(document: Json) -> tuple[str, list[Span]] | None:
         listed = objects(document.get("data")) or [document]
         if traces := [trace for trace in listed if "traceID" in trace and "spans" in trace]:
             return "jaeger", [span for trace in traces for span in _from_jaeger(trace)]
+        if (observations := spans_from_langfuse(document)) is not None:
+            return "langfuse", observations
         listed = objects(document.get("spans")) or listed
-        if _is_flat_span(listed[0]):
+        if any(map(_is_flat_span, listed[:1])):
             return "span-list", [_from_flat(span) for span in listed]
     except (ValueError, OverflowError, RecursionError) as error:
         raise BadSpansError(f"a span that cannot be read: {error}") from None
@@ -79,9 +83,10 @@ def _from_jaeger(document: Json) -> list[Span]:
 
 def _jaeger_span(span: _JaegerSpan, resource: Json) -> Span:
     tags, error = _tags(span.tags), None
+    logged = (_tags(log.fields) for log in span.logs or ())
+    events = [(text_of(fields.get("event")), fields) for fields in logged]
     if tags.get("error") in (True, "true") or tags.get("otel.status_code") == "ERROR":
-        logged = (_tags(log.fields).get("exception.message") for log in span.logs or ())
-        error = text_of(tags.get("otel.status_description") or next(filter(None, logged), ""))
+        error = text_of(tags.get("otel.status_description")) or exception_in(events)
     parents = (ref.span_id for ref in span.references or () if ref.kind == "CHILD_OF")
     return Span(
         _padded(span.trace_id, 32),
@@ -90,7 +95,7 @@ def _jaeger_span(span: _JaegerSpan, resource: Json) -> Span:
         span.name,
         span.start * 1000,
         (span.start + span.duration) * 1000,
-        tags,
+        with_events(tags, events),
         error,
         resource,
     )
@@ -101,8 +106,8 @@ def _tags(tags: list[_Tag] | None) -> Json:
 
 
 class _SpanIds(Struct):
-    trace_id: str | None = None
-    span_id: str | None = None
+    trace_id: str | int | None = None
+    span_id: str | int | None = None
 
 
 class _Status(Struct):
@@ -116,12 +121,14 @@ class _FlatSpan(_SpanIds):
     """The Python SDK's console exporter writes this form too, with `context` and `parent_id`."""
 
     context: _SpanIds | None = None
-    parent_span_id: str | None = None
-    parent_id: str | None = None
+    parent: _SpanIds | str | int | None = None
+    parent_span_id: str | int | None = None
+    parent_id: str | int | None = None
     name: str = ""
     start_time: int | float | str | None = None
     end_time: int | float | str | None = None
     attributes: Json | None = None
+    events: list[Json] | None = None
     status: _Status | str | None = None
     status_code: str | int | None = None
     status_message: str | None = None
@@ -139,22 +146,26 @@ def _from_flat(document: Json) -> Span:
         raise ValueError("it needs a trace_id and a span_id")
     status = span.status if isinstance(span.status, _Status) else _Status(span.status)
     code = str(status.code or status.status_code or span.status_code).upper()
-    message = status.message or status.description or span.status_message or ""
+    events = [(text_of(e.get("name")), object_in(e.get("attributes"))) for e in span.events or ()]
+    message = status.message or status.description or span.status_message or exception_in(events)
+    parent = span.parent.span_id if isinstance(span.parent, _SpanIds) else span.parent
     resource = span.resource or {}
     return Span(
         _padded(ids.trace_id, 32),
         _padded(ids.span_id, 16),
-        _padded(span.parent_span_id or span.parent_id, 16) or None,
+        _padded(span.parent_span_id or span.parent_id or parent, 16) or None,
         span.name,
         _nanoseconds(span.start_time),
         _nanoseconds(span.end_time),
-        span.attributes or {},
+        with_events(span.attributes or {}, events),
         message if code == "2" or code.endswith("ERROR") else None,
         next(iter(objects([resource.get("attributes")])), resource),
     )
 
 
-def _padded(identifier: str | None, digits: int) -> str:
+def _padded(identifier: str | int | None, digits: int) -> str:
+    if isinstance(identifier, int):  # as the Python SDK holds it
+        identifier = f"{identifier:x}" if identifier > 0 else None
     return identifier.lower().removeprefix("0x").zfill(digits) if identifier else ""
 
 

@@ -5,19 +5,27 @@ response. So each is matched to a call that a model span lists: by ID, by argume
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Final
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from ....model import CallRef, TraceRef
+from ....model import CallRef, Message, ResponseEnded, TraceRef
 from ....tracer.spans.span import is_valid_id
+from ..labels import labels_in
 from ..observed import ObservedCall, ObservedResult, ObservedTurn, digest, is_unique
 from .conventions import SpanFacts
+from .messages import ModelContent
 
 SOURCE: Final = "spans"
+UNNAMED_PREFIX: Final = "trace-"
+"""Begins the name of a conversation whose spans give none."""
 
+_NO_CONTENT: Final = ModelContent()
+_COPIES_APART: Final = 16
+"""How many other responses of a trace may begin between two spans of one response."""
 _NEVER: Final = 2**63
 _DEEPEST: Final = 200
 """How far up the tree to look, which also ends the walk in a cycle."""
@@ -32,6 +40,12 @@ class _ModelCalls(Struct, gc=False):
     calls: list[ObservedCall]
     runs: dict[int, SpanFacts] = {}
     """The tool span of each call that has one, by position."""
+    copies: list[str] = []
+    """The turn IDs of the other spans that record the same response."""
+
+    def add(self, tool: SpanFacts) -> None:
+        self.runs[len(self.calls)] = tool
+        self.calls += map(replace, tool.calls or ())
 
 
 def call_key(trace_id: str, call_id: str) -> CallKey:
@@ -42,19 +56,22 @@ def call_key(trace_id: str, call_id: str) -> CallKey:
 def turns_in(
     spans: Iterable[SpanFacts], replies: Mapping[CallKey, ObservedResult]
 ) -> list[ObservedTurn]:
+    """It changes none of the spans, so it can be asked again when more have come."""
     tree = _Tree(spans)
     responses = _distinct_responses(tree)
     tools = [span for span in tree.spans if span.role == "tool" and not tree.is_doubled(span)]
     for key in (_by_id, _by_arguments, _by_name):
         tools = tools and _match(responses, tools, key)
-    responses += _unrequested(tree, tools)
-    responses.sort(key=lambda response: _order(response.span))
+    responses += _unrequested(tree, responses, tools)
+    responses = sorted(filter(_says_something, responses), key=lambda r: _order(r.span))
     callers = {
         (run.trace_id, run.span_id): (response, position)
         for response in responses
         for position, run in response.runs.items()
     }
-    return [_turn(response, tree, callers, replies) for response in responses]
+    turns = [_turn(response, tree, callers, replies) for response in responses]
+    _join_conversations(turns, responses)
+    return turns
 
 
 class _Tree:
@@ -103,43 +120,75 @@ def _canonical(call: ObservedCall) -> bytes | str | None:
 def _distinct_responses(tree: _Tree) -> list[_ModelCalls]:
     """Stacked instrumentation records one response in several spans, each inside the last."""
     responses: list[_ModelCalls] = []
-    latest: dict[Hashable, _ModelCalls] = {}
+    by_trace: dict[str, list[_ModelCalls]] = {}
+    by_call: dict[str, _ModelCalls] = {}
     for span in tree.spans:
-        if span.role != "model" or not span.calls:
+        if span.role != "model":
             continue
-        first = span.calls[0].id
-        keys = [(span.trace_id, tuple(call.name for call in span.calls))]
-        keys += [first] if is_unique(first) else []
-        known = (latest[key] for key in reversed(keys) if key in latest)
+        first, recent = (
+            span.calls[0].id if span.calls else "",
+            by_trace.setdefault(span.trace_id, []),
+        )
+        known = chain(filter(None, [by_call.get(first)]), reversed(recent[-_COPIES_APART:]))
         if response := next((r for r in known if _is_copy(tree, r, span)), None):
             _merge(response, span)
         else:
-            responses.append(response := _ModelCalls(span, span.calls))
-        latest.update(dict.fromkeys(keys, response))
+            responses.append(response := _ModelCalls(span, [*map(replace, span.calls or ())]))
+            recent.append(response)
+        if is_unique(first):
+            by_call[first] = response
     return responses
 
 
 def _is_copy(tree: _Tree, known: _ModelCalls, span: SpanFacts) -> bool:
     outer, calls = known.span, span.calls or []
-    if len(calls) != len(known.calls):
+    if calls and known.calls:
+        pairs = zip(known.calls, calls, strict=False)
+        if len(calls) != len(known.calls) or not all(_agree(*p, arguments=True) for p in pairs):
+            return False
+        if is_unique(calls[0].id) and known.calls[0].id:
+            return True
+    if (span.start or 0) >= (outer.end or 0) and span.start != outer.start:
         return False
-    if not all(_agree(*pair, arguments=True) for pair in zip(known.calls, calls, strict=True)):
-        return False
-    if is_unique(calls[0].id) and known.calls[0].id:
-        return True
-    # Two agents that make the same call at the same time have spans of the same name.
-    stacked = outer.name != span.name or any(span is outer for span in tree.above(span))
-    return stacked and (span.start or 0) < (outer.end or 0)
+    nearest = next(tree.above(span, "model", "tool", "agent"), None)
+    if nearest and _turn_id(nearest) in (_turn_id(outer), *known.copies):
+        # A span with a model's name around several requests is no response itself.
+        return not known.copies or nearest.span_id == outer.span_id
+    # Two agents that say the same at the same time have spans of the same name.
+    same = bool(calls and known.calls) or (_said(span) is not None and _said(span) == _said(outer))
+    return same and outer.name != span.name
+
+
+def _said(span: SpanFacts) -> str | None:
+    return span.content.said.text if span.content and span.content.said else None
 
 
 def _merge(known: _ModelCalls, copy: SpanFacts) -> None:
-    for call, same in zip(known.calls, copy.calls or (), strict=True):
+    for call, same in zip(known.calls, copy.calls or (), strict=False):
         call.id, call.arguments = call.id or same.id, call.arguments or same.arguments
     outer = known.span
-    copy.response_id = copy.response_id or outer.response_id
-    copy.model = copy.model or outer.model
-    copy.conversation = copy.conversation or outer.conversation
-    known.span = copy
+    known.calls = known.calls or [*map(replace, copy.calls or ())]
+    known.copies.append(_turn_id(outer))
+    known.span = replace(
+        copy,
+        response_id=copy.response_id or outer.response_id,
+        model=copy.model or outer.model,
+        conversation=copy.conversation or outer.conversation,
+        usage=copy.usage or outer.usage,
+        content=outer.content if copy.calls is None else copy.content,
+        calls=outer.calls if copy.calls is None else copy.calls,
+    )
+
+
+def _says_something(response: _ModelCalls) -> bool:
+    span = response.span
+    return bool(
+        response.calls
+        or span.usage
+        or span.error
+        or _said(span)
+        or (span.content and span.content.request)
+    )
 
 
 def _by_id(span: SpanFacts, call: ObservedCall) -> Hashable | None:
@@ -173,27 +222,31 @@ def _match(responses: list[_ModelCalls], tools: list[SpanFacts], key: _Key) -> l
     return left
 
 
-def _unrequested(tree: _Tree, tools: list[SpanFacts]) -> Iterator[_ModelCalls]:
+def _unrequested(
+    tree: _Tree, responses: list[_ModelCalls], tools: list[SpanFacts]
+) -> list[_ModelCalls]:
     """Tools that no model span lists go with the agent's last response, if its output is hidden.
 
-    Failing that, all that is known is which of them ran together.
+    Failing that, all that is known is which of them ran together, and those groups are returned.
     """
-    hidden: dict[Hashable, SpanFacts | None] = {}
-    groups: dict[Hashable, tuple[SpanFacts | None, list[SpanFacts]]] = {}
-    models = [span for span in tree.spans if span.role == "model"] if tools else []
-    for span in sorted([*models, *tools], key=_order):
+    hidden: dict[Hashable, _ModelCalls | None] = {}
+    groups: dict[Hashable, list[SpanFacts]] = {}
+    by_span = {id(response.span): response for response in responses} if tools else {}
+    for span in sorted([*(response.span for response in by_span.values()), *tools], key=_order):
         agent = tree.agent_of(span)
         if span.role == "model":
-            hidden[agent] = span if span.calls is None else None
+            hidden[agent] = by_span[id(span)] if span.calls is None else None
+        elif response := hidden.get(agent):
+            response.add(span)
         else:
-            model = hidden.get(agent)
-            group = span.trace_id, model.span_id if model else span.response_id or span.parent_id
-            groups.setdefault((*group, model is None), (model, []))[1].append(span)
-    for model, members in groups.values():
-        whole = model or members[0].response_id
-        for together in [members] if whole else _overlapping(members):
-            calls = [call for tool in together for call in tool.calls or ()]
-            yield _ModelCalls(model or together[0], calls, dict(enumerate(together)))
+            groups.setdefault((span.trace_id, span.response_id or span.parent_id), []).append(span)
+    fragments: list[_ModelCalls] = []
+    for members in groups.values():
+        for together in [members] if members[0].response_id else _overlapping(members):
+            fragments.append(_ModelCalls(together[0], []))
+            for tool in together:
+                fragments[-1].add(tool)
+    return fragments
 
 
 def _overlapping(tools: list[SpanFacts]) -> Iterator[list[SpanFacts]]:
@@ -208,8 +261,8 @@ def _overlapping(tools: list[SpanFacts]) -> Iterator[list[SpanFacts]]:
     return (list(burst) for _, burst in groupby(tools, burst_of))
 
 
-def _turn_id(response: _ModelCalls) -> str:
-    return digest(SOURCE, response.span.trace_id, response.span.span_id)
+def _turn_id(span: SpanFacts) -> str:
+    return digest(SOURCE, span.trace_id, span.span_id)
 
 
 def _turn(
@@ -223,33 +276,68 @@ def _turn(
         if (run := response.runs.get(position)) and run.calls:
             ran = run.calls[0]
             call.id, call.arguments = call.id or ran.id, call.arguments or ran.arguments
-            call.started_at, call.result = ran.started_at, ran.result
-        if call.result and call.result.output is not None:
-            continue
-        reply = replies.get(call_key(span.trace_id, call.id)) if call.id else None
-        if call.result is None:
-            call.result = reply
-        elif reply:
-            call.result.output, call.result.output_type = reply.output, reply.output_type
+            call.started_at, call.result = ran.started_at, ran.result and replace(ran.result)
+        if call.id and (reply := replies.get(call_key(span.trace_id, call.id))):
+            call.result = _with_reply(call.result, reply)
     # Some frameworks keep the model's span open while the tools run.
-    if span.role == "model" and all((c.started_at or _NEVER) >= (span.end or 0) for c in calls):
-        for call in calls:
-            call.arrived_at = span.end
-    nearby = [span, *response.runs.values(), *tree.above(span)]
-    around = (callers.get((s.trace_id, s.span_id)) for s in tree.above(span, "tool"))
-    parents = (CallRef(_turn_id(outer), position) for outer, position in filter(None, around))
+    ended_first = all((c.started_at or _NEVER) >= (span.end or 0) for c in calls)
+    timed = span.role == "model" and ended_first
+    for call in calls if timed else ():
+        call.arrived_at = span.end
+    above = [*tree.above(span)]
+    nearby = [span, *response.runs.values(), *above]
+    around = (callers.get((s.trace_id, s.span_id)) for s in above if s.role == "tool")
+    parents = (CallRef(_turn_id(outer.span), position) for outer, position in filter(None, around))
+    content = span.content or _NO_CONTENT
+    latency = span.end - span.start if timed and span.end and span.start else None
     return ObservedTurn(
-        _turn_id(response),
+        _turn_id(span),
         SOURCE,
         calls,
         sorted(range(len(calls)), key=lambda position: _end_of(calls[position])),
-        conversation=next(filter(None, (span.conversation for span in nearby)), None),
+        conversation=next(filter(None, (near.conversation for near in nearby)), None),
         response_id=span.response_id,
         model=span.model,
+        ended=ResponseEnded(
+            None, error=span.error, message=content.said, usage=span.usage, latency=latency
+        ),
         host=span.host,
         parent=next(parents, None),
+        attributes=labels_in(
+            {k: v for near in reversed(nearby) for k, v in (near.labels or {}).items()}
+        ),
+        seen_at=span.end or span.start,
         trace=_place_of(span),
+        request=content.request,
+        replaces=tuple(response.copies),
     )
+
+
+def _with_reply(result: ObservedResult | None, reply: ObservedResult) -> ObservedResult:
+    """What the model was later told may say more than the tool's span does."""
+    if result is None or reply.refused:
+        return replace(reply, at=result and result.at)
+    if result.output is None:
+        result.output, result.output_type = reply.output, reply.output_type
+    result.failed = result.failed or reply.failed or False
+    return result
+
+
+def _join_conversations(turns: list[ObservedTurn], responses: list[_ModelCalls]) -> None:
+    """Without a session ID, a conversation is a trace and the traces that answer its calls."""
+    by_trace: dict[str, str] = {}
+    by_call: dict[str, str] = {}
+    seen: set[tuple[str, Message]] = set()
+    for turn, response in zip(turns, responses, strict=True):
+        trace_id, content = response.span.trace_id, response.span.content or _NO_CONTENT
+        answered = next(
+            filter(None, (by_call.get(call_id) for call_id, _ in content.replies)), None
+        )
+        name = turn.conversation or by_trace.get(trace_id) or answered
+        name = by_trace[trace_id] = turn.conversation = name or f"{UNNAMED_PREFIX}{trace_id[-12:]}"
+        by_call |= {call.id: name for call in turn.calls if is_unique(call.id)}
+        turn.request = tuple(message for message in turn.request if (name, message) not in seen)
+        seen.update((name, said) for said in (*turn.request, content.said) if said)
 
 
 def _end_of(call: ObservedCall) -> int:

@@ -2,15 +2,20 @@
 
 import base64
 import re
-from typing import Any, Final, cast
+from typing import Any, Final, Literal, cast
 
 import msgspec
 from msgspec import Struct
 
 from ....model import TurnscopeError
 from ....tracer.spans import Span
+from .events import exception_in, log_record, with_events
 
 _HEX: Final = re.compile("[0-9a-fA-F]+")
+# Field 1 and its length, and inside it the resource or the first scope, and its length.
+_PROTOBUF: Final = re.compile(
+    rb"\n[\x80-\xff]{0,4}[\x01-\x7f][\n\x12][\x80-\xff]{0,4}[\x00-\x7f][\n\x12]"
+)
 _ERROR_CODES: Final = (2, "2", "STATUS_CODE_ERROR")
 
 
@@ -49,6 +54,28 @@ class _Attributed(_Camel):
     attributes: list[_Attribute] | None = None
 
 
+class _Event(_Attributed):
+    name: str = ""
+
+
+class _LogRecord(_Attributed):
+    trace_id: str | None = None
+    span_id: str | None = None
+    event_name: str = ""
+    time_unix_nano: int = 0
+    observed_time_unix_nano: int = 0
+    body: _Value | None = None
+
+
+class _ScopeLogs(_Camel):
+    log_records: list[_LogRecord] | None = None
+
+
+class _ResourceLogs(_Camel):
+    resource: _Attributed | None = None
+    scope_logs: list[_ScopeLogs] | None = None
+
+
 class _Status(_Camel):
     code: int | str | None = None
     message: str | None = None
@@ -62,7 +89,7 @@ class _OtlpSpan(_Camel):
     start_time_unix_nano: int = 0
     end_time_unix_nano: int = 0
     attributes: list[_Attribute] | None = None
-    events: list[_Attributed] | None = None
+    events: list[_Event] | None = None
     status: _Status | None = None
 
 
@@ -80,11 +107,19 @@ class _Document(_Camel):
     resource_spans: list[_ResourceSpans] | None = None
     batches: list[_ResourceSpans] | None = None
     """Tempo's name for them."""
+    resource_logs: list[_ResourceLogs] | None = None
 
 
 def is_otlp(document: dict[str, Any]) -> bool:
     inner = _unwrapped(document)
-    return "resourceSpans" in inner or "batches" in inner
+    return "resourceSpans" in inner or "batches" in inner or "resourceLogs" in inner
+
+
+def protobuf_framing(head: bytes) -> Literal["bare", "framed"] | None:
+    """How a file that begins with these bytes holds OTLP in protobuf, if it does."""
+    if _PROTOBUF.match(head) and b"\x12" in head and b"\x00\n\x00" not in head[:4]:
+        return "bare"
+    return "framed" if head[:1] < b"\x20" and _PROTOBUF.match(head, 4) else None
 
 
 def spans_from_otlp(document: dict[str, Any]) -> list[Span]:
@@ -96,6 +131,12 @@ def spans_from_otlp(document: dict[str, Any]) -> list[Span]:
             resource = _plain_attributes(batch.resource and batch.resource.attributes)
             for scope in batch.scope_spans or batch.instrumentation_library_spans or ():
                 spans += (_span(span, resource) for span in scope.spans or ())
+        for logs in parsed.resource_logs or ():
+            resource = _plain_attributes(logs.resource and logs.resource.attributes)
+            records = (
+                record for scope in logs.scope_logs or () for record in scope.log_records or ()
+            )
+            spans += filter(None, (_log_record(record, resource) for record in records))
     except (ValueError, RecursionError) as error:
         raise BadSpansError(f"not valid OTLP JSON: {error}") from None
     return spans
@@ -107,10 +148,10 @@ def _unwrapped(document: dict[str, Any]) -> dict[str, Any]:
 
 
 def _span(span: _OtlpSpan, resource: dict[str, Any]) -> Span:
+    events = [(event.name, _plain_attributes(event.attributes)) for event in span.events or ()]
     error = None
     if span.status and span.status.code in _ERROR_CODES:
-        said = (_plain_attributes(e.attributes).get("exception.message") for e in span.events or ())
-        error = span.status.message or str(next(filter(None, said), ""))
+        error = span.status.message or exception_in(events)
     return Span(
         _hex(span.trace_id),
         _hex(span.span_id),
@@ -118,14 +159,27 @@ def _span(span: _OtlpSpan, resource: dict[str, Any]) -> Span:
         span.name,
         span.start_time_unix_nano,
         span.end_time_unix_nano,
-        _plain_attributes(span.attributes),
+        with_events(_plain_attributes(span.attributes), events),
         error,
         resource,
     )
 
 
+def _log_record(record: _LogRecord, resource: dict[str, Any]) -> Span | None:
+    trace_id, span_id = (
+        _hex(given) if given else "" for given in (record.trace_id, record.span_id)
+    )
+    at, attributes = record.time_unix_nano or record.observed_time_unix_nano, record.attributes
+    body = _plain(record.body)
+    return log_record(
+        trace_id, span_id, record.event_name, at, _plain_attributes(attributes), body, resource
+    )
+
+
 def _hex(identifier: str) -> str:
     """Protobuf's own JSON has base64 IDs, which at 8 and 16 bytes always end in padding."""
+    if not identifier:
+        raise ValueError("a span has an empty ID")
     if _HEX.fullmatch(identifier):
         return identifier.lower()
     try:

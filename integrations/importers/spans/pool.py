@@ -1,15 +1,17 @@
 """Holds spans until their traces are whole, as they come in any order and across files."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
-from typing import Final
+from typing import Final, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
+from msgspec.structs import replace
 
 from ....model import Event
 from ....tracer.spans import DamagedSpansError, Span, is_turnscope_span, names, turns_from_spans
+from ....wire import Json
 from ..observed import ObservedResult, ObservedTurn, is_unique
-from .conventions import SpanFacts, facts_of, replies_in
+from .conventions import SpanFacts, facts_of
+from .events import EVENTS, LOG_RECORD
 from .matching import CallKey, call_key, turns_in
 
 _BYTES_HELD: Final = 64 * 2**20
@@ -19,59 +21,91 @@ _Name = tuple[bool, str]
 """Names a group: `(True, turn ID)` for Turnscope's own spans, else `(False, trace ID)`."""
 
 
+class SpanSink(NamedTuple):
+    """Where the pool puts what it finds. Each but the first also takes the name of the file."""
+
+    turn: Callable[[ObservedTurn], None]
+    log: Callable[[Sequence[Event], str | None], None]
+    damage: Callable[[str, str | None], None]
+    refusal: Callable[[str, str | None], None]
+
+
 class _Group(Struct, gc=False):
     """The foreign spans of one trace, or the spans of one of Turnscope's own turns."""
 
     name: _Name
     trace_id: str
-    foreign: list[SpanFacts] = []
-    own: list[Span] = []
+    file: str | None
+    foreign: dict[str, SpanFacts] = {}
+    own: dict[str, Span] = {}
+    logs: dict[str, dict[bytes, Span]] = {}
+    """Log records, by the ID of their span. Like spans, they may come twice."""
     keys: list[CallKey] = []
     """Its entries in the pool's look-ups."""
     call_ids: list[str] = []
-    linked: list[_Name] = []
+    linked: set[_Name] = set()
     """The groups that mention one of its calls, and so must be read with it."""
+    handed_on: dict[str, int] = {}
+    """A hash of each turn as it last went to the sink."""
     size: int = 0
     ended: bool = False
     """Whether its root has come, which is the last span to end."""
 
 
 class SpanPool:
-    def __init__(
-        self,
-        on_turn: Callable[[ObservedTurn], None],
-        on_log: Callable[[Sequence[Event]], None],
-        on_damage: Callable[[str], None],
-    ) -> None:
-        self._on_turn, self._on_log, self._on_damage = on_turn, on_log, on_damage
+    def __init__(self, sink: SpanSink) -> None:
+        self._sink = sink
         self._groups: dict[_Name, _Group] = {}
         """Ordered by the arrival of their latest span, the oldest first."""
+        self._changed: dict[_Name, None] = {}
+        self._running: set[_Name] = set()
+        """The groups with calls that were handed on as still running."""
         self._latest_with: dict[str, _Group] = {}
         """The latest group that mentions each call ID."""
         self._replies: dict[CallKey, ObservedResult] = {}
         self._executed: set[CallKey] = set()
         self._size, self._limit = 0, _BYTES_HELD
 
-    def add(self, spans: Iterable[Span]) -> None:
+    @property
+    def traces(self) -> set[str]:
+        return {group.trace_id for group in self._groups.values()}
+
+    def add(self, spans: Iterable[Span], file: str | None = None) -> None:
         for span in spans:
+            if not (span.trace_id and span.span_id):
+                self._sink.damage(f"the span {span.name[:80]!r} has an empty ID", file)
+                continue
             own = is_turnscope_span(span)
             name = own, str(span.attributes[names.TURN_ID]) if own else span.trace_id
-            self._groups[name] = group = self._groups.pop(name, None) or _Group(name, span.trace_id)
-            size = self._hold_own(group, span) if own else self._hold_foreign(group, span)
-            group.size += _BYTES_A_SPAN + size
-            self._size += _BYTES_A_SPAN + size
+            group = self._groups.pop(name, None) or _Group(name, span.trace_id, file)
+            self._groups[name], self._changed[name] = group, None
+            hold = (
+                self._hold_own
+                if own
+                else self._hold_log
+                if LOG_RECORD in span.attributes
+                else self._hold_foreign
+            )
+            size = _BYTES_A_SPAN + hold(group, span)
+            group.size += size
+            self._size += size
         if self._size > self._limit:
             self._release_oldest()
 
+    def flush(self) -> None:
+        """Hand on the turns of each trace that has changed, and keep its spans for later ones."""
+        for cluster in self._clusters(list(self._changed)):
+            self._hand_on(cluster, growing=True)
+
     def close(self, after_each: Callable[[], None] = lambda: None) -> None:
-        for cluster in self._clusters():
-            self._hand_on(cluster)
+        for cluster in self._clusters(list(self._groups)):
+            self._hand_on(cluster, growing=False)
             after_each()
         for group in list(self._groups.values()):
             self._forget(group)
 
     def _hold_own(self, group: _Group, span: Span) -> int:
-        group.own.append(span)
+        group.own[span.span_id] = span
         group.ended |= names.POSITION not in span.attributes
         if call_id := span.attributes.get(names.CALL_ID):
             group.keys.append(call_key(span.trace_id, str(call_id)))
@@ -80,18 +114,25 @@ class SpanPool:
         return sum(len(value) for value in span.attributes.values() if isinstance(value, str))
 
     def _hold_foreign(self, group: _Group, span: Span) -> int:
-        group.foreign.append(facts := facts_of(span))
+        group.foreign[span.span_id] = facts = facts_of(span)
         group.ended |= span.parent_id is None
-        size = 0
+        self._note_facts(group, facts)
+        return facts.size
+
+    def _hold_log(self, group: _Group, record: Span) -> int:
+        encoded = msgpack.encode((record.start, record.attributes))
+        group.logs.setdefault(record.span_id, {})[encoded] = record
+        self._note_facts(group, facts_of(record))
+        return 2 * len(encoded)
+
+    def _note_facts(self, group: _Group, facts: SpanFacts) -> None:
         for call in facts.calls or ():
-            size += call.size
             self._note_call(group, call.id)
-        for call_id, result in replies_in(span) if facts.role == "model" else ():
-            if (key := call_key(span.trace_id, call_id)) not in self._replies:
+        for call_id, result in facts.content.replies if facts.content else ():
+            self._note_call(group, call_id)
+            if (key := call_key(facts.trace_id, call_id)) not in self._replies:
                 self._replies[key] = result
                 group.keys.append(key)
-                size += len(result.output or "")
-        return size
 
     def _note_call(self, group: _Group, call_id: str) -> None:
         other = self._latest_with.get(call_id)
@@ -100,30 +141,32 @@ class SpanPool:
         self._latest_with[call_id] = group
         group.call_ids.append(call_id)
         if other and (other.trace_id == group.trace_id or is_unique(call_id)):
-            group.linked.append(other.name)
-            other.linked.append(group.name)
+            group.linked.add(other.name)
+            other.linked.add(group.name)
 
     def _release_oldest(self) -> None:
         """Frees up to an eighth of the pool, from its older half: newer traces may still grow."""
         released: list[_Group] = []
         passed = freed = 0
-        for cluster in self._clusters():
+        # A trace whose root never comes must not be held for ever.
+        patient = self._size < 2 * _BYTES_HELD
+        for cluster in self._clusters(self._groups):
             size = sum(group.size for group in cluster)
             passed += size
-            if passed > self._size // 2 or freed > self._size // 8:
+            if (passed > self._size // 2 and patient) or freed > self._size // 8:
                 break
-            if all(group.ended for group in cluster):
-                self._hand_on(cluster)
+            if not patient or all(group.ended for group in cluster):
+                self._hand_on(cluster, growing=False)
                 released += cluster
                 freed += size
         for group in released:
             self._forget(group)
         self._limit = max(_BYTES_HELD, self._size * 9 // 8)
 
-    def _clusters(self) -> Iterator[list[_Group]]:
-        """Each group with all that its links lead to, the oldest first."""
+    def _clusters(self, names: Iterable[_Name]) -> Iterator[list[_Group]]:
+        """Each of these groups with all that its links lead to."""
         seen: set[_Name] = set()
-        for first in self._groups:
+        for first in names:
             cluster: list[_Group] = []
             ahead = [first]
             while ahead:
@@ -134,19 +177,44 @@ class SpanPool:
             if cluster:
                 yield cluster
 
-    def _hand_on(self, cluster: list[_Group]) -> None:
-        for turn in turns_in(chain.from_iterable(g.foreign for g in cluster), self._replies):
-            # A model's span also lists the calls of a turn that Turnscope ran and recorded whole.
-            trace_id = turn.trace.trace_id if turn.trace else ""
-            keys = (call_key(trace_id, call.id) for call in turn.calls)
-            if not self._executed or self._executed.isdisjoint(keys):
-                self._on_turn(turn)
-        for group in cluster:
+    def _hand_on(self, cluster: list[_Group], *, growing: bool) -> None:
+        changed = [group for group in cluster if self._changed.pop(group.name, True) is None]
+        if not changed and self._running.isdisjoint(group.name for group in cluster):
+            return
+        self._hand_on_foreign([group for group in cluster if not group.own], growing=growing)
+        for group in changed:
             try:
-                for log in turns_from_spans(group.own):
-                    self._on_log(log)
+                for log in turns_from_spans(group.own.values()) if group.own else ():
+                    self._sink.log(log, group.file)
             except DamagedSpansError as error:
-                self._on_damage(str(error))
+                self._sink.damage(str(error), group.file)
+
+    def _hand_on_foreign(self, groups: list[_Group], *, growing: bool) -> None:
+        spans = [facts for group in groups for facts in _with_logs(group)]
+        turns = turns_in(spans, self._replies)
+        by_trace = {group.trace_id: group for group in groups}
+        self._running.difference_update(group.name for group in groups)
+        for turn in turns:
+            trace_id = turn.trace.trace_id if turn.trace else ""
+            # A model's span also lists the calls of a turn that Turnscope ran and recorded whole.
+            if self._executed and not self._executed.isdisjoint(
+                call_key(trace_id, call.id) for call in turn.calls
+            ):
+                continue
+            group = by_trace.get(trace_id, groups[0])
+            if growing and not group.ended and (running := turn.unanswered):
+                turn.running = running
+                self._running.add(group.name)
+            if growing or group.handed_on:
+                if group.handed_on.get(turn.id) == (state := hash(msgpack.encode(turn))):
+                    continue
+                group.handed_on[turn.id] = state
+            turn.file = group.file
+            self._sink.turn(turn)
+        unread = next(filter(None, (facts.unread for facts in spans)), None)
+        if unread and not growing and not any(turn.calls for turn in turns):
+            cause = f"holds tool calls in a form that is not read: the attribute `{unread}`"
+            self._sink.refusal(cause, groups[0].file)
 
     def _forget(self, group: _Group) -> None:
         del self._groups[group.name]
@@ -157,3 +225,20 @@ class SpanPool:
         for key in group.keys:
             self._replies.pop(key, None)
             self._executed.discard(key)
+
+
+def _with_logs(group: _Group) -> Iterable[SpanFacts]:
+    """The group's spans, each with the content of its log records. Those can also stand alone."""
+    if not group.logs:
+        return group.foreign.values()
+    spans = dict(group.foreign)
+    for span_id, by_content in group.logs.items():
+        records = sorted(by_content.values(), key=lambda record: record.start)
+        attributes: Json = {key: v for record in records for key, v in record.attributes.items()}
+        attributes[EVENTS] = [event for r in records for event in r.attributes.get(EVENTS, ())]
+        logged = facts_of(replace(records[0], end=records[-1].end, attributes=attributes))
+        if (span := spans.get(span_id)) is None:
+            spans[span_id] = logged
+        elif span.role == "model" and span.calls is None:
+            spans[span_id] = replace(span, content=logged.content, calls=logged.calls)
+    return spans.values()
