@@ -22,7 +22,7 @@ class HostedTurn(OpenTurn):
     """
 
     def __init__(self, setup: Setup, reply: Reply, attributes: Mapping[str, Any]) -> None:
-        super().__init__(setup, reply.conversation, None, attributes, caller=setup)
+        super().__init__(setup, reply.conversation, None, attributes, caller=self)
         self._decisions: list[Decision] = []
         # A policy that only observes must not refuse the calls of a broken response.
         self._breakage = None if setup.policy.name == "gather" else reply.breakage
