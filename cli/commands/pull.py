@@ -1,7 +1,8 @@
 """`turnscope pull`: a fleet's turns from Jaeger or ClickHouse into the store."""
 
 import os
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -11,10 +12,12 @@ from cyclopts import Parameter
 from msgspec import Struct, structs
 
 from ...integrations.backends.clickhouse import TABLE, ClickHouse
-from ...model import Event, TurnClosed, TurnOpened, TurnscopeError
+from ...integrations.importers import Importer
+from ...model import TurnscopeError
+from ...model.text import printable
 from ...model.wording import count, short_id
 from ...storage import Store, TurnFilter
-from ...tracer.spans import Span, turns_from_spans
+from ...tracer.spans import Span
 from ...tracer.spans.otlp.destination import parse_headers
 from ..options import NO_FILTERS, Filters, JsonOption, StoreOption, UsageError
 from ..output import print_json
@@ -31,9 +34,7 @@ class _Pulled(Struct):
 
 
 def run(
-    identifier: Annotated[str | None, Parameter(name="ID")] = None,
-    /,
-    *,
+    *identifiers: Annotated[str, Parameter(name="ID")],
     jaeger: str | None = None,
     clickhouse: str | None = None,
     service: str | None = None,
@@ -48,8 +49,8 @@ def run(
 
     Parameters
     ----------
-    identifier
-        A trace, turn, response or call ID. ClickHouse also takes a prefix, or filters alone.
+    identifiers
+        Trace, turn, response, call or conversation IDs. ClickHouse also takes prefixes, or none.
     jaeger
         The URL of Jaeger's UI. Default: $TURNSCOPE_JAEGER.
     clickhouse
@@ -67,32 +68,46 @@ def run(
         clickhouse = os.environ.get("TURNSCOPE_CLICKHOUSE")
         jaeger = None if clickhouse else os.environ.get("TURNSCOPE_JAEGER")
     turns, pulled = filters.to_filter(), _Pulled()
-    if jaeger and not clickhouse:
-        batches = [_from_jaeger(jaeger, identifier, turns, service, header or [])]
-    elif clickhouse and not jaeger:
-        batches = _from_clickhouse(clickhouse, table, replace(turns, id=identifier), limit, pulled)
-    else:
+    if bool(jaeger) == bool(clickhouse):
         raise UsageError("name one back end: --jaeger URL or --clickhouse URL")
-    added = Store.create(store).add(_logs(batches, pulled))
-    if identifier and not pulled.turns:
+    complete: dict[str, bool] = {}
+    importer = Importer(Store.create(store), on_turn=complete.__setitem__)
+    missing: list[str] = []
+    for identifier in [text.strip() for text in identifiers] or [None]:
+        if jaeger:
+            batches = _from_jaeger(jaeger, identifier, turns, service, header or [])
+        else:
+            wanted = replace(turns, id=identifier)
+            batches = _from_clickhouse(clickhouse or "", table, wanted, limit, pulled)
+        found = False
+        for spans in filter(None, batches):
+            importer.add_spans(spans)
+            found = True
+        if identifier and not found:
+            missing.append(identifier)
+    added = importer.finish()
+    pulled.turns, pulled.incomplete = [*complete], [id_ for id_ in complete if not complete[id_]]
+    for problem in added.problems:
+        print(f"turnscope: {printable(problem.message)}", file=sys.stderr)
+    if missing := missing or ([] if pulled.turns else [*identifiers]):
         hint = "; a search goes back 7 days unless --since says more" if jaeger else ""
-        raise TurnscopeError(f"no spans of a turn have the ID {identifier[:80]!r}{hint}")
+        raise TurnscopeError(f"no spans of a turn have the ID {missing[0][:80]!r}{hint}")
     if json:
-        counts = {"added": added.added, "replaced": added.replaced, "unchanged": added.unchanged}
+        counts = {"added": added.added, "replaced": added.updated, "unchanged": added.unchanged}
         print_json(structs.asdict(pulled) | counts)
     else:
         print("\n".join(_lines(pulled, added.unchanged, store)))
-    return 0
+    return 1 if added.problems else 0
 
 
 def _from_jaeger(
     url: str, identifier: str | None, turns: TurnFilter, service: str | None, headers: list[str]
-) -> list[Span]:
+) -> Iterator[list[Span]]:
     from ...integrations.backends.jaeger import Jaeger
 
     if not identifier or replace(turns, since=None, until=None) != TurnFilter():
         raise UsageError("Jaeger takes an ID, and of the filters only --since and --until")
-    return Jaeger(url, parse_headers(headers)).spans(identifier.strip(), turns, service)
+    yield Jaeger(url, parse_headers(headers)).spans(identifier, turns, service)
 
 
 def _from_clickhouse(
@@ -104,17 +119,6 @@ def _from_clickhouse(
         found = backend.find(turns, limit and limit + 1)
         pulled.more = 0 < limit < len(found)
         yield from backend.spans(found[: limit or None])
-
-
-def _logs(batches: Iterable[list[Span]], pulled: _Pulled) -> Iterator[list[Event]]:
-    for spans in batches:
-        for log in turns_from_spans(spans):
-            opened = log[0]
-            assert isinstance(opened, TurnOpened)
-            pulled.turns.append(opened.turn_id)
-            if isinstance(log[-1], TurnClosed) and log[-1].incomplete:
-                pulled.incomplete.append(opened.turn_id)
-            yield log
 
 
 def _lines(pulled: _Pulled, known: int, store: Path | None) -> Iterator[str]:

@@ -32,6 +32,9 @@ class ClickHouse:
         """`client` is one of clickhouse-connect's."""
         self._client = client
         self._table = table
+        database, _, name = table.rpartition(".")
+        self._names = {"database": database, "table": name}
+        self._source = "{database:Identifier}." * bool(database) + "{table:Identifier}"
 
     @classmethod
     def connect(cls, url: str, table: str = TABLE) -> Self:
@@ -70,7 +73,7 @@ class ClickHouse:
                 SpanAttributes,
                 if(StatusCode IN ('Error', 'STATUS_CODE_ERROR'), StatusMessage, NULL),
                 ResourceAttributes
-            FROM {{table:Identifier}}
+            FROM {self._source}
             WHERE TraceId IN {{traces:Array(String)}}
                 AND {_attribute(names.TURN_ID)} IN {{turns:Array(String)}}
         """
@@ -83,7 +86,7 @@ class ClickHouse:
         # A turn's spans are rows of their own, and each test may be met by another of them.
         tests = [f"({test})" for test in conditions.tests] or ["true"]
         query = f"""
-            SELECT {_attribute(names.TURN_ID)} AS turn, any(TraceId) FROM {{table:Identifier}}
+            SELECT {_attribute(names.TURN_ID)} AS turn, any(TraceId) FROM {self._source}
             WHERE {" AND ".join(conditions.scope)} AND ({" OR ".join(tests)})
             GROUP BY turn HAVING {" AND ".join(f"countIf({test}) > 0" for test in tests)}
             ORDER BY min(Timestamp) DESC, turn {f"LIMIT {limit:d}" if limit else ""}
@@ -94,7 +97,7 @@ class ClickHouse:
         from clickhouse_connect.driver.exceptions import ClickHouseError
 
         try:
-            return self._client.query(query, parameters | {"table": self._table}).result_rows
+            return self._client.query(query, parameters | self._names).result_rows
         except ClickHouseError as error:
             said = " ".join(str(error).split())[:400]
             raise TurnscopeError(f"ClickHouse cannot read {self._table}: {said}") from None
@@ -115,7 +118,7 @@ class _Conditions:
         """What some span of a turn must meet."""
         if turns.id:
             wanted = self._bind(turns.id)
-            ids = ("TraceId", *map(_attribute, (names.TURN_ID, names.RESPONSE_ID, names.CALL_ID)))
+            ids = ("TraceId", *map(_attribute, names.IDS))
             test = "equals" if exact else "startsWith"
             self.tests.append(" OR ".join(f"{test}({column}, {wanted})" for column in ids))
 

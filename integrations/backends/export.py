@@ -108,7 +108,7 @@ def export(
 
     with closing(transport_for(destination)) as transport:
         for batch in _batches(spans):
-            reply = deliver(transport, batch.body, patience, wait)
+            reply = deliver(transport, batch.readable(), patience, wait)
             _record_reply(batch, reply, report, ledger, editions)
             watch(report, None)
             if reply.status not in ("accepted", "bad_batch"):
@@ -175,9 +175,9 @@ def _record_reply(
     report.note(reply.message)
     if reply.status != "accepted":
         return
-    rejected = min(max(reply.rejected, 0), batch.spans)
+    rejected = min(max(reply.rejected, 0), len(batch.spans))
     report.rejected += rejected
-    report.accepted += batch.spans - rejected
+    report.accepted += len(batch.spans) - rejected
     try:
         ledger.note(batch.marks, rejected, editions)
     except OSError as error:

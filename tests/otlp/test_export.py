@@ -3,6 +3,8 @@ import json
 import os
 import re
 import shutil
+import socket
+import threading
 
 import duckdb
 import pytest
@@ -180,6 +182,32 @@ def test_an_export_outlasts_a_short_outage(protocol, store):
         receiver.__exit__()
     assert (report.ok, report.retries) == (True, 2)
     assert_each_span_came_once(receiver)
+
+
+def test_a_hang_up_during_the_tls_handshake_is_retried(store):
+    def hang_up():
+        with listener.accept()[0] as connection:
+            connection.recv(4096)
+
+    def stop_at_the_retry(report, waiting):
+        raise InterruptedError(waiting)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=hang_up, daemon=True).start()
+        destination = Destination.of(f"https://127.0.0.1:{listener.getsockname()[1]}")
+        with pytest.raises(InterruptedError, match=r"EOF.*trying again"):
+            exporting.export(store, destination, watch=stop_at_the_retry)
+
+
+def test_the_exporter_adds_no_other_endpoints_key_and_logs_nothing(
+    either, send, monkeypatch, caplog
+):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", Receiver().url)
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "x-key=of-another")
+    either.answers += [Answer(503)]
+    assert send(either)[0] == 0
+    assert "OTel-OTLP-Exporter-Python" in either.headers[0]["user-agent"]
+    assert ("x-key" in either.headers[0], caplog.text) == (False, "")
 
 
 def test_grpc_out_of_resources_with_no_delay_is_not_retried(send):

@@ -199,6 +199,7 @@ async def test_the_variables_alone_export_exactly_the_turns_spans(either, monkey
     assert [(backlog.sent, backlog.unsent) for backlog in export_backlog(store)] == [(1, 0)]
 
 
+@pytest.mark.slow
 def test_a_burst_of_50_000_calls_loses_none(receiver):
     run_program(
         """
@@ -262,7 +263,6 @@ async def test_export_sends_just_what_live_export_had_to_drop(
     [
         ({"OTEL_SDK_DISABLED": "true"}, {}),
         ({"OTEL_TRACES_EXPORTER": "none"}, {}),
-        ({"OTEL_EXPORTER_OTLP_PROTOCOL": "pigeon"}, {}),
         ({}, {"tracing": None}),
     ],
 )
@@ -273,6 +273,31 @@ async def test_export_can_be_off_with_an_endpoint_set(receiver, monkeypatch, var
     async with Stage(held=False).executor(**options) as executor:
         assert fates(await executor.run(response("R"))) == ["ok"]
     assert not receiver.headers
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("TIMEOUT", "10s"), ("TIMEOUT", "-1"), ("PROTOCOL", "HTTP/PROTOBUF"), ("PROTOCOL", "pigeon")],
+)
+async def test_a_bad_setting_warns_and_spans_still_go(receiver, monkeypatch, caplog, name, value):
+    point_at(monkeypatch, receiver)
+    monkeypatch.setenv(f"OTEL_EXPORTER_OTLP_{name}", value)
+    async with Stage(held=False).executor() as executor:
+        await executor.run(response("R"))
+    assert (len(receiver.spans), repr(value) in caplog.text) == (2, True)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(30)
+def test_exit_does_not_wait_out_a_long_timeout(either):
+    either.open.clear()
+    done = run_program(
+        'Executor([look], store=None).run_sync(reply([("look", {})]))',
+        OTEL_EXPORTER_OTLP_ENDPOINT=either.url,
+        OTEL_EXPORTER_OTLP_PROTOCOL="grpc" if either.protocol == "grpc" else "http/protobuf",
+        OTEL_EXPORTER_OTLP_TIMEOUT="10000",
+    )
+    assert "2 spans were still unsent at exit" in done.stderr
 
 
 def test_nothing_is_loaded_until_a_global_provider_is_set():

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
 from support.turns import executed, fates, observed, opened
 from turnscope.model import (
@@ -14,15 +15,22 @@ from turnscope.model import (
     CallRef,
     HistoryFault,
     LateOutcome,
+    Message,
+    RequestRead,
+    ResponseEnded,
     Tags,
     TraceRef,
     TurnRecord,
+    Usage,
 )
 from turnscope.replay import replay
+from turnscope.storage import Store
 from turnscope.tracer import ContextModifier, Executor, tool
 from turnscope.tracer.scripted import reply, stream
 from turnscope.tracer.spans import DamagedSpansError, Span, spans_of, turns_from_spans
 from turnscope.tracer.spans.otlp.encoding import BATCH_BYTES, Batcher
+
+SAID = Message("assistant", "I will look at 12A.")
 
 
 def rebuilt(spans):
@@ -44,7 +52,56 @@ def assert_fits_honeycomb(spans):
         assert max(len(str(value).encode()) for value in span.attributes.values()) < 64_000
         batcher = Batcher({})
         batcher.add(span)
-        assert len(batcher.finish().body) < BATCH_BYTES
+        batch = batcher.finish()
+        assert encode_spans(batch.readable()).ByteSize() <= batch.size < BATCH_BYTES
+
+
+def test_usage_always_shows_and_messages_only_with_content():
+    turn = executed("R", edit=editing(ResponseEnded, usage=Usage(120, 100, 7), message=SAID))
+    request = RequestRead(0, (Message("system", "x" * 9000), Message("user", "Book 12A.")))
+    turn = TurnRecord.from_events([turn.opened, request, *turn.events[1:]])
+    bare, full = (spans_of(turn, content=content)[-1].attributes for content in (False, True))
+    usage = {key: value for key, value in bare.items() if key.startswith("gen_ai.usage.")}
+    assert usage == {
+        "gen_ai.usage.input_tokens": 120,
+        "gen_ai.usage.output_tokens": 7,
+        "gen_ai.usage.cache_read.input_tokens": 100,
+    }
+    assert "12A" not in str(bare)
+    system, user = msgspec.json.decode(full["gen_ai.input.messages"])
+    assert user == {"role": "user", "parts": [{"type": "text", "content": "Book 12A."}]}
+    assert system["parts"][0]["content"].endswith("x…")
+    assert SAID.text in full["gen_ai.output.messages"]
+    assert rebuilt(spans_of(turn, content=True)).messages == turn.messages
+    assert rebuilt(spans_of(turn)).usage == turn.usage
+
+
+@pytest.mark.parametrize("content", [False, True])
+async def test_the_guards_decisions_show_in_spans_and_replay_from_them(tmp_path, content):
+    @tool(identity=lambda order: order)
+    async def refund(order: int):
+        if order == 3:
+            raise TimeoutError
+
+    @tool(requires="charge")
+    async def email(): ...
+
+    @tool(needs_approval=True)
+    async def charge(): ...
+
+    calls = [("refund", {"order": n}) for n in (1, 2, 3, 3)] + [("charge", {}), ("email", {})]
+    with Executor([refund, email, charge], store=tmp_path, approver=lambda call: False) as executor:
+        for call in calls:
+            await executor.run(reply([call]), conversation="ticket")
+    spans = [spans_of(turn, content=content) for turn in Store(tmp_path).records()]
+    unknown, retry, denied, unmet = (each[0].attributes for each in spans[2:])
+    assert retry["turnscope.call.reason"] == "unconfirmed_retry"
+    assert retry["turnscope.call.other_call"] == unknown["gen_ai.tool.call.id"]
+    assert denied["turnscope.call.approval"] == "denied"
+    assert unmet["turnscope.call.requirement"] == "charge"
+    turns = [*map(rebuilt, spans)]
+    assert [replay(turn).status for turn in turns] == ["identical"] * 6
+    assert turns[0].calls[0].tags.identity != turns[1].calls[0].tags.identity
 
 
 def test_a_turn_has_one_span_and_so_has_each_call_even_a_skipped_one():

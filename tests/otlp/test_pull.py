@@ -49,15 +49,14 @@ def pull(cli, tmp_path):
     return lambda *arguments: cli("pull", *arguments, "--store", tmp_path)
 
 
-@pytest.mark.parametrize("old", [False, True])
 @pytest.mark.parametrize("kind", ["trace", "response", "call"])
-def test_any_id_pulls_its_turn_from_jaeger(spans, incident, pull, tmp_path, kind, old):
+def test_any_id_pulls_its_turn_from_jaeger(spans, incident, pull, tmp_path, kind):
     ids = {
         "trace": incident.trace_id,
         "response": incident.response_id,
         "call": incident.calls[1].id,
     }
-    with jaeger(spans, old=old) as url:
+    with jaeger(spans) as url:
         code, said = pull(ids[kind], "--jaeger", url)
     assert (code, f"turnscope show {incident.id[:12]}" in said) == (0, True)
     assert [turn.events for turn in Store(tmp_path).records()] == [incident.events]
@@ -128,6 +127,13 @@ def test_a_limit_takes_the_newest_and_says_so(clickhouse, demo, pull, monkeypatc
     report = pull("--limit", 2, "--json")[1]
     assert report["more"]
     assert set(report["turns"]) == {turn.turn_id for turn in Store(demo).turns(limit=2)}
+
+
+def test_a_table_may_be_named_with_its_database(clickhouse, spans, incident, pull):
+    clickhouse.command("CREATE DATABASE IF NOT EXISTS elsewhere")
+    fill_clickhouse(clickhouse, spans, "elsewhere.spans")
+    report = pull(incident.id, "--clickhouse", MEMORY, "--table", "elsewhere.spans", "--json")[1]
+    assert report["turns"] == [incident.id]
 
 
 def test_what_clickhouse_cannot_answer_is_named(clickhouse, pull):

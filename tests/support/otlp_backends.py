@@ -10,23 +10,19 @@ from turnscope.tracer.spans.otlp.encoding import otlp_json
 
 
 @contextmanager
-def jaeger(spans, *, old=False):
-    """Gives its URL. An `old` one knows only snake_case parameters, and no search by attribute."""
-    service, since, until = (
-        ("service_name", "start_time_min", "start_time_max")
-        if old
-        else ("serviceName", "startTimeMin", "startTimeMax")
-    )
+def jaeger(spans):
+    """Gives its URL. It searches by attribute, like Jaeger 2.19; tests build an older one."""
 
     def search(query):
-        wanted = {} if old else json.loads(query.get("query.attributes", "{}"))
+        wanted = json.loads(query.get("query.attributes", "{}"))
         start, end = (
-            datetime.fromisoformat(query[f"query.{k}"]).timestamp() for k in (since, until)
+            datetime.fromisoformat(query[f"query.{k}"]).timestamp()
+            for k in ("startTimeMin", "startTimeMax")
         )
         return {
             span.trace_id
             for span in spans
-            if span.resource["service.name"] == query[f"query.{service}"]
+            if span.resource["service.name"] == query["query.serviceName"]
             and start <= span.start / 1e9 <= end
             and wanted.items() <= span.attributes.items()
         }

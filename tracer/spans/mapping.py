@@ -3,6 +3,7 @@
 import re
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from itertools import islice
 from typing import Any, Final
 
@@ -15,8 +16,10 @@ from ...model import (
     Decision,
     Event,
     LateOutcome,
+    Message,
     TurnClosed,
     TurnRecord,
+    Usage,
 )
 from ...model.content import without_content
 from ...model.findings import check_turn
@@ -28,11 +31,15 @@ MAX_LABELS: Final = 100
 """How many of the caller's attributes a turn's span shows. The SDK allows 128 in all."""
 LABEL_CHARACTERS: Final = 256
 STATUS_CHARACTERS: Final = 2000
+MESSAGE_CHARACTERS: Final = 4000
+"""How much of the latest messages a back end shows. The whole of them is in the payload."""
 
+_NO_USAGE: Final = Usage()
 _RESERVED: Final = (
     "turnscope.",
     "gen_ai.tool.",
     "gen_ai.response.",
+    "gen_ai.usage.",
     names.CONVERSATION,
     names.ERROR_TYPE,
 )
@@ -94,6 +101,10 @@ class TurnSpans:
             for steps in (self._steps[None], self._bare[None]):
                 steps[0] = 0, replace(steps[0][1], attributes=labels)
         self._pack(attributes, None)
+        if self._content:
+            said = turn.messages[len(turn.request) :]
+            shown = {names.INPUT_MESSAGES: turn.request, names.OUTPUT_MESSAGES: said}
+            attributes |= {key: _as_genai(messages) for key, messages in shown.items() if messages}
         # Last, because a tracer drops the newest of too many attributes.
         attributes |= {k: v for k, v in labels.items() if k and not k.startswith(_RESERVED)}
         return Span(
@@ -124,6 +135,9 @@ class TurnSpans:
                 event = replace(event, span_ids=())  # the calls' spans have them
             # Live spans never see a late outcome, so it shares the number of the event before it.
             self._step += not isinstance(event, LateOutcome)
+            if isinstance(event, CallArrived) and (identity := event.tags.identity) is not None:
+                # Identities are compared across turns, where equal numbers would mean a repeat.
+                self._aliases.setdefault(identity, f"#{len(self._aliases) + 1} in {turn.id}")
             bare = event if type(event) is Decision else without_content(event, self._alias)
             owner = self._owner(event)
             self._steps[owner].append((self._step - 1, event))
@@ -173,6 +187,7 @@ def _shared_attributes(turn: TurnRecord) -> dict[str, Any]:
 def _turn_attributes(turn: TurnRecord) -> dict[str, Any]:
     rules = sorted({finding.rule for finding in check_turn(turn)})
     broken = "lost" if turn.status == "lost" else None if turn.error is None else "model_error"
+    usage = turn.usage or _NO_USAGE
     attributes = {
         names.STATUS: turn.status,
         names.TURN_HOST: turn.opened.host,
@@ -182,9 +197,25 @@ def _turn_attributes(turn: TurnRecord) -> dict[str, Any]:
         names.SKIPPED: sum(call.outcome == "skipped" for call in turn.calls),
         names.FINDINGS: ",".join(rules) or None,
         names.UNTIMED: turn.opened.started_at is None or None,
+        names.INPUT_TOKENS: usage.input_tokens,
+        names.OUTPUT_TOKENS: usage.output_tokens,
+        names.CACHE_READ_TOKENS: usage.cached_tokens,
+        names.CACHE_WRITE_TOKENS: usage.cache_write_tokens,
         names.ERROR_TYPE: broken,
     }
     return _labels(attributes)
+
+
+def _as_genai(messages: Sequence[Message]) -> str:
+    """The latest messages, in the JSON form of the GenAI conventions."""
+    shown: list[dict[str, Any]] = []
+    room = MESSAGE_CHARACTERS
+    for message in reversed(messages):
+        text = message.text if len(message.text) <= room else f"{message.text[:room]}…"
+        shown.append({"role": message.role, "parts": [{"type": "text", "content": text}]})
+        if (room := room - len(text) - 60) <= 0:  # the JSON around a text takes about 60
+            break
+    return msgspec.json.encode(shown[::-1]).decode()
 
 
 def _call_attributes(call: CallRecord, turn: TurnRecord) -> dict[str, Any]:
@@ -214,6 +245,9 @@ def _call_attributes(call: CallRecord, turn: TurnRecord) -> dict[str, Any]:
         names.OUTCOME: call.outcome,
         names.REASON: call.reason,
         names.EFFECT: call.effect,
+        names.APPROVAL: call.approval and call.approval.verdict,
+        names.OTHER_CALL: cause and cause.other_call and cause.other_call[:LABEL_CHARACTERS],
+        names.REQUIREMENT: cause and cause.requirement,
         names.ERROR_TYPE: _error_type(call, turn),
     }
     return {key: value for key, value in attributes.items() if value is not None}

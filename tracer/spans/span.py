@@ -7,6 +7,7 @@ from typing import Any, Final
 from msgspec import Struct
 
 from ...model import TurnRecord
+from ...model.content import Label
 
 _HEX: Final = re.compile("0*[1-9a-f][0-9a-f]*")
 _SPAN_IDS: Final = 2**64 - 1
@@ -16,9 +17,9 @@ _SPAN_IDS: Final = 2**64 - 1
 class Span(Struct, gc=False):
     """IDs are lower-case hex, and times are nanoseconds since the epoch."""
 
-    trace_id: str
-    span_id: str
-    parent_id: str | None
+    trace_id: Label[str]
+    span_id: Label[str]
+    parent_id: Label[str | None]
     name: str
     start: int
     end: int

@@ -1,5 +1,6 @@
-"""Sends spans over OTLP, for live and later export alike.
+"""Sends spans through opentelemetry-exporter-otlp, for live and later export alike.
 
-The SDK's exporters are not used, as they report rejected spans as sent, batch by count rather than
-by size, and drop what overflows their queue.
+The exporters encode, compress and send. The code here adds what they lack: batches of a bounded
+size, a ledger, the receiver's answer (they report rejected spans as sent), and retries that outlast
+an outage (they give up after six tries).
 """

@@ -27,6 +27,7 @@ LINGER_SECONDS: Final = 1.0
 MAX_WAITING_BYTES: Final = 128 * 2**20
 MAX_WAITING_JOBS: Final = 500_000
 SECONDS_TO_CLOSE: Final = 2.0
+SECONDS_TO_EXIT: Final = 10.0
 
 Job = Callable[[], Iterable[Span]]
 
@@ -82,7 +83,8 @@ class BackgroundExport:
         if self._unreachable():
             self._failure = None
             self._retry_now.set()
-        self._wait_for_all(lambda: self._unreachable() or self._stalled(self._destination.timeout))
+        patience = min(self._destination.timeout, SECONDS_TO_EXIT)
+        self._wait_for_all(lambda: self._unreachable() or self._stalled(patience))
         if unsent := self._spans_in - self._spans_out:
             self._warn(f"{unsent:,} spans were still unsent at exit")
 
@@ -127,11 +129,11 @@ class BackgroundExport:
     def _enqueue(self, batch: Batch | None) -> None:
         if batch is None:
             return
-        if self._bytes_in - self._bytes_out + len(batch.body) > MAX_WAITING_BYTES:
+        if self._bytes_in - self._bytes_out + batch.size > MAX_WAITING_BYTES:
             self._warn(f"over {MAX_WAITING_BYTES >> 20} MiB of spans wait, so new ones are dropped")
             return
-        self._bytes_in += len(batch.body)
-        self._spans_in += batch.spans
+        self._bytes_in += batch.size
+        self._spans_in += len(batch.spans)
         self._batches.put(batch)
 
     def _send_forever(self) -> None:
@@ -143,11 +145,13 @@ class BackgroundExport:
                 continue
             self._sending_since = time.monotonic()
             try:
-                self._record(batch, deliver(self._transport, batch.body, math.inf, self._back_off))
+                self._record(
+                    batch, deliver(self._transport, batch.readable(), math.inf, self._back_off)
+                )
             except Exception as error:
                 self._warn(f"spans could not be sent ({type(error).__name__})")
-            self._bytes_out += len(batch.body)
-            self._spans_out += batch.spans
+            self._bytes_out += batch.size
+            self._spans_out += len(batch.spans)
             self._sending_since, self._failure = math.inf, None
 
     def _back_off(self, reply: Reply, seconds: float) -> None:
@@ -160,7 +164,7 @@ class BackgroundExport:
         if reply.status != "accepted":
             self._warn(f"spans were refused ({reply.message})")
             return
-        self._note(batch.marks, min(reply.rejected, batch.spans))
+        self._note(batch.marks, min(reply.rejected, len(batch.spans)))
         if reply.rejected:
             self._warn(f"some spans were rejected ({reply.message})")
         else:

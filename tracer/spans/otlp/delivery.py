@@ -2,8 +2,10 @@
 
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Final, Protocol
+
+from opentelemetry.sdk.trace import ReadableSpan
 
 from .destination import Destination
 from .reply import Reply
@@ -13,7 +15,7 @@ LONGEST_WAIT: Final = 30.0
 
 
 class Transport(Protocol):
-    def send(self, body: bytes) -> Reply: ...
+    def send(self, spans: Sequence[ReadableSpan]) -> Reply: ...
     def close(self) -> None: ...
 
 
@@ -29,12 +31,15 @@ def transport_for(destination: Destination) -> Transport:
 
 
 def deliver(
-    transport: Transport, body: bytes, patience: float, wait: Callable[[Reply, float], None]
+    transport: Transport,
+    spans: Sequence[ReadableSpan],
+    patience: float,
+    wait: Callable[[Reply, float], None],
 ) -> Reply:
     """Send until the answer is final, or `patience` seconds would pass. `wait` sleeps between."""
     deadline = time.monotonic() + patience
     backoff = FIRST_WAIT
-    while (reply := transport.send(body)).status in ("busy", "unreachable"):
+    while (reply := transport.send(spans)).status in ("busy", "unreachable"):
         seconds = max(reply.retry_after, backoff * random.uniform(0.8, 1.2))
         if time.monotonic() + seconds > deadline:
             break

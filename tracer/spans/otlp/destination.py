@@ -1,9 +1,11 @@
 """Where spans go, from a URL and the standard `OTEL_EXPORTER_OTLP_*` variables."""
 
+import logging
 import math
 import os
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Final, Literal, Self
 from urllib.parse import SplitResult, urlsplit
@@ -15,6 +17,7 @@ from ....model import TurnscopeError
 
 Protocol = Literal["http", "grpc"]
 
+_DEFAULT_TIMEOUT: Final = 10
 _GRPC_PORT: Final = 4317
 _TRACES_PATH: Final = "/v1/traces"
 # Every OTLP/HTTP receiver takes protobuf, whichever encoding was asked for.
@@ -25,6 +28,8 @@ _PROTOCOLS: Final[dict[str, Protocol]] = {
 }
 _HEADER: Final = re.compile(r"[\w.-]+\n[ -~]*", re.ASCII)
 
+logger: Final = logging.getLogger("turnscope")
+
 
 class DestinationError(TurnscopeError):
     """An endpoint or one of its settings is not valid."""
@@ -34,7 +39,7 @@ class Destination(Struct, frozen=True):
     url: str
     protocol: Protocol = "http"
     headers: tuple[tuple[str, str], ...] = ()
-    timeout: float = 10
+    timeout: float = _DEFAULT_TIMEOUT
     """Seconds for one request."""
     gzip: bool = False
     certificate: str | None = None
@@ -73,7 +78,7 @@ class Destination(Struct, frozen=True):
             url.geturl(),
             protocol,
             _checked(parse_env_headers(setting("HEADERS"), liberal=True), headers or {}),
-            _seconds(setting("TIMEOUT") or "10"),
+            _seconds(setting("TIMEOUT")),
             setting("COMPRESSION").lower() == "gzip",
             *(_file(setting(name)) for name in ("CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY")),
         )
@@ -117,11 +122,12 @@ def _split(endpoint: str) -> SplitResult:
 
 
 def _protocol(name: str, url: SplitResult) -> Protocol:
-    if not name:
-        return "grpc" if url.port == _GRPC_PORT else "http"
-    if name not in _PROTOCOLS:
-        raise DestinationError(f"the OTLP protocol is {name!r}; use grpc or http/protobuf")
-    return _PROTOCOLS[name]
+    protocol = _PROTOCOLS.get(name.lower(), "grpc" if url.port == _GRPC_PORT else "http")
+    if name and name not in _PROTOCOLS:
+        logger.warning(
+            "the OTLP protocol %r is not grpc or http/protobuf; using %s", name, protocol
+        )
+    return protocol
 
 
 def _checked(*sources: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
@@ -134,9 +140,13 @@ def _checked(*sources: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
 
 def _seconds(text: str) -> float:
     """In seconds, as the Python SDK reads it."""
-    if re.fullmatch(r"\d+(\.\d+)?", text) and 0 < float(text) < math.inf:
-        return float(text)
-    raise DestinationError(f"the OTLP timeout must be a number of seconds above 0, not {text!r}")
+    with suppress(ValueError):
+        if 0 < (seconds := float(text or _DEFAULT_TIMEOUT)) < math.inf:
+            return seconds
+    logger.warning(
+        "the OTLP timeout %r is not a number of seconds; using %d", text, _DEFAULT_TIMEOUT
+    )
+    return _DEFAULT_TIMEOUT
 
 
 def _file(path: str) -> str | None:

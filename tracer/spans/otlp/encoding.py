@@ -1,14 +1,17 @@
-"""Spans as OTLP requests: protobuf in batches of a bounded size, or JSON."""
+"""Spans as the exporters take them, in batches of a bounded size, or as OTLP/JSON."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any, Final
 
 import msgspec
 from msgspec import Struct
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1 import trace_pb2
-from opentelemetry.sdk.resources import OTELResourceDetector
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from opentelemetry.trace import SpanContext, Status, StatusCode
 
 from .. import names
 from ..span import Span
@@ -19,7 +22,10 @@ BATCH_BYTES: Final = 1_000_000
 
 _INTERNAL: Final = trace_pb2.Span.SPAN_KIND_INTERNAL
 _ERROR: Final = trace_pb2.Status.STATUS_CODE_ERROR
-_FRAME_BYTES: Final = 8
+_SCOPE: Final = InstrumentationScope(names.SCOPE)
+_NO_ERROR: Final = Status()
+_BYTES_AROUND_A_SPAN: Final = 100
+_BYTES_AROUND_A_VALUE: Final = 16
 _Resource = tuple[tuple[str, Any], ...]
 
 
@@ -29,9 +35,14 @@ def configured_resource() -> dict[str, Any]:
 
 
 class Batch(Struct):
-    body: bytes
-    spans: int
+    spans: list[Span]
+    size: int
+    """Its request has at most this many bytes."""
     marks: Marks
+    resource: Mapping[str, Any]
+
+    def readable(self) -> list[ReadableSpan]:
+        return readable_spans(self.spans, self.resource)
 
 
 class Batcher:
@@ -42,66 +53,65 @@ class Batcher:
         self._start()
 
     def add(self, span: Span) -> Batch | None:
-        size = 0
-        resource = tuple(span.resource.items())
-        if (scope := self._scopes.get(resource)) is None:
-            group = self._request.resource_spans.add()
-            _fill(group.resource.attributes, {**self._defaults, **span.resource})
-            scope = self._scopes[resource] = group.scope_spans.add(scope={"name": names.SCOPE})
-            size += group.ByteSize() + _FRAME_BYTES
-        # Making the message where it will stay spares a copy, but its size is known only then.
-        size += _add_message(scope, span).ByteSize() + _FRAME_BYTES
-        if self._size and self._size + size > BATCH_BYTES:
-            del scope.spans[-1]
-            if not scope.spans:
-                del self._request.resource_spans[-1]
+        size = _BYTES_AROUND_A_SPAN + _size_of(span.attributes | {span.name: span.error})
+        if (resource := tuple(span.resource.items())) not in self._resources:
+            size += _BYTES_AROUND_A_SPAN + _size_of({**self._defaults, **span.resource})
+        if self._batch.spans and self._batch.size + size > BATCH_BYTES:
             full = self.finish()
             self.add(span)
             return full
-        self._size += size
-        self._marks[span.attributes[names.TURN_ID]].append(mark_of(span))
+        self._resources.add(resource)
+        self._batch.spans.append(span)
+        self._batch.size += size
+        self._batch.marks[span.attributes[names.TURN_ID]].append(mark_of(span))
         return None
 
     def finish(self) -> Batch | None:
         """What has been added since the last batch."""
-        if not self._size:
-            return None
-        spans = sum(map(len, self._marks.values()))
-        batch = Batch(self._request.SerializeToString(), spans, self._marks)
+        batch = self._batch
         self._start()
-        return batch
+        return batch if batch.spans else None
 
     def _start(self) -> None:
-        self._request = ExportTraceServiceRequest()
-        self._scopes: dict[_Resource, trace_pb2.ScopeSpans] = {}
-        self._marks: Marks = defaultdict(list)
-        self._size = 0
+        self._batch = Batch([], 0, defaultdict(list), self._defaults)
+        self._resources: set[_Resource] = set()
 
 
-def _add_message(scope: trace_pb2.ScopeSpans, span: Span) -> trace_pb2.Span:
-    message = scope.spans.add(
-        trace_id=bytes.fromhex(span.trace_id),
-        span_id=bytes.fromhex(span.span_id),
-        parent_span_id=bytes.fromhex(span.parent_id or ""),
-        name=span.name,
-        kind=_INTERNAL,
-        start_time_unix_nano=span.start,
-        end_time_unix_nano=span.end,
+class _SharedResource(Resource):
+    """The exporter hashes the resource of each span, which `Resource` does by writing JSON."""
+
+    __hash__ = object.__hash__
+
+
+def _size_of(attributes: Mapping[str, Any]) -> int:
+    texts = [*attributes, *(value for value in attributes.values() if type(value) is str)]
+    return len("".join(texts).encode()) + _BYTES_AROUND_A_VALUE * len(attributes)
+
+
+def readable_spans(spans: Iterable[Span], defaults: Mapping[str, Any] = {}) -> list[ReadableSpan]:
+    """The spans as exporters take them. `defaults` are attributes for every span's resource."""
+
+    @cache
+    def resource(own: _Resource) -> Resource:
+        return _SharedResource({**defaults, **dict(own)})
+
+    return [_readable(span, resource(tuple(span.resource.items()))) for span in spans]
+
+
+def _readable(span: Span, resource: Resource) -> ReadableSpan:
+    """Made directly, as a tracer would choose its own IDs and apply the environment's limits."""
+    trace_id = int(span.trace_id, 16)
+    return ReadableSpan(
+        span.name,
+        SpanContext(trace_id, int(span.span_id, 16), False),
+        SpanContext(trace_id, int(span.parent_id, 16), False) if span.parent_id else None,
+        resource,
+        span.attributes,
+        status=_NO_ERROR if span.error is None else Status(StatusCode.ERROR, span.error),
+        start_time=span.start,
+        end_time=span.end,
+        instrumentation_scope=_SCOPE,
     )
-    _fill(message.attributes, span.attributes)
-    if span.error is not None:
-        message.status.code, message.status.message = _ERROR, span.error
-    return message
-
-
-_FIELDS: Final = {str: "string_value", int: "int_value", float: "double_value", bool: "bool_value"}
-
-
-def _fill(pairs: Any, attributes: Mapping[str, Any]) -> None:
-    for key, value in attributes.items():
-        pair = pairs.add()
-        pair.key = key
-        setattr(pair.value, _FIELDS[type(value)], value)
 
 
 def otlp_json(spans: Iterable[Span], resource: Mapping[str, Any]) -> bytes:
@@ -133,7 +143,7 @@ def _json_span(span: Span) -> dict[str, Any]:
     }
 
 
-_JSON_FIELDS: Final = {kind: field.replace("_v", "V") for kind, field in _FIELDS.items()}
+_JSON_FIELDS: Final = {str: "stringValue", int: "intValue", float: "doubleValue", bool: "boolValue"}
 
 
 def _json_pairs(attributes: Mapping[str, Any]) -> list[dict[str, Any]]:

@@ -20,3 +20,10 @@ class Reply(Struct, frozen=True):
     def accepted(cls, response: ExportTraceServiceResponse) -> Self:
         partial = response.partial_success
         return cls("accepted", partial.error_message, partial.rejected_spans)
+
+
+class NotAcceptedError(Exception):
+    """Carries a failure past the exporter, which would otherwise retry it out of our sight."""
+
+    def __init__(self, reply: Reply) -> None:
+        self.reply = reply
