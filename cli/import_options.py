@@ -34,14 +34,17 @@ class ImportOptions:
         self, store: Path | None, sources: Sequence[Path] = (), **callbacks: Any
     ) -> Importer:
         """The store is made only once the options have proved good."""
+        tools = self.resolved(sources)
+        return Importer(Store.create(store), **tools, **callbacks)
+
+    def resolved(self, sources: Sequence[Path] = ()) -> dict[str, Any]:
+        """As the arguments `modes`, `app` and `settings`, which `Importer` and `Receiver` take."""
         file = settings_file()
         settings = load_settings(file)
         if file and settings.app and self.app is None:
             _refuse_code_from(sources, file, settings.app)
         given = ChangeOptions(mode=self.mode, app=chosen_app(self.app)).to_changes()
-        return Importer(
-            Store.create(store), modes=given.modes, app=given.app, settings=settings, **callbacks
-        )
+        return {"modes": given.modes, "app": given.app, "settings": settings}
 
 
 NO_IMPORT_OPTIONS: Final = ImportOptions()

@@ -21,4 +21,5 @@ COMMANDS: Final[dict[str, str]] = {
     "stats": "Sum up latency and errors by tool, and risky turns by model.",
     "export": "Send turns to Jaeger, Honeycomb or any OTLP endpoint, or write them to a file.",
     "pull": "Fetch turns from Jaeger or ClickHouse.",
+    "serve": "Receive OTLP from running agents.",
 }

@@ -12,13 +12,13 @@ from cyclopts import Parameter
 from msgspec import Struct, structs
 
 from ...integrations.backends.clickhouse import TABLE, ClickHouse
-from ...integrations.importers import Importer
 from ...model import TurnscopeError
 from ...model.text import printable
 from ...model.wording import count, short_id
-from ...storage import Store, TurnFilter
+from ...storage import TurnFilter
 from ...tracer.spans import Span
 from ...tracer.spans.otlp.destination import parse_headers
+from ..import_options import NO_IMPORT_OPTIONS, ImportOptions
 from ..options import NO_FILTERS, Filters, JsonOption, StoreOption, UsageError
 from ..output import print_json
 from ..pasting import pasteable
@@ -41,6 +41,7 @@ def run(
     header: Annotated[list[str] | None, Parameter(consume_multiple=False)] = None,
     table: str = TABLE,
     limit: Annotated[int, Parameter(alias="-n")] = _DEFAULT_LIMIT,
+    tools: ImportOptions = NO_IMPORT_OPTIONS,
     filters: Filters = NO_FILTERS,
     store: StoreOption = None,
     json: JsonOption = False,
@@ -71,7 +72,7 @@ def run(
     if bool(jaeger) == bool(clickhouse):
         raise UsageError("name one back end: --jaeger URL or --clickhouse URL")
     complete: dict[str, bool] = {}
-    importer = Importer(Store.create(store), on_turn=complete.__setitem__)
+    importer = tools.importer(store, on_turn=complete.__setitem__)
     missing: list[str] = []
     for identifier in [text.strip() for text in identifiers] or [None]:
         if jaeger:
