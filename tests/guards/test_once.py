@@ -156,3 +156,33 @@ async def test_a_stored_result_is_redacted_and_brings_its_context_change(tmp_pat
 def test_once_needs_a_store():
     with pytest.raises(ValueError, match="needs a store"):
         Shop().executor(once=True)
+
+
+def with_a_fallback():
+    """Two charges, of which the model that took over made only the second."""
+    response = reply([CHARGE, CHARGE])
+    first, second = response["content"]
+    fallback = {"type": "fallback", "from": {"model": "a"}, "to": {"model": "b"}}
+    return response | {"content": [first, fallback, second]}
+
+
+def events_of(response):
+    yield {"type": "message_start", "message": response | {"content": [], "stop_reason": None}}
+    for index, block in enumerate(response["content"]):
+        yield {"type": "content_block_start", "index": index, "content_block": block}
+        yield {"type": "content_block_stop", "index": index}
+    yield {"type": "message_delta", "delta": {"stop_reason": "tool_use"}}
+    yield {"type": "message_stop"}
+
+
+async def test_a_response_with_a_fallback_is_the_same_one_streamed_and_whole(tmp_path):
+    executor, response = (shop := Shop()).executor(store=tmp_path, once=True), with_a_fallback()
+    await run_response(executor, [*events_of(response)])
+    assert (fates(await run_response(executor, response)), shop.done) == (["ok"], ["charge"])
+
+
+async def test_a_write_that_ran_before_a_fallback_is_not_blindly_repeated():
+    executor = (shop := Shop()).executor(policy="streaming")
+    await run_response(executor, [*events_of(with_a_fallback())])
+    again = await run_response(executor, reply([CHARGE]))
+    assert (fates(again), shop.done) == (["unconfirmed_retry"], ["charge"])

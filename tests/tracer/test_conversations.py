@@ -98,3 +98,13 @@ async def test_messages_can_be_left_out():
 def test_something_that_is_no_history_is_refused_before_anything_runs(history):
     with pytest.raises(TypeError, match=r"history|messages"):
         Shop().executor().turn(reply([CHARGE]), history=history)
+
+
+async def test_a_history_that_its_vendor_would_refuse_is_a_finding_of_the_turn():
+    executor = Shop().executor()
+    first = await run(executor, LOOK_UP, history=[user("Pay.")])
+    history = [user("Pay."), *first.messages]
+    history[1]["content"][0]["name"] = "look up!"
+    second = await run(executor, CHARGE, history=history)
+    assert [finding.rule for finding in second.findings] == ["invalid_history"]
+    assert (await run(executor, LOOK_UP, history=history + second.messages)).findings == []

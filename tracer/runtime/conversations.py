@@ -10,8 +10,9 @@ from typing import Final
 from weakref import WeakKeyDictionary
 
 import msgspec
+from msgspec import structs
 
-from ...model import CallArrived, Message, RequestRead, ResponseEnded, TurnRecord
+from ...model import CallArrived, HistoryFault, Message, RequestRead, ResponseEnded, TurnRecord
 from ...model.failure import NO_RESULT, Failure, read_failure
 from ...wire import (
     MALFORMED,
@@ -54,7 +55,8 @@ class LiveConversation:
 
 
 class Conversations:
-    def __init__(self, toolbox: Toolbox) -> None:
+    def __init__(self, toolbox: Toolbox, *, record_messages: bool) -> None:
+        self._record_messages = record_messages
         self._toolbox = toolbox
         self._named = Recent[str, LiveConversation](MAX_CONVERSATIONS)
         self._unnamed = WeakKeyDictionary[object, LiveConversation]()
@@ -63,10 +65,10 @@ class Conversations:
 
     def find(
         self, name: str | None, history: object, caller: object
-    ) -> tuple[LiveConversation, RequestRead | None]:
+    ) -> tuple[LiveConversation, list[RequestRead | HistoryFault]]:
         """A new turn's conversation, and what is new in the history."""
         if history is None:
-            return self._by_name(name) if name else self._by_caller(caller or _caller()), None
+            return self._by_name(name) if name else self._by_caller(caller or _caller()), []
         request = read_request(history)
         try:
             conversation = self._by_name(name) if name else self._by_history(request)
@@ -95,7 +97,10 @@ class Conversations:
     def note_turn(self, name: str, turn: TurnRecord) -> None:
         """A later history may hold only the turn's results, or begin in the middle."""
         with lock:
-            for clue in (turn.response_id, *(call.id for call in turn.calls[:1])):
+            for clue in (
+                turn.response_id,
+                *(call.id for call in turn.calls[turn.response.withdrawn :][:1]),
+            ):
                 if clue:
                     self._names.put(clue, name)
 
@@ -125,8 +130,10 @@ class Conversations:
         conversation.opening = texts
         return conversation
 
-    def _read(self, conversation: LiveConversation, request: Request) -> RequestRead:
-        """Tell the guards what is new in a history, and give its new messages."""
+    def _read(
+        self, conversation: LiveConversation, request: Request
+    ) -> list[RequestRead | HistoryFault]:
+        """Tell the guards what is new in a history, and give the events that record it."""
         with lock:
             cursor = conversation.cursor = conversation.cursor or HistoryCursor()
             news = cursor.read(request)
@@ -139,7 +146,11 @@ class Conversations:
             elif entry.role == "user":
                 conversation.memory.note_user_message()
         messages = tuple(entry for entry in news.entries if isinstance(entry, Message))
-        return RequestRead(0, messages, news.rewritten)
+        faults = (f for entry in news.entries if isinstance(entry, Exchange) for f in entry.faults)
+        # A fault's position is that of an earlier response's call, so it means nothing here.
+        invalid = [structs.replace(f, position=None) for f in faults if f.rule == "invalid_history"]
+        request_read = RequestRead(0, messages if self._record_messages else (), news.rewritten)
+        return [request_read, *invalid] if request_read.messages or news.rewritten else [*invalid]
 
     def _retell(self, exchange: Exchange, memory: Memory) -> None:
         for position, sent in enumerate(exchange.calls):

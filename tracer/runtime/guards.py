@@ -78,12 +78,18 @@ class TurnGuards:
         """Call it before the scheduler hears of the end, which may start the next call."""
         call = self._record.calls[finish.position]
         with lock:
-            if finish.outcome == "ok":
+            if finish.effect == "unknown" or call.position < self._record.response.withdrawn:
+                self._note_unknown(call)
+            elif finish.outcome == "ok":
                 self._memory.note_success(call.arrival)
-            elif finish.effect == "unknown":
-                key = self.idempotency_keys.get(call.position)
-                self._memory.note_unknown_effect(call.arrival, key, time.monotonic())
             self._release(call.position)
+
+    def note_withdrawn(self) -> None:
+        """The model never hears of a write that ran and was then withdrawn, so it may repeat it."""
+        with lock:
+            for call in self._record.calls[: self._record.response.withdrawn]:
+                if call.effect != "none":
+                    self._note_unknown(call)
 
     def note_decisions(self, decisions: Sequence[Decision]) -> None:
         with lock:
@@ -106,6 +112,10 @@ class TurnGuards:
                     self._keys.release(claim)
 
         return ended
+
+    def _note_unknown(self, call: CallRecord) -> None:
+        key = self.idempotency_keys.get(call.position)
+        self._memory.note_unknown_effect(call.arrival, key, time.monotonic())
 
     def _with_keys(self, call: CallRecord, checked: CallChecked) -> CallChecked:
         # No key is held while a person is asked. The scheduler asks again after an approval.

@@ -9,7 +9,7 @@ from msgspec import structs
 from xxhash import xxh3_64_intdigest
 
 from ...model import Message, ResponseEnded
-from ...wire import Exchange, HistoryReader, Request
+from ...wire import Doctor, Exchange, Request
 
 Entry = Message | Exchange
 
@@ -29,7 +29,7 @@ class HistoryCursor:
     """It keeps digests and no text, so its size does not grow with the conversation."""
 
     def __init__(self) -> None:
-        self._reader = HistoryReader()
+        self._reader = Doctor()
         self._sent: int | None = None
         """A digest of the last history as it was sent; `None` if that was not a whole one."""
         self._count = self._chain = 0
@@ -61,7 +61,7 @@ class HistoryCursor:
         return ended
 
     def _read_afresh(self, request: Request) -> News:
-        self._reader = HistoryReader()
+        self._reader = Doctor()
         entries = _entries(self._reader, request)
         rest = [entry for entry in entries if not _is_system(entry)]
         prompts = [entry for entry in entries if _is_system(entry)]
@@ -99,7 +99,7 @@ class HistoryCursor:
         self._latest += map(_identity, counted[-_ENTRIES_REMEMBERED:])
 
 
-def _entries(reader: HistoryReader, request: Request) -> list[Entry]:
+def _entries(reader: Doctor, request: Request) -> list[Entry]:
     entries = [entry for entry in reader.read(request) if isinstance(entry, Entry)]
     reader.forget_answered()
     return entries

@@ -58,7 +58,7 @@ class Ledgers:
 
     def of(self, turn: TurnRecord, first: CallArrived) -> LedgerFile | LedgerInMemory:
         """A response is known by an ID that is its alone, or else by all that there is to go on."""
-        ids = (first.call_id, turn.response_id or "")
+        ids = (turn.response_id or "", first.call_id)
         name = _encode(next(filter(is_unique, ids), (turn.opened.conversation, ids, _call(first))))
         if self._recorder:
             return self._recorder.ledger(name)

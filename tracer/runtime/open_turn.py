@@ -70,8 +70,8 @@ class OpenTurn(ABC):
         """Turns with no name or history share one conversation for each `caller`."""
         self._setup = setup
         self._opened_ns = time.perf_counter_ns()
-        self._conversation, request = setup.conversations.find(conversation, history, caller)
-        self._has_history = request is not None
+        self._conversation, in_history = setup.conversations.find(conversation, history, caller)
+        self._has_history = history is not None
         self._is_opening = self._conversation.opening is not None
         """Whether the response's first call, or its end, has yet to name the conversation."""
         self._parent = parent = current_call.get()
@@ -97,10 +97,8 @@ class OpenTurn(ABC):
             self.record, self._conversation.memory, setup.keys, parents, self._keys_released
         )
         self._engine.check = self._guards.check
-        if request and not setup.record_messages:
-            request = structs.replace(request, messages=())
-        if request and (request.messages or request.rewritten):
-            self.record.apply(request)
+        for event in in_history:
+            self.record.apply(event)
         self.done = False
         self._findings: list[LiveFinding] | None = None
         # A conversation that has yet to be named is known by that name once it has one.
@@ -235,6 +233,8 @@ class OpenTurn(ABC):
         conversation = self._conversation
         if self._is_opening:
             self._name_conversation(ended)
+        if self.record.response.withdrawn:
+            self._guards.note_withdrawn()
         if conversation.name is not None:
             self._setup.conversations.note_turn(conversation.name, self.record)
         if ended.message and not self._setup.record_messages:

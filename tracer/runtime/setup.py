@@ -30,7 +30,7 @@ class Setup:
         self.spans = spans
         self.once = once
         self.record_messages = record_messages
-        self.conversations = Conversations(toolbox)
+        self.conversations = Conversations(toolbox, record_messages=record_messages)
         self.keys = SharedKeys() if policy.honour_touches else None
         self.watcher = watcher
         self.ledgers = Ledgers(recorder)
