@@ -2,17 +2,21 @@
 
 import json
 import os
+import random
+import shutil
+import socket
 import subprocess
 import sys
 import tempfile
 import time
 from datetime import UTC, datetime
+from functools import partial
 from itertools import count, cycle
 from pathlib import Path
 from subprocess import PIPE
 from typing import NamedTuple
 
-from .harness import Row, all_cpu, real_texts
+from .harness import Row, all_cpu, real_texts, whole_files
 
 CALLS_A_SECOND = 20_000
 CALLS_A_TURN = 8
@@ -128,7 +132,76 @@ def _rates(job, run):
         yield Row("The same, peak memory of the larger", run.peak_megabytes, "MB")
 
 
+def _session(number, chance, outputs, remarks):
+    """A session as Claude Code writes it: mostly one call a response, with text between."""
+    common = {"sessionId": f"00000000-0000-4000-8000-{number:012}", "cwd": "/home/dev/project"}
+    lines = count()
+
+    def line(kind, message, **fields):
+        at = datetime.fromtimestamp(1_800_000_000 + number * 9999 + (n := next(lines)), UTC)
+        links = {"uuid": f"{number}-{n}", "parentUuid": f"{number}-{n - 1}" if n else None}
+        stamp = {"type": kind, "timestamp": at.isoformat(), "message": {"role": kind, **message}}
+        return common | links | stamp | fields
+
+    for turn in range(chance.randrange(20, 300)):
+        if turn % 12 == 0:
+            yield line("user", {"content": next(remarks)})
+        calls = [
+            (f"toolu_{chance.randbytes(12).hex()}", {"file_path": f"src/{turn}.py"}, next(outputs))
+            for _ in range(0 if turn % 12 == 11 else chance.choice([1, 1, 1, 1, 2, 3]))
+        ]
+        usage = {"input_tokens": 3, "cache_read_input_tokens": 900 * turn, "output_tokens": 90}
+        response = {"id": f"msg_{chance.randbytes(12).hex()}", "model": "claude", "usage": usage}
+        for block in [{"type": "text", "text": next(remarks)}, *_uses(calls)]:
+            yield line("assistant", response | {"content": [block]})
+        for block in _results(calls):
+            details = {"type": "text", "file": {"content": block["content"]}}
+            yield line("user", {"content": [block]}, toolUseResult=details)
+
+
+def write_sessions(folder, megabytes):
+    chance, size = random.Random(0), 0
+    texts = [*whole_files(1000, 200, 30_000), *real_texts(300, 2000)]
+    outputs, remarks = cycle(chance.sample(texts, len(texts))), cycle(real_texts(200, 997, seed=1))
+    folder.mkdir(parents=True)
+    for number in count():
+        lines = (json.dumps(line) + "\n" for line in _session(number, chance, outputs, remarks))
+        size += (folder / f"00000000-0000-4000-8000-{number:012}.jsonl").write_text("".join(lines))
+        if size >= megabytes * 10**6:
+            return
+
+
+def _cpu_of(command, **options):
+    start = all_cpu()
+    subprocess.run(command, check=True, capture_output=True, **options)
+    return all_cpu() - start
+
+
+def beside_agentsview(megabytes=100):
+    with tempfile.TemporaryDirectory() as home, socket.socket() as nowhere:
+        projects = Path(home, ".claude", "projects")
+        write_sessions(projects / "-home-dev-project", megabytes)
+        ours = [sys.executable, "-m", "turnscope.cli", "import", projects, "--store", f"{home}/s"]
+        # The peer gets a proxy that refuses connections, so that it cannot fetch prices.
+        nowhere.bind(("127.0.0.1", 0))
+        proxy = f"http://127.0.0.1:{nowhere.getsockname()[1]}"
+        quiet = {"TELEMETRY_ENABLED": "0", "DISABLE_UPDATE_CHECK": "1", "NO_DAEMON": "1"}
+        environment = {"HOME": home, "HTTP_PROXY": proxy, "HTTPS_PROXY": proxy}
+        environment |= {f"AGENTSVIEW_{name}": value for name, value in quiet.items()}
+        peer = shutil.which(
+            "agentsview", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        )
+        theirs = partial(_cpu_of, [peer, "sync"], env=environment, cwd=home)
+        jobs = {
+            f"Import {megabytes} MB of Claude Code sessions (CPU)": 0.33,
+            "The same again, unchanged": 1,
+        }
+        for job, target in jobs.items():
+            yield Row(job, _cpu_of(ours), "s", peer and target, peer and ("agentsview", theirs()))
+
+
 def measure():
+    yield from beside_agentsview()
     short = real_texts(200, 997)
     tenth, whole = _import(claude_code, 20, short), _import(claude_code, 200, short)
     yield from _rates("a 200 MB transcript, 200 B outputs", whole)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Final
 
 from cyclopts import Group, Parameter
 
+from ..integrations.settings import chosen_app
 from ..replay import App, Changes
 from .options import UsageError
 
@@ -83,7 +84,7 @@ class ChangeOptions:
             approve=self.approve or (),
             fail=self.fail or (),
             succeed=self.succeed or (),
-            app=None if self.app is None else App.of(self.app),
+            app=App.of(app) if (app := chosen_app(self.app)) else None,
         )
 
     def arguments(self) -> Iterator[str]:

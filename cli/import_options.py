@@ -8,7 +8,7 @@ from typing import Annotated, Any, Final
 from cyclopts import Group, Parameter
 
 from ..integrations.importers import Importer
-from ..integrations.settings import chosen_app, load_settings, settings_file
+from ..integrations.settings import load_settings, settings_file
 from ..storage import Store
 from .change_options import ChangeOptions
 from .options import UsageError
@@ -43,7 +43,7 @@ class ImportOptions:
         settings = load_settings(file)
         if file and settings.app and self.app is None:
             _refuse_code_from(sources, file, settings.app)
-        given = ChangeOptions(mode=self.mode, app=chosen_app(self.app)).to_changes()
+        given = ChangeOptions(mode=self.mode, app=self.app).to_changes()
         return {"modes": given.modes, "app": given.app, "settings": settings}
 
 

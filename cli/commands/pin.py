@@ -4,6 +4,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from ...integrations.settings import chosen_app
 from ...model import TurnRecord
 from ...replay import pin
 from ...replay.stored import turns_to_pin
@@ -48,7 +49,7 @@ def run(
         recorded, name = found.turns, f"conversation_{_as_name(found.id or '')[:60]}"
     name = f"test_{name}.py"
     test = Path("tests", name) if output is None else output / name if output.is_dir() else output
-    written = pin(recorded, test, app=change.app, fix=fix)
+    written = pin(recorded, test, app=chosen_app(change.app), fix=fix)
     if json:
         expected, today = written.expected._asdict(), written.today and written.today._asdict()
         results = {"expected": expected, "today": today, "passes_now": written.passes_now}

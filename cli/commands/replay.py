@@ -4,6 +4,7 @@ from typing import Annotated
 from cyclopts import Parameter
 from msgspec import structs
 
+from ...integrations.settings import chosen_app
 from ...model import TurnRecord
 from ...replay import App, LiveRun, run_live
 from ...replay.replayer import ReplayReport
@@ -44,6 +45,7 @@ def run(
         Really run this read tool of the app's on its recorded arguments. May be repeated.
     """
     filters.check_one_or_all(turn, every)
+    app = chosen_app(app)
     if live and (app is None or every):
         raise UsageError("--live needs one turn's ID, and --app to find the handler in")
     source = Store(store)

@@ -62,20 +62,14 @@ class Importer:
     ) -> None:
         """`on_read` gets each count of bytes read, and `on_turn` each turn that is to be stored."""
         self.store, self._on_read = store, on_read
-        self._named, settings = dict(modes or {}), settings or Settings()
+        self._named: Mapping[str, Mode] = modes or {}
+        settings = settings or Settings()
         privacy = Privacy(Layout(store.folder).redaction_key(), app and app.redaction)
         self._modes = Modes(self._named, app, settings, privacy)
         self._batches = batches = Batches(store, self._modes, privacy, on_turn)
-        self._spans = SpanPool(
-            SpanSink(
-                batches.add_turn,
-                batches.add_log,
-                lambda cause, file: self._warn(file or _UNNAMED_SPANS, None, cause),
-                lambda cause, file: self._fail(file or _UNNAMED_SPANS, cause),
-            )
-        )
+        self._spans = SpanPool(SpanSink(batches.add_turn, batches.add_log, self._spans_problem))
         # An app is code, of which nothing says whether it has changed.
-        self._seen = None if app else SeenFiles(store, (self._named, settings))
+        self._seen = None if app else SeenFiles(store, (dict(self._named), settings))
         self._stamps: dict[Path, str] = {}
         """Of the files that were read, as they were then."""
         self._unread_spans: list[Path] | None = []
@@ -281,6 +275,13 @@ class Importer:
             problems=list(self._problems),
             unjudged=sorted(self._modes.unjudged),
         )
+
+    def _spans_problem(self, file: str | None, cause: str, refused: bool) -> None:
+        name = file or _UNNAMED_SPANS
+        if refused:
+            self._fail(name, cause)
+        else:
+            self._warn(name, None, cause)
 
     def _warn(self, file: str, line: int | None, message: str) -> None:
         self._bad_lines += 1

@@ -246,7 +246,7 @@ def _text_of_parts(content: object) -> str | None:
 
 def _arrival(call: ObservedCall, position: int, at: int | None) -> CallArrived:
     wire = call.wire
-    sent = (wire.kind, wire.defect, wire.error, wire.original_id, wire.echo) if wire else ()
+    sent: Any = (wire.kind, wire.defect, wire.error, wire.original_id, wire.echo) if wire else ()
     arrival = CallArrived(at, position, call.id, call.name, call.arguments, call.tags, *sent)
     if call.result and call.result.refused in _DEFECTS:
         return replace(arrival, defect=call.result.refused, error=call.result.output)

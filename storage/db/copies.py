@@ -16,6 +16,7 @@ from ...model import (
     ResponseStarted,
     TurnRecord,
 )
+from ...model.events import RulesChecked
 
 WITHHELD_TOOLS: Final = "withheld_tools"
 MASKED_ARGUMENTS: Final = "masked_arguments"
@@ -32,6 +33,26 @@ def improvement(old: TurnRecord, new: TurnRecord) -> TurnRecord | None:
     """What to store in place of `old`, if `new` adds to it and takes nothing away."""
     if old.events == new.events:
         return None
+    # What `check --save` added is no part of the record, so it does not decide which copy wins.
+    (old, had), (new, has) = _without_checks(old), _without_checks(new)
+    better = _better_record(old, new)
+    if better is None and len(has) <= len(had):
+        return None
+    checks = has if len(has) >= len(had) or hides_more(old, new) else had
+    return TurnRecord.from_events([*(better or old).events, *checks]) if checks else better
+
+
+def _without_checks(turn: TurnRecord) -> tuple[TurnRecord, list[Event]]:
+    """Splits off the `RulesChecked` events that were appended after the turn had ended."""
+    end = len(turn.events)
+    while turn.closed and type(turn.events[end - 1]) is RulesChecked:
+        end -= 1
+    if end == len(turn.events):
+        return turn, []
+    return TurnRecord.from_events(turn.events[:end]), turn.events[end:]
+
+
+def _better_record(old: TurnRecord, new: TurnRecord) -> TurnRecord | None:
     if (old.policy is None) != (new.policy is None):
         return new if new.policy else None  # a copy that can replay beats an observed one
     withheld = {tool for kind, tool in _shields(new) if kind == WITHHELD_TOOLS}

@@ -19,8 +19,10 @@ from support.importing import (
 from support.turns import executed
 from turnscope.integrations.backends.export import write_otlp_json
 from turnscope.integrations.importers import batches
+from turnscope.model.events import RulesChecked
 from turnscope.redaction.search import Search
 from turnscope.replay import App
+from turnscope.storage import Store
 from turnscope.tracer import Executor, Redaction, tool
 
 
@@ -181,3 +183,11 @@ def test_failed_gets_a_result_as_data_if_it_cannot_read_the_text(tmp_path):
         report, turns = run_import(tmp_path, history, app=App.of([charge_card]))
         assert report.unjudged == unjudged
     assert outcomes_of(turns) == [["error", "ok"], ["ok", "ok"]]
+
+
+def test_a_turn_that_grows_keeps_the_findings_that_a_check_saved(tmp_path):
+    _, [turn] = run_import(tmp_path, booking("call_")[:-1])
+    checks = [RulesChecked(None)] * 2
+    Store(tmp_path).add([[*turn.events, *checks]])
+    _, [grown] = run_import(tmp_path, booking("call_"))
+    assert (outcomes_of([grown]), grown.events[-2:]) == ([["ok", "ok"]], checks)

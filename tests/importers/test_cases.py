@@ -174,5 +174,10 @@ def test_the_runs_of_a_benchmark(imported, tmp_path):
     }
     assert Store(tmp_path).sql("SELECT count(DISTINCT conversation_id) FROM turns")[1] == [(200,)]
     assert rules.count("repeated_write") == 1
+    flagged = """
+        SELECT attributes ->> 'reward', count(DISTINCT conversation_id)
+        FROM findings JOIN turns USING (turn_id) GROUP BY 1
+    """
+    assert dict(Store(tmp_path).sql(flagged)[1]) == {"0.0": 12, "1.0": 2}
     booked = next(turn for turn in turns if turn.calls[0].tags.writes and not turn.calls[0].failed)
     assert effect_in_words(booked, booked.calls[0]) == "returned no error"

@@ -74,7 +74,7 @@ def read(content):
 
     def ignore(*_): ...
 
-    pool = SpanPool(SpanSink(turns.append, ignore, ignore, ignore))
+    pool = SpanPool(SpanSink(turns.append, ignore, ignore))
     reader = DocumentRouter(Sink(turns.append, take_history, ignore), pool.add)
     try:
         for document in InputFile(io.BytesIO(content), None, lambda count: None).documents():

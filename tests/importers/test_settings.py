@@ -74,8 +74,21 @@ def test_the_app_runs_for_an_import_but_not_from_what_is_opened(tmp_path, monkey
     ran = tmp_path / "deep" / "the-app-ran"
     assert main(["import", ".."]) == 2
     assert "pass --app configured_app:TOOLS" in capsys.readouterr().err
-    for command in (["import", "../history.json", "--app", ""], ["ls"], ["show", "c0"]):
+    for command in (
+        ["import", "../history.json", "--app", ""],
+        ["ls"],
+        ["show", "c0"],
+        ["whatif", "c0", "--app", ""],
+    ):
         assert main(command) == 0
     assert not ran.exists()
     assert main(["import", "../history.json"]) == 0
     assert ran.exists()
+
+
+def test_a_what_if_takes_the_projects_app(tmp_path, capsys):
+    assert main(["import", "../history.json"]) == 0
+    (tmp_path / "pyproject.toml").write_text('[tool.turnscope]\napp = "absent:TOOLS"\n')
+    for command in ("whatif", "replay", "explore", "pin"):
+        assert main([command, "c0"]) == 2
+        assert "cannot load absent:TOOLS" in capsys.readouterr().err

@@ -127,7 +127,7 @@ def test_a_sub_agents_turn_names_the_call_that_ran_it(tmp_path):
 def test_ended_traces_leave_memory_and_open_ones_stay(tmp_path, monkeypatch):
     monkeypatch.setattr(span_pool, "_BYTES_HELD", 5000)
     turns = []
-    pool = span_pool.SpanPool(span_pool.SpanSink(turns.append, *[pytest.fail] * 3))
+    pool = span_pool.SpanPool(span_pool.SpanSink(turns.append, pytest.fail, pytest.fail))
     pool.add([span(2, 1, 0, 10, model(("a", "slow", {})))])
     for trace in range(2, 42):
         pool.add([span(1, None, 0, 5, ran("quick"), trace=trace)])
@@ -188,7 +188,7 @@ def test_otlp_is_read_in_the_spellings_of_protobuf_and_tempo():
 def test_a_call_whose_spans_are_in_two_traces_leaves_memory_whole(wrapped, monkeypatch):
     monkeypatch.setattr(span_pool, "_BYTES_HELD", 20_000)
     turns = []
-    pool = span_pool.SpanPool(span_pool.SpanSink(turns.append, *[pytest.fail] * 3))
+    pool = span_pool.SpanPool(span_pool.SpanSink(turns.append, pytest.fail, pytest.fail))
     for n in range(100):
         ids = [f"{RANDOM_ID}{n}x{position}" for position in range(3)]
         asked = model(*((call_id, "fetch", {}) for call_id in ids))

@@ -1,7 +1,7 @@
 """Codex's rollout files: Responses items, among events that say how calls ended."""
 
 import re
-from typing import Final
+from typing import Any, Final
 
 from msgspec import json
 
@@ -232,10 +232,9 @@ def _verdict_in(report: Json) -> ObservedResult | None:
 
 def _scripted_call(call_id: str, item: Json, at: int | None, took: int | None) -> ObservedCall:
     kind = text_of(item.get("type"))
+    arguments: Any
     if "command" in item:  # the shell, its option, and the command
-        arguments = {
-            "cmd": item["command"][-1] if type(item["command"]) is list else item["command"]
-        }
+        arguments = {"cmd": item["command"][-1]}
     elif changes := object_in(item.get("changes")):
         arguments = {"path": ", ".join(changes), "changes": changes}
     else:

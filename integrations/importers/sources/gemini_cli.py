@@ -87,7 +87,7 @@ class GeminiCli:
 
 def _result_of(call: Json) -> ObservedResult:
     replies = (object_in(part.get("functionResponse")) for part in objects(call.get("result")))
-    reply = object_in(next(filter(None, replies), {}).get("response"))
+    reply = object_in(next(filter(None, replies), Json()).get("response"))
     content = reply.get("error") or reply.get("output", reply or call.get("result"))
     failed = call["status"] == "error" or "error" in reply
     result = result_of(content, failed, time_of(call.get("timestamp")))

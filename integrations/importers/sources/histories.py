@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ....model import Message
 from ....wire import MALFORMED, Doctor, Exchange, HistoryReader, HistoryResult, Json, read_request
-from ....wire.history import Entry
+from ....wire.history import Entry, as_message
 from ....wire.shapes import text_of, without
 from ..dialects import in_wire_format
 from ..dialects.chat_messages import DETAILS, Details
@@ -68,11 +68,11 @@ class History:
         self._model = request.model or self._model
         self._take(self._reader.read(request))
 
-    def read(self, given: Any, where: str) -> None:
+    def read(self, given: Json, where: str) -> None:
         self.changed = True
-        for message in in_wire_format(given) if type(given) is dict else [given]:
+        for message in in_wire_format(given):
             self._converted |= message is not given
-            if type(message) is dict and DETAILS in message:
+            if DETAILS in message:
                 self._details[self._reader.count] = message.pop(DETAILS)
             self._take(entries := self._reader.read_message(message))
             # The reader holds some calls back, so a suspect message is read again by itself.
@@ -180,7 +180,7 @@ class Histories:
         history.read_request(request)
         for number, message in enumerate(messages, 1):
             try:
-                history.read(message, f"message {number} of line {line}")
+                history.read(as_message(message), f"message {number} of line {line}")
             except MALFORMED as error:
                 refuse_unread_calls(message, f"message {number} of line {line}")
                 self._sink.problem(

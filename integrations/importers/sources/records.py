@@ -31,9 +31,8 @@ def histories_in(record: Json, labels: Json, depth: int = 0) -> Iterator[Found]:
     """Each has as labels the scalar fields of the records around it."""
     scalars = {key: value for key, value in record.items() if key not in _NOT_LABELS}
     labels = labels | labels_in(object_in(record.get("metadata")) | scalars)
-    for key, value in record.items():
-        if type(value) is str and value.startswith("[{"):
-            value = parsed(value)
+    for key, given in record.items():
+        value: Any = parsed(given) if type(given) is str and given.startswith("[{") else given
         if any(map(is_message, objects(value))):
             fields = record if key == messages_field(record) else _PROMPT_FIELDS
             request = {field: record[field] for field in fields if field in record}
@@ -43,8 +42,8 @@ def histories_in(record: Json, labels: Json, depth: int = 0) -> Iterator[Found]:
         elif is_message(object_in(value)):
             yield Found(value, {}, labels)
         elif depth < _DEEPEST_HISTORY:
-            for inner in [value] if type(value) is dict else objects(value):
-                yield from histories_in(object_in(inner), labels, depth + 1)
+            for inner in objects(value) or objects([value]):
+                yield from histories_in(inner, labels, depth + 1)
 
 
 def refuse_unread_calls(value: Any, where: str) -> None:

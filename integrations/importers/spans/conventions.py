@@ -73,7 +73,7 @@ _USER_PREFIX: Final = re.compile(r"ai\.telemetry\.metadata\.|traceloop\.associat
 _NOT_A_LABEL: Final = re.compile(
     r"(?:gen_ai|llm|ai|input|output|tool|traceloop|openinference|logfire|pydantic_ai|gcp|otel|code"
     r"|thread|graph|langfuse|operation|span|internal|exception|url|server|client|network|net"
-    r"|turnscope|retrieval|embedding|resource|db)\.|http\.(?!route)|ls_|lang(?:graph|chain)_"
+    r"|turnscope|event_loop|openai|retrieval|embedding|resource|db)\.|http\.(?!route)|l[cs]_|lang(?:graph|chain)_"
     r"|(?:metadata|events|error|prompt|final_result|model_name|checkpoint_ns|all_messages_events)\Z"
 )
 _RESOURCE_LABELS: Final = (

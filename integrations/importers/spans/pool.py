@@ -26,8 +26,8 @@ class SpanSink(NamedTuple):
 
     turn: Callable[[ObservedTurn], None]
     log: Callable[[Sequence[Event], str | None], None]
-    damage: Callable[[str, str | None], None]
-    refusal: Callable[[str, str | None], None]
+    problem: Callable[[str | None, str, bool], None]
+    """Also takes the cause, and whether calls are lost to it because their form is not read."""
 
 
 class _Group(Struct, gc=False):
@@ -73,7 +73,7 @@ class SpanPool:
     def add(self, spans: Iterable[Span], file: str | None = None) -> None:
         for span in spans:
             if not (span.trace_id and span.span_id):
-                self._sink.damage(f"the span {span.name[:80]!r} has an empty ID", file)
+                self._sink.problem(file, f"the span {span.name[:80]!r} has an empty ID", False)
                 continue
             own = is_turnscope_span(span)
             name = own, str(span.attributes[names.TURN_ID]) if own else span.trace_id
@@ -187,7 +187,7 @@ class SpanPool:
                 for log in turns_from_spans(group.own.values()) if group.own else ():
                     self._sink.log(log, group.file)
             except DamagedSpansError as error:
-                self._sink.damage(str(error), group.file)
+                self._sink.problem(group.file, str(error), False)
 
     def _hand_on_foreign(self, groups: list[_Group], *, growing: bool) -> None:
         spans = [facts for group in groups for facts in _with_logs(group)]
@@ -214,7 +214,7 @@ class SpanPool:
         unread = next(filter(None, (facts.unread for facts in spans)), None)
         if unread and not growing and not any(turn.calls for turn in turns):
             cause = f"holds tool calls in a form that is not read: the attribute `{unread}`"
-            self._sink.refusal(cause, groups[0].file)
+            self._sink.problem(groups[0].file, cause, True)
 
     def _forget(self, group: _Group) -> None:
         del self._groups[group.name]
