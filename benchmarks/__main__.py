@@ -10,6 +10,7 @@ from .harness import HEADER, print_rows
 # Each suite is a module here whose `measure()` yields `harness.Row`s.
 SUITES = [
     "executor",
+    "redaction",
     "guards",
     "store",
     "importing",
