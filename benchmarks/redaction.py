@@ -74,7 +74,7 @@ def stall(size, label):
             return asyncio.run(longest_stall(output, folder))
 
     for kind, output in large_outputs(size):
-        least = min(once(output[:-1] + str(attempt)) for attempt in range(2))
+        least = min(once(output[:-1] + str(attempt)) for attempt in range(2 if size < 2**22 else 1))
         yield Row(f"Longest stall of the loop: {label} of {kind}", least * 1000, "ms", 20)
 
 
@@ -94,7 +94,7 @@ def growth(cases=1000):
         for size in (10_000, 50_000, 100_000):
             found = found if found <= 11 else ratio(*case, size, 5)
         worst = max(worst, found)
-    return Row(f"Scan ten times the text: the worst of {cases:,} repeated fragments", worst, "x", 12)
+    return Row(f"Scan ten times the text, the worst of {cases:,} patterns", worst, "x", 12)
 
 
 def real_files():

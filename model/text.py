@@ -1,6 +1,10 @@
 """Recorded text and times, made fit to store and to show."""
 
+from collections.abc import Iterable
 from typing import Final
+
+LONG: Final = 2**18
+"""Work on more characters than this is done in parts, and away from the event loop."""
 
 # C0 and C1 controls drive a terminal, and bidirectional overrides reorder what it shows.
 CONTROLS: Final = [
@@ -17,7 +21,19 @@ def well_formed(text: str) -> str:
     """The text with lone surrogates replaced, as UTF-8 cannot carry them."""
     if text.isascii():
         return text
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    try:
+        for part in parts_of(text):
+            part.encode()
+    except UnicodeEncodeError:
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text
+
+
+def parts_of(text: str) -> Iterable[str]:
+    """The text in parts. One call on all of a long text would keep every other thread waiting."""
+    if len(text) <= LONG:
+        return (text,)
+    return (text[start : start + LONG] for start in range(0, len(text), LONG))
 
 
 def printable(text: str, *, multiline: bool = False) -> str:

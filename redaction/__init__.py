@@ -3,13 +3,6 @@
 from .rules import Redaction
 from .scrubber import OutOfTimeError
 from .tokens import holds_token
-from .turn import MAX_OUTPUT_BYTES, QUICK_BYTES, TurnRedactor
+from .turn import MAX_OUTPUT_BYTES, TurnRedactor
 
-__all__ = [
-    "MAX_OUTPUT_BYTES",
-    "QUICK_BYTES",
-    "OutOfTimeError",
-    "Redaction",
-    "TurnRedactor",
-    "holds_token",
-]
+__all__ = ["MAX_OUTPUT_BYTES", "OutOfTimeError", "Redaction", "TurnRedactor", "holds_token"]

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Final
 
+from msgspec.structs import replace
+
 from .tokens import Found, Span
 
 ESCAPE: Final = re.compile(
@@ -45,10 +47,10 @@ class Decoded:
         """What was found in the decoded text, by its place in the original."""
         # A colour code takes no room, and one at either edge of a secret stays outside it.
         codes_before = bisect_right if self._codes is COLOUR else bisect_left
-        for start, end, secret, is_declared in found:
+        for each in found:
             places, shifts = self._shifts
-            start += shifts[codes_before(places, start)]
-            yield Found(start, end + shifts[bisect_left(places, end)], secret, is_declared)
+            start = each.start + shifts[codes_before(places, each.start)]
+            yield replace(each, start=start, end=each.end + shifts[bisect_left(places, each.end)])
 
     @cached_property
     def _shifts(self) -> tuple[list[int], list[int]]:

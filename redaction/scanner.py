@@ -10,8 +10,8 @@ from typing import Final
 import hyperscan
 from xxhash import xxh3_64_hexdigest
 
-CHUNK: Final = 2**18
-"""A long text is scanned in chunks, so that no copy of it keeps other threads waiting."""
+from ..model.text import LONG
+
 _OVERLAP: Final = 2048
 
 
@@ -45,10 +45,10 @@ class Scanner:
         return False
 
     def hits(self, text: str, offset: int) -> list[tuple[int, int]]:
-        """Where each match in the chunk at `offset` ends, and the index of its pattern."""
+        """Where each match in the `LONG` characters from `offset` ends, and the index of its pattern."""
         start = max(offset - _OVERLAP, 0)
         # One byte for each character, so that positions carry over. The patterns see `?`.
-        data = text[start : offset + CHUNK].encode("ascii", "replace")
+        data = text[start : offset + LONG].encode("ascii", "replace")
         found: list[tuple[int, int]] = []
         latest: dict[int, int] = {}
 

@@ -90,19 +90,22 @@ class Scrubber:
 
     def _replaced(self, text: str, found: list[Found]) -> str:
         """Secrets that overlap get the token of the first. A token that is there already stays."""
-        found += (Found(*token.span(), "") for token in TOKEN.finditer(text))
         pieces: list[str] = []
         done = 0
-        for start, end, secret, _ in sorted(found, key=lambda each: (each.start, -each.end)):
+        for each in sorted(found, key=lambda each: each.start * len(text) - each.end):
+            start, end = each.start, each.end
+            if _is_in_a_token(text, start, end):
+                continue
             if start >= done:
-                token = token_for(secret, self.key) if secret else text[start:end]
-                quote = (
-                    _quote_for_number(text, start, end) if secret.lstrip("-")[:1].isdigit() else ""
-                )
-                pieces += text[done:start], quote, token, quote
+                quote = _quote_for_number(text, start, end)
+                pieces += text[done:start], f"{quote}{token_for(each.secret, self.key)}{quote}"
             done = max(done, end)
-        scrubbed = "".join([*pieces, text[done:]])
-        return text if scrubbed == text else scrubbed
+        return "".join([*pieces, text[done:]]) if pieces else text
+
+
+def _is_in_a_token(text: str, start: int, end: int) -> bool:
+    token = TOKEN.search(text, max(start - 22, 0), start + 23)
+    return bool(token and token.start() <= start and end <= token.end())
 
 
 def _quote_for_number(text: str, start: int, end: int) -> str:

@@ -9,11 +9,12 @@ from typing import Final
 
 import msgspec
 
+from ..model.text import LONG
 from .assignments import SIGN, adjacent, assigned, nearby
 from .escapes import COLOUR, COLOUR_TRIGGER, ESCAPE, Decoded, EscapedStrings, unescaped
 from .names import Mention, Names
 from .records import MARK, Records
-from .scanner import CHUNK, Scanner
+from .scanner import Scanner
 from .shapes import SHAPES, compiled
 from .tables import Tables
 from .tokens import Found, Span
@@ -58,7 +59,7 @@ class Search:
 
     def hits(self, text: str) -> Iterator[tuple[int, int]]:
         """Each hit's position and the index of its pattern, in the order of the text."""
-        for offset in range(0, len(text), CHUNK):
+        for offset in range(0, len(text), LONG):
             hits = self.scanner.hits(text, offset)
             own = self._own.hits(text, offset) if self._own else ()
             yield from sorted([*hits, *((position, len(_PATTERNS)) for position, _ in own)])

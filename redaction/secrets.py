@@ -31,7 +31,7 @@ class Secrets:
         self.spellings: dict[str, str] = {}
         """The secret that each spelling stands for, oldest first."""
         self.size = 0
-        self._anchors: dict[str, frozenset[tuple[int, int]]] = {}
+        self._anchors: dict[str, tuple[tuple[int, int], ...]] = {}
         """By the end of a spelling's longest word: where that word ends, and the whole length."""
 
     def learn(self, secret: str, *, declared: bool = False) -> None:
@@ -82,7 +82,8 @@ class Secrets:
             anchor = spelling[max(word.start(), end - _ANCHOR_LENGTH) : end]
             self.spellings[spelling] = secret
             self.size += len(spelling) + _OVERHEAD
-            self._anchors[anchor] = self._anchors.get(anchor, frozenset()) | {(end, len(spelling))}
+            if (end, len(spelling)) not in (places := self._anchors.get(anchor, ())):
+                self._anchors[anchor] = (*places, (end, len(spelling)))
 
     def _anchors_in(self, text: str) -> Iterator[tuple[str, int]]:
         """Each anchor that occurs, and where it ends."""

@@ -3,7 +3,9 @@
 import hashlib
 import os
 import re
-from typing import Final, NamedTuple
+from typing import Final
+
+from msgspec import Struct
 
 Span = tuple[int, int]
 
@@ -11,7 +13,7 @@ TOKEN: Final = re.compile(r"\[REDACTED:[0-9a-f]{12}\]")
 _PROCESS_KEY: Final = os.urandom(32)
 
 
-class Found(NamedTuple):
+class Found(Struct, frozen=True, gc=False):
     start: int
     end: int
     secret: str

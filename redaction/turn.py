@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from ..model import CallFinished, Clip, LateOutcome, StraysChanged, TurnOpened
 from ..model.content import Mark, keys_in, rewrite, with_keys
-from ..model.text import well_formed
+from ..model.text import LONG, parts_of, well_formed
 from .rules import Redaction
 from .scrubber import OutOfTimeError, Scrubber
 from .secrets import Conversations
@@ -22,8 +22,6 @@ if TYPE_CHECKING:
     from .search import Search
 
 MAX_OUTPUT_BYTES: Final = 16 * 2**20
-QUICK_BYTES: Final = 2**18
-"""No more than this is redacted under a deadline."""
 
 _S = TypeVar("_S", bound=Struct)
 _DEFAULTS: Final = Redaction()
@@ -98,13 +96,13 @@ class TurnRedactor:
         if self._conversation is None and events and isinstance(events[0], TurnOpened):
             self._conversation = events[0].conversation
         try:
-            stored, encoded = events, _encode(events)
+            stored, encoded = events, _encode(events) if deadline else _encode_in_parts(events)
         except (TypeError, ValueError, OverflowError, RecursionError):
             # A lone surrogate, or a value that JSON cannot hold.
             changes = dict.fromkeys((*_REDACTED, "label", "local", "key"), self._scrub.plain)
             stored = [rewrite(event, changes, ()) for event in events]
             encoded = _encode(stored)
-        if deadline and (len(encoded) > QUICK_BYTES or self._search.scanner.is_compiling):
+        if deadline and (len(encoded) > LONG or self._search.scanner.is_compiling):
             raise OutOfTimeError
         earlier = _conversations.get((self._key, self._conversation))
         if self._is_clean(stored, encoded) and not (earlier and earlier.may_be_in(encoded)):
@@ -112,7 +110,7 @@ class TurnRedactor:
             return stored, encoded
         self._scrub.deadline, self._scrub.earlier = deadline, earlier
         redacted = self._redacted(stored)
-        return (stored, encoded) if redacted == [*stored] else (redacted, _encode(redacted))
+        return (stored, encoded) if redacted == [*stored] else (redacted, _encode_in_parts(redacted))
 
     @property
     def _scrub(self) -> Scrubber:
@@ -179,6 +177,16 @@ def _search_for(redaction: Redaction) -> "Search":
     return search_for(redaction.keys, redaction.patterns, redaction.keep)
 
 
+def _encode_in_parts(events: Sequence[Struct]) -> bytes:
+    def prepared(event: Struct) -> Struct:
+        if type(event) is not CallFinished or not event.output or len(event.output) <= LONG:
+            return event
+        parts = (_encode(part)[1:-1] for part in parts_of(event.output))
+        return replace(event, output=msgspec.Raw(b"".join([b'"', *parts, b'"'])))
+
+    return _encode([*map(prepared, events)])
+
+
 def _names_only(content: Any) -> dict[str, None] | None:
     """Which context keys a withheld call set is kept, as conflicts are found by them."""
     return dict.fromkeys(content) if content.__class__ is dict else None
@@ -188,7 +196,10 @@ def _clipped(event: CallFinished) -> Any:
     output = event.output or ""
     if event.output_type == "json" and TOKEN.fullmatch(output):
         return replace(event, output=f'"{output}"')  # it was a bare number
-    if len(output) * 4 <= MAX_OUTPUT_BYTES or len(whole := output.encode()) <= MAX_OUTPUT_BYTES:
+    if len(output) * 4 <= MAX_OUTPUT_BYTES:
+        return event
+    whole = b"".join(part.encode() for part in parts_of(output))
+    if len(whole) <= MAX_OUTPUT_BYTES:
         return event
     start = whole[:MAX_OUTPUT_BYTES].decode(errors="ignore")
     clip = Clip(len(whole), hashlib.sha256(whole).hexdigest())

@@ -11,13 +11,14 @@ import pytest
 
 from support.secret_forms import TAIL
 from support.stores import files_in
-from turnscope.redaction import QUICK_BYTES, TurnRedactor
+from turnscope.model.text import LONG
+from turnscope.redaction import TurnRedactor
 from turnscope.replay import replay
 from turnscope.storage import Store
 from turnscope.tracer import Executor, tool
 from turnscope.tracer.scripted import reply, stream
 
-LARGE = f"token={TAIL}\n" + "a line\n" * QUICK_BYTES
+LARGE = f"token={TAIL}\n" + "a line\n" * LONG
 
 
 @pytest.fixture

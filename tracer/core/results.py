@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from typing import Final
 
 import msgspec
-from xxhash import xxh3_64_hexdigest
+from xxhash import xxh3_64, xxh3_64_hexdigest
 
 from ...model import CallRecord, TurnRecord
 from ...model.failure import Failure
+from ...model.text import LONG, parts_of
 from ...wire import FORMATS, Json, Result
 from ...wire.media import text_or_note
 from .sentences import FORMAT_1_SENTENCES, SENTENCES
@@ -54,10 +55,19 @@ def results_digest(turn: TurnRecord) -> str:
     It leaves Turnscope's own sentences out, so rewording one does not make stored turns diverge.
     """
     told = [
-        (call.id, call.output if call.outcome == "ok" else _failure(turn, call, _NO_SENTENCES))
+        (call.id, _short(call.output) if call.outcome == "ok" else _failure(turn, call, _NO_SENTENCES))
         for call in _in_result_order(turn)
     ]
     return xxh3_64_hexdigest(_pack(told))
+
+
+def _short(output: str | None) -> str | bytes | None:
+    if output is None or len(output) <= LONG:
+        return output
+    digest = xxh3_64()
+    for part in parts_of(output):
+        digest.update(part.encode())
+    return digest.digest()
 
 
 def has_digest(turn: TurnRecord, digest: str) -> bool:

@@ -7,8 +7,10 @@ from functools import partial
 from typing import Any, Final, Literal, Protocol
 
 from ...model import CallFinished
+from ...model.text import LONG
 from ...wire import Json
 from ..core.sentences import SENTENCES
+from ..tools.outputs import render_output
 from ..tools.tool import ToolError
 from .open_turn import ActiveCall, current_call
 from .outcomes import HandlerEnd, finish_of, timeout_message
@@ -85,6 +87,9 @@ class HandlerRun:
             self._inside = False
             if self._timer:
                 self._timer.cancel()
+            ending = self.ending
+            if ending and type(text := ending.value) is str and len(text) > 8 * LONG:
+                ending.rendered = ending.rendered or await in_thread(partial(render_output, text))
         self._host.call_finished(self, self.finish())
 
     def stop(self, outcome: Literal["cancelled", "timeout"] = "cancelled") -> None:

@@ -28,7 +28,7 @@ from ...model import (
     TurnClosed,
     TurnOpened,
 )
-from ...redaction import QUICK_BYTES
+from ...model.text import LONG
 from ..core.engine import Engine
 from ..tools.context import snapshot
 from ..tools.tool import AnyTool
@@ -213,7 +213,7 @@ class OpenTurn(ABC):
     def _decide(self, event: Input) -> list[Decision]:
         if type(event) is CallFinished:
             self._guards.note_finish(event)
-            if self._recording and len(event.output or "") > QUICK_BYTES:
+            if self._recording and len(event.output or "") > LONG:
                 self._recording.is_large = True
         elif type(event) is ResponseEnded:
             event = self._ended_in_conversation(event)
