@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 import time
+from functools import cache
 from itertools import cycle
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,14 +16,20 @@ import rewind
 from turnscope.tracer import Executor, tool
 from turnscope.tracer.scripted import reply, stream
 
-from .harness import Row, all_cpu, real_texts
+from .harness import Row, all_cpu, real_texts, whole_files
 
-REPEATS = 5
+REPEATS = 3
+
+
+@cache
+def texts_of(size):
+    return whole_files(2000) if size is None else real_texts(size, min(2000, 40_000_000 // size))
 
 
 class Load(NamedTuple):
     calls: int = 8
-    size: int = 200
+    size: int | None = 200
+    """`None` stands for whole files of 1 to 60 kB."""
     wire: str = "anthropic"
     streamed: bool = False
     plain: bool = False
@@ -30,7 +37,9 @@ class Load(NamedTuple):
     """Also build the messages for the history, which is no part of the peer's job."""
 
     def __str__(self):
-        size = {200: "200 B", 20_000: "20 kB", 2_000_000: "2 MB"}[self.size]
+        size = {200: "200 B", None: "files of 1 to 60 kB", 20_000: "20 kB", 2_000_000: "2 MB"}[
+            self.size
+        ]
         kind = "streamed" if self.streamed else "whole"
         tools = ", plain tools" if self.plain else ""
         tools += ", and `turn.messages`" if self.messages else ""
@@ -42,7 +51,7 @@ class Load(NamedTuple):
         return [list(stream(whole)) for whole in wholes] if self.streamed else wholes
 
     def handler(self):
-        outputs = cycle(real_texts(self.size, min(200, 8_000_000 // self.size)))
+        outputs = cycle(texts_of(self.size))
 
         async def look_up(query: str, limit: int) -> str:
             """Look an order up."""
@@ -147,7 +156,7 @@ def cost(runner, load, total, clock):
 def beside_rewind(load):
     # A plain tool is recorded by the peer in its thread, so every thread has to count.
     clock = time.process_time if load.plain else time.thread_time
-    total = min(2000, 40_000_000 // load.size)
+    total = min(2000, 40_000_000 // (load.size or 1))
     runs = [
         [cost(r, load, total, clock) for r in (with_turnscope, with_rewind)] for _ in range(REPEATS)
     ]

@@ -15,7 +15,7 @@ from ..model.content import Mark, keys_in, rewrite, with_keys
 from ..model.text import LONG, parts_of, well_formed
 from .rules import Redaction
 from .scrubber import OutOfTimeError, Scrubber
-from .secrets import Conversations
+from .secrets import Conversations, Secrets
 from .tokens import TOKEN, token_for
 
 if TYPE_CHECKING:
@@ -105,12 +105,19 @@ class TurnRedactor:
         if deadline and (len(encoded) > LONG or self._search.scanner.is_compiling):
             raise OutOfTimeError
         earlier = _conversations.get((self._key, self._conversation))
-        if self._is_clean(stored, encoded) and not (earlier and earlier.may_be_in(encoded)):
+        has_history = earlier or self._scrubber or self._withheld or _secret_resources
+        if not (
+            len(encoded) > MAX_OUTPUT_BYTES
+            or (has_history and self._may_know_a_secret(stored, encoded, earlier))
+            or self._search.suspects(encoded)
+        ):
             self._seen += stored
             return stored, encoded
         self._scrub.deadline, self._scrub.earlier = deadline, earlier
         redacted = self._redacted(stored)
-        return (stored, encoded) if redacted == [*stored] else (redacted, _encode_in_parts(redacted))
+        return (
+            (stored, encoded) if redacted == [*stored] else (redacted, _encode_in_parts(redacted))
+        )
 
     @property
     def _scrub(self) -> Scrubber:
@@ -118,14 +125,16 @@ class TurnRedactor:
             self._scrubber = Scrubber(self._search, self._key)
         return self._scrubber
 
-    def _is_clean(self, events: Sequence[Struct], encoded: bytes) -> bool:
-        if self._withheld or len(encoded) > MAX_OUTPUT_BYTES:
-            return False
-        if _secret_resources and StraysChanged in map(type, events):
-            return False
-        if self._scrubber and self._scrubber.secrets.may_be_in(encoded):
-            return False
-        return not self._search.suspects(encoded)
+    def _may_know_a_secret(
+        self, events: Sequence[Struct], encoded: bytes, earlier: Secrets | None
+    ) -> bool:
+        """Whether what came before may make secret what looks harmless by itself."""
+        return bool(
+            self._withheld
+            or (_secret_resources and StraysChanged in map(type, events))
+            or (self._scrubber and self._scrubber.secrets.may_be_in(encoded))
+            or (earlier and earlier.may_be_in(encoded))
+        )
 
     def _redacted(self, events: Sequence[_S]) -> list[_S]:
         scrub = self._scrub

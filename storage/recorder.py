@@ -171,7 +171,9 @@ class TurnLog:
             try:
                 stored, encoded = self._redactor.encode(events, deadline)
                 self._unsent.append(entry_line(self._id, self._count, encoded))
-                self._send()
+                while self._unsent:
+                    self._segment = self._journal.append(self._unsent[0], self._segment)
+                    del self._unsent[0]
             except OutOfTimeError:
                 raise
             except Exception as error:
@@ -200,11 +202,6 @@ class TurnLog:
         """Record the call at this position with no content."""
         with self._lock:
             self._redactor.withhold(position)
-
-    def _send(self) -> None:
-        while self._unsent:
-            self._segment = self._journal.append(self._unsent[0], self._segment)
-            del self._unsent[0]
 
 
 _journals: Final = weakref.WeakValueDictionary[tuple[Path, Retention | None], _Journal]()

@@ -1,6 +1,7 @@
 """Which stop reasons let a response's calls run. The executor and the adapters share this rule."""
 
 import re
+from functools import lru_cache
 from typing import Final
 
 from ..model.events import BreakCause
@@ -14,6 +15,7 @@ _FINISHED: Final = re.compile(
 _TOKEN_LIMIT: Final = re.compile(r"length|max_(?:output_)?tokens|context_(?:window_)?exceeded")
 
 
+@lru_cache(256)
 def break_cause(stop_reason: str | None) -> BreakCause | None:
     """How a response that stopped for this reason is broken, or `None` if it is whole."""
     if not stop_reason or _FINISHED.fullmatch(stop_reason.lower()):

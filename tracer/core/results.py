@@ -55,7 +55,10 @@ def results_digest(turn: TurnRecord) -> str:
     It leaves Turnscope's own sentences out, so rewording one does not make stored turns diverge.
     """
     told = [
-        (call.id, _short(call.output) if call.outcome == "ok" else _failure(turn, call, _NO_SENTENCES))
+        (
+            call.id,
+            _short(call.output) if call.outcome == "ok" else _failure(turn, call, _NO_SENTENCES),
+        )
         for call in _in_result_order(turn)
     ]
     return xxh3_64_hexdigest(_pack(told))

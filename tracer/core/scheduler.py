@@ -103,7 +103,8 @@ class Scheduler:
             self._arrive(event)
         elif isinstance(event, ResponseStarted):
             self._streamed = event.streamed
-            self._withdraw(event.withdrawn)
+            if event.withdrawn:
+                self._withdraw(event.withdrawn)
         elif isinstance(event, ResponseEnded):
             self._response_open = False
             if event.error is not None:

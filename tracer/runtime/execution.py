@@ -153,9 +153,12 @@ class Execution(OpenTurn):
             self._once.note_not_started(finish.position)
         elif self._once and not recording:
             self._once.observe([finish])
+        # No other call can end in this pass of the loop, so there is nothing to wait for.
+        is_alone = len(self._running) == 1 and not self._commit_due
+        self._commit_due |= is_alone
         self.submit(finish)
         del self._running[finish.position]
-        if not self._running and self._engine.done:
+        if is_alone or (not self._running and self._engine.done):
             self._hand_out()
         elif recording and run.call.arrival.tags.mode != "read":
             recording.flush()  # a crash before the loop's next pass must not lose this outcome

@@ -47,7 +47,7 @@ class TurnGuards:
         self._held_before = memory.holds
         self._keys = keys
         self._parents = parents
-        self._wake = wake
+        self._wake: Callable[[int], None] = wake
         self.claims: dict[int, Claim] = {}
         self.idempotency_keys: dict[int, str | None] = {}
         """For each call whose tool takes a key: the one that an earlier run of it had, if any."""
@@ -113,6 +113,10 @@ class TurnGuards:
 
         return ended
 
+    def close(self) -> None:
+        """Let go of the turn, so that it is freed without the garbage collector."""
+        self._wake = _wake_nobody
+
     def _note_unknown(self, call: CallRecord) -> None:
         key = self.idempotency_keys.get(call.position)
         self._memory.note_unknown_effect(call.arrival, key, time.monotonic())
@@ -149,3 +153,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
     )
+
+
+def _wake_nobody(_position: int) -> None:
+    pass

@@ -181,6 +181,7 @@ class OpenTurn(ABC):
             at = self.now()
             self.record.apply(recording.closing_event(at) if recording else TurnClosed(at))
             self.done = True
+            self._guards.close()
             watcher.keep(key, self.record)
         # The log's first event names the conversation, so it has to wait for that name.
         if recording and not self._is_opening:

@@ -8,7 +8,8 @@ import os
 import signal
 import threading
 import time
-from typing import Protocol
+from importlib import import_module
+from typing import Final, Protocol
 
 from . import strays
 
@@ -17,6 +18,11 @@ class RunningTurn(Protocol):
     def wind_up(self) -> None:
         """The process is to end: start nothing more, and let running writes finish."""
 
+
+# The functions of `signal` wrap these, and their conversions to enums cost a tenth of a whole turn.
+_handlers: Final = import_module("_signal")
+_SIGTERM: Final = int(signal.SIGTERM)
+_DEFAULT: Final = _handlers.SIG_DFL
 
 running: set[RunningTurn] = set()
 _on_main_thread: set[RunningTurn] = set()
@@ -28,9 +34,9 @@ def watch(turn: RunningTurn) -> None:
     running.add(turn)
     if threading.current_thread() is threading.main_thread():
         _on_main_thread.add(turn)
-        if not _installed and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        if not _installed and _handlers.getsignal(_SIGTERM) == _DEFAULT:
             _installed = True
-            signal.signal(signal.SIGTERM, _on_sigterm)
+            _handlers.signal(_SIGTERM, _on_sigterm)
     if _terminating:
         turn.wind_up()
 
@@ -72,8 +78,8 @@ def _uninstall() -> None:
     if _installed:
         _installed = False
         # The program may have set a handler of its own meanwhile.
-        if signal.getsignal(signal.SIGTERM) is _on_sigterm:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if _handlers.getsignal(_SIGTERM) is _on_sigterm:
+            _handlers.signal(_SIGTERM, _DEFAULT)
 
 
 def _start_afresh() -> None:
