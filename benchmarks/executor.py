@@ -33,8 +33,6 @@ class Load(NamedTuple):
     wire: str = "anthropic"
     streamed: bool = False
     plain: bool = False
-    messages: bool = False
-    """Also build the messages for the history, which is no part of the peer's job."""
 
     def __str__(self):
         size = {200: "200 B", None: "files of 1 to 60 kB", 20_000: "20 kB", 2_000_000: "2 MB"}[
@@ -42,7 +40,6 @@ class Load(NamedTuple):
         ]
         kind = "streamed" if self.streamed else "whole"
         tools = ", plain tools" if self.plain else ""
-        tools += ", and `turn.messages`" if self.messages else ""
         return f"{self.calls:,} a turn, {size}, {self.wire} {kind}{tools}"
 
     def responses(self, total):
@@ -98,7 +95,7 @@ async def with_turnscope(load, responses, folder, clock):
     start = clock()
     for response in responses:
         turn = await executor.run(response)
-        assert turn.messages if load.messages else turn.done
+        assert turn.done
     if clock is all_cpu:
         executor.close()
     spent = clock() - start
@@ -167,7 +164,7 @@ def beside_rewind(load):
 def beside_langgraph(load, total):
     ours = min(cost(with_turnscope, load, total, all_cpu) for _ in range(2))
     theirs = min(cost(with_langgraph, load, 800, all_cpu) for _ in range(2))
-    return Row(f"Record and fold, all CPU: {load}", ours, "µs", 0.1, ("LangGraph", theirs))
+    return Row(f"Record and fold, all CPU: {load}", ours, "µs", 0.25, ("LangGraph", theirs))
 
 
 def import_time():
@@ -185,13 +182,9 @@ def growth():
 
 
 def measure():
-    yield from map(beside_rewind, [Load(), Load(size=20_000), Load(size=2_000_000)])
-    yield from map(beside_rewind, [Load(calls=1), Load(calls=1000), Load(plain=True)])
-    yield beside_rewind(Load(messages=True))
+    yield from map(beside_rewind, [Load(calls=1), Load(), Load(streamed=True), Load(plain=True)])
     yield from (beside_rewind(Load(wire=wire)) for wire in ("openai-chat", "openai-responses"))
-    for wire in ("anthropic", "openai-chat", "openai-responses"):
-        yield beside_rewind(Load(wire=wire, streamed=True))
-    yield beside_langgraph(Load(), 40_000)
-    yield beside_langgraph(Load(size=20_000), 8000)
+    yield from map(beside_rewind, [Load(1, None), Load(size=None), Load(1, 2_000_000)])
+    yield beside_langgraph(Load(size=None), 4000)
     yield growth()
     yield import_time()

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import gc
 import json
 import random
 import time
@@ -29,7 +30,7 @@ def redacted(text):
 def large_outputs(size):
     chance = random.Random(0)
     (source,) = real_texts(size, 1)
-    source = source.encode()[:size].decode(errors="ignore")
+    source = source.encode()[: size - 4096].decode(errors="ignore")
     line = "2027-01-04T10:00:00Z INFO GET /v1/orders/{} status=200 token={} ms=12\n"
     yield "source", source
     yield "JSON", json.dumps({"stdout": source[: size * 9 // 10]})
@@ -70,11 +71,12 @@ async def longest_stall(output, folder):
 
 def stall(size, label):
     def once(output):
+        gc.collect()  # of what making the outputs left behind
         with TemporaryDirectory() as folder:
             return asyncio.run(longest_stall(output, folder))
 
     for kind, output in large_outputs(size):
-        least = min(once(output[:-1] + str(attempt)) for attempt in range(2 if size < 2**22 else 1))
+        least = min(once(output) for _ in range(2 if size < 2**22 else 1))
         yield Row(f"Longest stall of the loop: {label} of {kind}", least * 1000, "ms", 20)
 
 

@@ -8,6 +8,7 @@ from typing import Final
 
 from msgspec.structs import replace
 
+from ..model.text import LONG
 from .tokens import Found, Span
 
 ESCAPE: Final = re.compile(
@@ -18,6 +19,7 @@ COLOUR: Final = re.compile(r"\x1b\[[0-9;]*[mK]")
 """`grep` and `jq` put these between a name and its value."""
 COLOUR_TRIGGER: Final = r"(?:\x1b|\\u001[bB]|\\x1b)\["
 
+_NO_CODE: Final = re.compile(r"[^\\\x1b]{12}[^\\\x1b0-9;]")
 _MEANINGS: Final = {"\\n": "\n", "\\r": "\r", "\\t": "\t", "\\x1b": "\x1b"}
 _MEANINGS.update({f"\\{mark}": mark for mark in "\"'\\/"})
 
@@ -38,10 +40,9 @@ class Decoded:
     """A part of a text, with one layer of codes taken off."""
 
     def __init__(self, text: str, span: Span, codes: re.Pattern[str]) -> None:
-        self._offset = span[0]
-        self._original = text[span[0] : span[1]]
+        self._original, self._span = text, span
         self._codes = codes
-        self.text = codes.sub(_meaning, self._original)
+        self.text = "".join([codes.sub(_meaning, part) for part in _parts(text, *span)])
 
     def in_original(self, found: Iterable[Found]) -> Iterator[Found]:
         """What was found in the decoded text, by its place in the original."""
@@ -56,11 +57,19 @@ class Decoded:
     def _shifts(self) -> tuple[list[int], list[int]]:
         """Each code's place in the decoded text, and how far the text has moved before each."""
         places: list[int] = []
-        shifts = [self._offset]
-        for code in self._codes.finditer(self._original):
-            places.append(code.start() + self._offset - shifts[-1])
+        shifts = [self._span[0]]
+        for code in self._codes.finditer(self._original, *self._span):
+            places.append(code.start() - shifts[-1])
             shifts.append(shifts[-1] + len(code[0]) - len(_meaning(code)))
         return places, shifts
+
+
+def _parts(text: str, start: int, end: int) -> Iterator[str]:
+    """A long text is decoded in parts, which are cut well clear of any code."""
+    while cut := _NO_CODE.search(text, min(start + LONG, end), end):
+        yield text[start : cut.end()]
+        start = cut.end()
+    yield text[start:end]
 
 
 class EscapedStrings:

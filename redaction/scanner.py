@@ -45,7 +45,7 @@ class Scanner:
         return False
 
     def hits(self, text: str, offset: int) -> list[tuple[int, int]]:
-        """Where each match in the `LONG` characters from `offset` ends, and the index of its pattern."""
+        """Where each match in the next `LONG` characters ends, and the index of its pattern."""
         start = max(offset - _OVERLAP, 0)
         # One byte for each character, so that positions carry over. The patterns see `?`.
         data = text[start : offset + LONG].encode("ascii", "replace")

@@ -5,11 +5,16 @@ import re
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator
+from functools import cached_property
 from itertools import islice
-from typing import Final
+from typing import TYPE_CHECKING, Final
 from urllib.parse import quote, quote_plus
 
+from ..model.text import LONG
 from .tokens import Found
+
+if TYPE_CHECKING:
+    from .scanner import Scanner
 
 # To replace such a value everywhere would wreck the text, and the gaps would give it away.
 _ORDINARY: Final = re.compile(r"(?s).{0,5}|[A-Za-z][a-z]{0,13}|[A-Z]{0,14}|[0-9.]{0,8}|[./~].*/.*")
@@ -18,10 +23,10 @@ _WORD: Final = re.compile(r"[^\W_]+")
 _ANCHOR_LENGTH: Final = 6
 _WHOLE_WORD_BELOW: Final = 10
 _FEW: Final = 48
-_BYTES_A_CONVERSATION: Final = 2**18
+_BYTES_A_CONVERSATION: Final = 2**19
 _BYTES_IN_ALL: Final = 2**25
-_OVERHEAD: Final = 500
-"""Roughly the bytes that the index takes for one spelling."""
+_OVERHEAD: Final = 1000
+"""Roughly the bytes that the index and the scanner take for one spelling."""
 
 
 class Secrets:
@@ -31,8 +36,12 @@ class Secrets:
         self.spellings: dict[str, str] = {}
         """The secret that each spelling stands for, oldest first."""
         self.size = 0
-        self._anchors: dict[str, tuple[tuple[int, int], ...]] = {}
-        """By the end of a spelling's longest word: where that word ends, and the whole length."""
+        self._is_final = False
+        self._anchors: dict[str, tuple[int, ...]] = {}
+        """By the end of a spelling's longest word: where that word ends, and the whole length.
+
+        The pairs are kept flat, as nested tuples by the thousand set off the garbage collector.
+        """
 
     def learn(self, secret: str, *, declared: bool = False) -> None:
         """Follow the secret's copies, if it is distinctive or the program declared it secret."""
@@ -45,12 +54,14 @@ class Secrets:
 
     def may_be_in(self, data: bytes) -> bool:
         """False only for JSON that holds no copy."""
+        if self._is_final and len(self.spellings) > 2:
+            return self._scanner.matches(data)
         anchors = self._anchors
         return len(anchors) > _FEW or any(anchor.encode() in data for anchor in anchors)
 
     def copies(self, text: str) -> Iterator[Found]:
         for anchor, position in self._anchors_in(text):
-            for offset, length in self._anchors[anchor]:
+            for offset, length in _pairs(self._anchors[anchor]):
                 start, end = position - offset, position - offset + length
                 secret = (
                     self.spellings.get(text[start:end])
@@ -70,7 +81,16 @@ class Secrets:
             for spelling in islice(order, _BYTES_A_CONVERSATION // _OVERHEAD):
                 if both.size + len(spelling) + _OVERHEAD <= limit:
                     both._add(spelling, spellings[spelling])
+        both._is_final = True
         return both
+
+    @cached_property
+    def _scanner(self) -> "Scanner":
+        """Looks for the longest part of each spelling that JSON encoding leaves as it is."""
+        from .scanner import Scanner  # here, as a program that only reads has no use for it
+
+        parts = {max(re.split(r'["\\\x00-\x1f]', text), key=len)[:64] for text in self.spellings}
+        return Scanner(["".join(f"\\x{byte:02x}" for byte in part.encode()) for part in parts])
 
     def _add(self, spelling: str, secret: str) -> None:
         if spelling in self.spellings:
@@ -82,8 +102,8 @@ class Secrets:
             anchor = spelling[max(word.start(), end - _ANCHOR_LENGTH) : end]
             self.spellings[spelling] = secret
             self.size += len(spelling) + _OVERHEAD
-            if (end, len(spelling)) not in (places := self._anchors.get(anchor, ())):
-                self._anchors[anchor] = (*places, (end, len(spelling)))
+            if (end, len(spelling)) not in _pairs(places := self._anchors.get(anchor, ())):
+                self._anchors[anchor] = (*places, end, len(spelling))
 
     def _anchors_in(self, text: str) -> Iterator[tuple[str, int]]:
         """Each anchor that occurs, and where it ends."""
@@ -94,9 +114,10 @@ class Secrets:
                     yield anchor, word.end()
             return
         for anchor in self._anchors:
-            start = -1
-            while (start := text.find(anchor, start + 1)) >= 0:
-                yield anchor, start + len(anchor)
+            for part in range(0, len(text), LONG):
+                start, limit = part - 1, part + LONG + len(anchor) - 1
+                while (start := text.find(anchor, start + 1, limit)) >= 0:
+                    yield anchor, start + len(anchor)
 
 
 class Conversations:
@@ -112,11 +133,16 @@ class Conversations:
     def add(self, conversation: Hashable, secrets: Secrets) -> None:
         with self._lock:
             earlier = self.get(conversation) or Secrets()
-            both = self._secrets[conversation] = earlier.joined(secrets)
+            is_news = not secrets.spellings.keys() <= earlier.spellings.keys()
+            both = self._secrets[conversation] = earlier.joined(secrets) if is_news else earlier
             self._secrets.move_to_end(conversation)
             self._size += both.size - earlier.size
             while self._size > _BYTES_IN_ALL:
                 self._size -= self._secrets.popitem(last=False)[1].size
+
+
+def _pairs(flat: tuple[int, ...]) -> Iterator[tuple[int, int]]:
+    return zip(flat[::2], flat[1::2], strict=True)
 
 
 def _spellings(secret: str) -> set[str]:

@@ -15,7 +15,7 @@ from ..model.content import Mark, keys_in, rewrite, with_keys
 from ..model.text import LONG, parts_of, well_formed
 from .rules import Redaction
 from .scrubber import OutOfTimeError, Scrubber
-from .secrets import Conversations, Secrets
+from .secrets import Conversations
 from .tokens import TOKEN, token_for
 
 if TYPE_CHECKING:
@@ -105,10 +105,14 @@ class TurnRedactor:
         if deadline and (len(encoded) > LONG or self._search.scanner.is_compiling):
             raise OutOfTimeError
         earlier = _conversations.get((self._key, self._conversation))
-        has_history = earlier or self._scrubber or self._withheld or _secret_resources
+        if earlier and not earlier.may_be_in(encoded):
+            earlier = None
         if not (
-            len(encoded) > MAX_OUTPUT_BYTES
-            or (has_history and self._may_know_a_secret(stored, encoded, earlier))
+            earlier
+            or self._withheld
+            or len(encoded) > MAX_OUTPUT_BYTES
+            or (_secret_resources and StraysChanged in map(type, stored))
+            or (self._scrubber and self._scrubber.secrets.may_be_in(encoded))
             or self._search.suspects(encoded)
         ):
             self._seen += stored
@@ -124,17 +128,6 @@ class TurnRedactor:
         if self._scrubber is None:
             self._scrubber = Scrubber(self._search, self._key)
         return self._scrubber
-
-    def _may_know_a_secret(
-        self, events: Sequence[Struct], encoded: bytes, earlier: Secrets | None
-    ) -> bool:
-        """Whether what came before may make secret what looks harmless by itself."""
-        return bool(
-            self._withheld
-            or (_secret_resources and StraysChanged in map(type, events))
-            or (self._scrubber and self._scrubber.secrets.may_be_in(encoded))
-            or (earlier and earlier.may_be_in(encoded))
-        )
 
     def _redacted(self, events: Sequence[_S]) -> list[_S]:
         scrub = self._scrub
@@ -207,9 +200,10 @@ def _clipped(event: CallFinished) -> Any:
         return replace(event, output=f'"{output}"')  # it was a bare number
     if len(output) * 4 <= MAX_OUTPUT_BYTES:
         return event
-    whole = b"".join(part.encode() for part in parts_of(output))
-    if len(whole) <= MAX_OUTPUT_BYTES:
+    parts = [part.encode() for part in parts_of(output)]
+    if sum(map(len, parts)) <= MAX_OUTPUT_BYTES:
         return event
-    start = whole[:MAX_OUTPUT_BYTES].decode(errors="ignore")
+    whole = b"".join(parts)
+    start = str(memoryview(whole)[:MAX_OUTPUT_BYTES], "utf-8", "ignore")
     clip = Clip(len(whole), hashlib.sha256(whole).hexdigest())
     return replace(event, output=start, output_type="text", clip=clip)

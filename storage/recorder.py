@@ -21,6 +21,7 @@ from .layout import Layout
 from .retention import Retention
 
 SEGMENT_BYTES: Final = 32 * 2**20
+_LONG_LINE_BYTES: Final = 2**20
 _MAX_UNWRITTEN_MARKS: Final = 10_000
 
 
@@ -94,6 +95,8 @@ class _Journal:
         self.failures = FailureCounter(self.layout)
         self._lock = threading.Lock()
         self._segment: Segment | None = None
+        self.long_lines: list[bytes] = []
+        """One for each long write under way. Any other write would have to wait for it."""
         self._folding = BackgroundFold(self.layout, self._retention, self.close)
         self._unwritten_marks = deque[bytes](maxlen=_MAX_UNWRITTEN_MARKS)
 
@@ -101,7 +104,14 @@ class _Journal:
         """Write to the turn's own segment, or to the current one if it has none yet."""
         if segment is None or segment.inherited:
             segment = self._current_segment()
-        segment.append(line)
+        if len(line) < _LONG_LINE_BYTES:
+            segment.append(line)
+        else:
+            self.long_lines.append(line)
+            try:
+                segment.append(line)
+            finally:
+                self.long_lines.pop()
         self._folding.notice_write()
         if self._unwritten_marks:
             with contextlib.suppress(OSError, IndexError):
@@ -163,7 +173,7 @@ class TurnLog:
         """
         if not events:
             return events
-        if deadline and self._lock.locked():
+        if deadline and (self._lock.locked() or self._journal.long_lines):
             raise OutOfTimeError
         with self._lock:
             # What redaction could not handle must not be passed on either.

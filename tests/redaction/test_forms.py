@@ -64,6 +64,8 @@ def test_a_secret_of_any_length_is_replaced_to_its_end():
 def test_a_secret_is_found_across_the_scanners_chunks():
     for shift in range(-30, 5, 5):
         assert "hunter22" not in stored("é" * (2**18 + shift) + "\nDB_PASSWORD=hunter22\n")
+        escaped = json.dumps({"a": "some words\n" * (2**18 // 12 + shift) + "DB_PASSWORD=hunter22"})
+        assert re.search(r"\nDB_PASSWORD=\[REDACTED:\w+\]\Z", json.loads(stored(escaped))["a"])
 
 
 def test_the_shared_forms():
