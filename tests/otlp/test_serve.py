@@ -7,7 +7,6 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from collections import deque
 from contextlib import suppress
 from itertools import count
@@ -292,10 +291,8 @@ def test_kills_under_load_lose_no_acknowledged_span_and_double_no_call(tmp_path)
 async def test_an_unchanged_pydantic_ai_agent_shows_in_the_tui(tmp_path):
     agent = Path(__file__).parents[2] / "examples" / "pydantic_ai_otel.py"
     with serving(tmp_path) as (_, http, _):
-        async with driving(tmp_path) as tui:
+        async with driving(tmp_path, size=(140, 30), poll_seconds=1) as tui:
             variables = os.environ | {"OTEL_EXPORTER_OTLP_ENDPOINT": http}
             subprocess.run([sys.executable, agent], env=variables, check=True)  # noqa: ASYNC221
-            exported = time.monotonic()
             await tui.until(lambda: "write_after_failure" in tui.text)
-            print(f"shown after {time.monotonic() - exported:.2f} s")
     assert ["error", "ok"] in outcomes(tmp_path)
