@@ -5,6 +5,7 @@ import re
 import shutil
 import socket
 import threading
+from pathlib import Path
 
 import duckdb
 import pytest
@@ -20,6 +21,7 @@ from turnscope.integrations.backends.honeycomb import EU, honeycomb
 from turnscope.integrations.backends.jaeger import local_jaeger
 from turnscope.integrations.bundle import BundleError, is_bundle, read_bundle, write_bundle
 from turnscope.model import CallFinished
+from turnscope.replay import replay
 from turnscope.storage import Store
 from turnscope.tracer.spans import spans_of, turns_from_spans
 from turnscope.tracer.spans.otlp import encoding
@@ -365,6 +367,11 @@ def test_the_demo_replays_after_export_and_import(cli, demo, tmp_path, name, opt
     assert Store(copy).sql(decisions) == Store(demo).sql(decisions)
     logs = [{turn.id: turn.events for turn in Store(folder).records()} for folder in (copy, demo)]
     assert (logs[0] == logs[1]) == (name == "a.bundle" or bool(options))
+
+
+def test_spans_of_format_1_still_replay(cli, tmp_path):
+    assert cli("import", Path(__file__).with_name("format-1.jsonl"), "--store", tmp_path)[0] == 0
+    assert {replay(turn).status for turn in Store(tmp_path).records()} == {"identical"}
 
 
 def bundled(turns):

@@ -84,8 +84,8 @@ class _SharedResource(Resource):
 
 
 def _size_of(attributes: Mapping[str, Any]) -> int:
-    texts = [*attributes, *(value for value in attributes.values() if type(value) is str)]
-    return len("".join(texts).encode()) + _BYTES_AROUND_A_VALUE * len(attributes)
+    text = "".join([*attributes, *[value for value in attributes.values() if type(value) is str]])
+    return len(text if text.isascii() else text.encode()) + _BYTES_AROUND_A_VALUE * len(attributes)
 
 
 def readable_spans(spans: Iterable[Span], defaults: Mapping[str, Any] = {}) -> list[ReadableSpan]:
