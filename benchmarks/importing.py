@@ -11,7 +11,7 @@ import tempfile
 import time
 from datetime import UTC, datetime
 from functools import partial
-from itertools import count, cycle
+from itertools import count, cycle, islice
 from pathlib import Path
 from subprocess import PIPE
 from typing import NamedTuple
@@ -132,7 +132,24 @@ def _rates(job, run):
         yield Row("The same, peak memory of the larger", run.peak_megabytes, "MB")
 
 
-def _session(number, chance, outputs, remarks):
+def _uses_of_tools(chance):
+    """A tool's name, its arguments and its output, in about a coding agent's proportions."""
+    files, prints = cycle(whole_files(1000, 200, 30_000)), cycle(real_texts(6000, 2000))
+    for number in count():
+        path, printed = f"src/{number}.py", next(prints)[: int(6000 ** chance.uniform(0.4, 1))]
+        edit = {"file_path": path, "old_string": printed[:200], "new_string": printed[:600]}
+        match chance.choices(["Bash", "Read", "Edit", "Grep"], [4, 3, 2, 1]):
+            case ["Bash"]:
+                yield "Bash", {"command": f"python {path}"}, printed
+            case ["Read"]:
+                yield "Read", {"file_path": path}, next(files)
+            case ["Edit"]:
+                yield "Edit", edit, f"The file {path} has been updated."
+            case _:
+                yield "Grep", {"pattern": printed[:12]}, printed
+
+
+def _session(number, chance, uses, remarks):
     """A session as Claude Code writes it: mostly one call a response, with text between."""
     common = {"sessionId": f"00000000-0000-4000-8000-{number:012}", "cwd": "/home/dev/project"}
     lines = count()
@@ -146,13 +163,12 @@ def _session(number, chance, outputs, remarks):
     for turn in range(chance.randrange(20, 300)):
         if turn % 12 == 0:
             yield line("user", {"content": next(remarks)})
-        calls = [
-            (f"toolu_{chance.randbytes(12).hex()}", {"file_path": f"src/{turn}.py"}, next(outputs))
-            for _ in range(0 if turn % 12 == 11 else chance.choice([1, 1, 1, 1, 2, 3]))
-        ]
+        used = [*islice(uses, 0 if turn % 12 == 11 else chance.choice([1, 1, 1, 1, 2, 3]))]
+        calls = [(f"toolu_{chance.randbytes(12).hex()}", *rest) for _, *rest in used]
+        blocks = [use | {"name": name} for use, (name, *_) in zip(_uses(calls), used, strict=True)]
         usage = {"input_tokens": 3, "cache_read_input_tokens": 900 * turn, "output_tokens": 90}
         response = {"id": f"msg_{chance.randbytes(12).hex()}", "model": "claude", "usage": usage}
-        for block in [{"type": "text", "text": next(remarks)}, *_uses(calls)]:
+        for block in [{"type": "text", "text": next(remarks)}, *blocks]:
             yield line("assistant", response | {"content": [block]})
         for block in _results(calls):
             details = {"type": "text", "file": {"content": block["content"]}}
@@ -161,11 +177,10 @@ def _session(number, chance, outputs, remarks):
 
 def write_sessions(folder, megabytes):
     chance, size = random.Random(0), 0
-    texts = [*whole_files(1000, 200, 30_000), *real_texts(300, 2000)]
-    outputs, remarks = cycle(chance.sample(texts, len(texts))), cycle(real_texts(200, 997, seed=1))
+    uses, remarks = _uses_of_tools(chance), cycle(real_texts(200, 997, seed=1))
     folder.mkdir(parents=True)
     for number in count():
-        lines = (json.dumps(line) + "\n" for line in _session(number, chance, outputs, remarks))
+        lines = (json.dumps(line) + "\n" for line in _session(number, chance, uses, remarks))
         size += (folder / f"00000000-0000-4000-8000-{number:012}.jsonl").write_text("".join(lines))
         if size >= megabytes * 10**6:
             return

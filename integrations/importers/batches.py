@@ -7,7 +7,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from ...model import CallArrived, Event, TurnClosed, TurnOpened
-from ...storage import Added, Store
+from ...storage import Added, Store, StoreBusyError
 from ...storage.db.copies import APP_TOOLS, SHIELDS
 from ...storage.db.fold import BATCH_BYTES
 from ...storage.db.write_behind import WriteBehind
@@ -35,6 +35,8 @@ class Batches:
     ) -> None:
         self.files: dict[str | None, FileTally] = {}
         """What has come from each file, by its name."""
+        self.live = False
+        """Whether to outlast a busy store, to which a helper process would lose its batch."""
         self._store, self._modes, self._privacy, self._on_turn = store, modes, privacy, on_turn
         self._turns: list[ObservedTurn] = []
         self._histories: list[ObservedHistory] = []
@@ -69,9 +71,16 @@ class Batches:
             self._count(opened.turn_id, sum(type(e) is CallArrived for e in log), file, complete)
 
     def write_if_full(self) -> None:
-        if self._size > _BATCH_BYTES:
+        if self._size <= _BATCH_BYTES:
+            return
+        if not self.live:
             self._writer.start_helper()
             self._hand_over()
+            return
+        try:
+            self._hand_over()
+        except StoreBusyError:
+            self._size = 0  # the turns are kept, and tried again with the next batch
 
     def flush(self) -> None:
         """Everything is in the store when this returns. After an error it can be called again."""

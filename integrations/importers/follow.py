@@ -91,6 +91,7 @@ class Follower:
 
     def run(self, on_look: Callable[[Imported], None], stop: threading.Event) -> Imported:
         """Follows until `stop` is set or, if there are only pipes, until they end."""
+        self._importer.flush()  # from now on it keeps what a busy store does not take
         while True:
             with suppress(StoreBusyError):  # what was read is kept, and stored at the next look
                 on_look(self.look())

@@ -127,6 +127,7 @@ class Importer:
 
     def flush(self) -> Imported:
         """Stores what is known so far, without waiting for any trace to end. More may be added."""
+        self._batches.live = True
         self._spans.flush()
         self._batches.flush()
         return self._report()
@@ -137,7 +138,7 @@ class Importer:
 
     def finish(self) -> Imported:
         self._spans.close(after_each=self._batches.write_if_full)
-        report = self.flush()
+        self._batches.flush()
         if (stripped := (self._batches.totals()[0] + self._merged).stripped) > self._stripped:
             # DuckDB leaves a deleted row's bytes in its file. This drops no turn, and rewrites it.
             self.store.prune(Retention())
@@ -148,7 +149,7 @@ class Importer:
             for path, tally in tallies.items():
                 tally.stamp = self._stamps[path]
             self._seen.remember(tallies)
-        return report
+        return self._report()
 
     def is_unchanged(self, path: Path, *, in_folder: bool) -> bool:
         """Whether an earlier import stored all of the file. If so, it counts as imported again."""
@@ -185,11 +186,9 @@ class Importer:
         try:
             for document in documents:
                 router.read(document)
-                self._batches.write_if_full()
         finally:
             router.flush(growing=growing)
             self._batches.tally(name).kind = router.kind
-        self._batches.write_if_full()
         if not growing:
             router.require_kind()
 
@@ -242,11 +241,13 @@ class Importer:
     def _take_turn(self, name: str, turn: ObservedTurn) -> None:
         _name_file(turn, name)
         self._batches.add_turn(turn)
+        self._batches.write_if_full()
 
     def _take_history(self, name: str, history: ObservedHistory) -> None:
         for turn in history.turns:
             _name_file(turn, name)
         self._batches.add_history(history)
+        self._batches.write_if_full()
 
     def _take_spans(self, name: str | None, spans: Iterable[Span]) -> None:
         unread, self._unread_spans = self._unread_spans, None
