@@ -16,8 +16,10 @@ from .modes import Modes
 from .observed import ObservedHistory, ObservedTurn
 from .privacy import Privacy
 from .reimport.conversations import Conversations
+from .reimport.lookups import Lookups
 from .reimport.regrouping import Regrouping
 from .reimport.seen_files import FileTally
+from .reimport.split_traces import SplitTraces
 from .reimport.stored_turns import StoredCopy, stored_copies
 from .reimport.sub_agents import SubAgents
 from .sources import histories
@@ -43,6 +45,7 @@ class Batches:
         self._logs: list[Sequence[Event]] = []
         self._size = 0
         self._writer = WriteBehind()
+        self._lookups = Lookups(store, self._writer.wait)
         self._sub_agents = SubAgents(store)
         self._calls: dict[str, int] = {}
         """The number of calls, by turn ID. A log of requests holds one turn many times."""
@@ -63,6 +66,7 @@ class Batches:
 
     def add_log(self, log: Sequence[Event], file: str | None) -> None:
         self._logs.append(log)
+        self._lookups.assume_nothing()
         for event in log:
             text = getattr(event, "output", None) or getattr(event, "arguments", None) or ""
             self._size += _BYTES_AN_EVENT + len(text)
@@ -89,6 +93,7 @@ class Batches:
         self._logs += self._sub_agents.stored_without_caller()
         self._hand_over()
         self._writer.finish()
+        self._lookups.assume_nothing()  # others may write before the next batch
         if len(self._calls) > _TURNS_REMEMBERED:  # an import that follows its sources never ends
             self._calls.clear()
 
@@ -106,17 +111,17 @@ class Batches:
     def _hand_over(self) -> None:
         if not (self._turns or self._histories or self._logs):
             return
-        self._writer.wait()  # the last batch may hold earlier copies of these turns
         self._place_histories()
         turns, superseded = self._settle(self._turns)
         logs = chain(self._logs, map(self._log_of, turns))
         redaction = self._privacy.redaction
         for write in self._store.stage(logs, redaction=redaction, superseded=superseded):
             self._writer.submit(write)
+        self._lookups.note_written(turns)
         self._turns, self._logs, self._size = [], [], 0
 
     def _place_histories(self) -> None:
-        conversations = Conversations(self._store, self._privacy.key)
+        conversations = Conversations(self._lookups, self._privacy.key)
         conversations.place(self._histories)
         self._histories = []
         self._turns += conversations.turns
@@ -126,7 +131,8 @@ class Batches:
 
     def _settle(self, turns: list[ObservedTurn]) -> tuple[list[ObservedTurn], Superseded]:
         """The turns to write, with what the store knows of them, and the parts they replace."""
-        earlier = stored_copies(self._store, turns)
+        earlier = stored_copies(self._lookups, turns)
+        turns = SplitTraces(earlier, self._store, self._privacy).joined(turns)
         regrouping = Regrouping(turns, earlier)
         regrouping.keep_stored_ids()
         wanted, superseded = regrouping.join_fragments(self._store, self._privacy)

@@ -112,6 +112,8 @@ class ObservedTurn(Struct, gc=False):
     """The IDs under which an import of less of the source may have stored parts of this turn."""
     started_as: tuple[str, ...] = ()
     """For a sub-agent's turn, the keys under which its caller may list it, the surest first."""
+    only_tools: bool = False
+    """Whether it is made of tools' spans that no model's span accounts for."""
     file: str | None = None
 
     @property
@@ -123,6 +125,11 @@ class ObservedTurn(Struct, gc=False):
     @property
     def unanswered(self) -> tuple[int, ...]:
         return tuple(at for at, call in enumerate(self.calls) if call.result is None)
+
+    def sort_results_by_time(self) -> None:
+        """Spans say when calls ended, and not in which order their results went back."""
+        ends = {at: call.result.at for at, call in enumerate(self.calls) if call.result}
+        self.answered = sorted(ends, key=lambda at: ends[at] or _LATEST_TIME)
 
     def events(self) -> list[Event]:
         calls = self.calls

@@ -110,3 +110,26 @@ def test_spans_flushed_one_by_one_end_as_if_imported_together(name, seed, tmp_pa
         (importer := Importer(store)).add_spans(part)
         importer.flush()
     assert [turn.events for turn in store.records()] == [turn.events for turn in turns]
+
+
+@pytest.mark.parametrize(
+    "name", ["vercel-7", pytest.param("openai-agents-openinference", marks=pytest.mark.slow)]
+)
+@pytest.mark.parametrize(
+    "order",
+    [
+        (0, 1, 2),
+        *(pytest.param(o, marks=pytest.mark.slow) for o in [(2, 1, 0), (1, 0, 2), (2, 0, 1)]),
+    ],
+)
+def test_a_trace_that_is_split_over_imports_doubles_no_call(name, order, tmp_path):
+    spans = spans_from_otlp(*documents_in(LIBRARIES / f"{name}.spans.jsonl"))
+    parts = [spans[:1], spans[1:2], spans[2:]]
+    for part in (*(parts[at] for at in order), spans):
+        (importer := Importer(store := Store.create(tmp_path), modes=WRITES)).add_spans(part)
+        importer.finish()
+        names = [call.name for turn in store.records() for call in turn.calls]
+        assert len(names) == len(set(names))
+        if part is parts[order[-1]]:
+            assert outcomes_of(with_calls(store.records())) == [["error", "ok"]]
+    assert_the_booking(list(store.records()))

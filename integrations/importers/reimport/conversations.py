@@ -5,15 +5,14 @@ it nowhere, is that conversation. Any other is named after its first question; i
 of that name went differently, the name is extended by the point at which the two part.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Final, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Final, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from ....model import Event, Message, RequestRead
-from ....storage import Store
-from ....storage.db.schema import as_json, listed
+from ....storage.db.schema import listed
 from ..observed import ObservedHistory, ObservedTurn, digest, is_unique
 from .fingerprints import (
     FINGERPRINT,
@@ -23,6 +22,7 @@ from .fingerprints import (
     first_question,
     is_lone_response,
 )
+from .lookups import Lookups
 
 _COLUMNS: Final = f"turn_id, conversation_id, attributes ->> '{FINGERPRINT}'"
 _IN_CONVERSATIONS: Final = f"SELECT {_COLUMNS} FROM turns WHERE conversation_id IN ({listed('?')})"
@@ -57,14 +57,14 @@ class _Placing(NamedTuple):
 class Conversations:
     """Places the histories of one batch."""
 
-    def __init__(self, store: Store, key: bytes) -> None:
+    def __init__(self, lookups: Lookups, key: bytes) -> None:
         self.turns: list[ObservedTurn] = []
         """The turns to store."""
         self.amended: list[Sequence[Event]] = []
         """The logs of turns that were recorded otherwise, to which a history adds messages."""
         self.already_recorded: dict[str, ObservedTurn] = {}
         """The histories' copies of all turns that were recorded otherwise, by the stored ID."""
-        self._store, self._key = store, key
+        self._lookups, self._store, self._key = lookups, lookups.store, key
         self._slots: dict[str, dict[str, _Known]] = {}
         """By conversation, and then by slot."""
         self._by_id: dict[str, _Known] = {}
@@ -85,7 +85,7 @@ class Conversations:
 
     def _load(self, placings: list[_Placing]) -> None:
         ids = {first_call_id(turn) for placing in placings for turn in placing.history.turns}
-        for turn_id, conversation, text, call_id, tool, from_history in self._query(
+        for turn_id, conversation, text, call_id, tool, from_history in self._lookups.rows(
             _WITH_CALLS, filter(is_unique, ids)
         ):
             known = self._known(turn_id, conversation, text)
@@ -103,12 +103,9 @@ class Conversations:
             if not wanted:
                 return
             self._slots |= {name: {} for name in wanted}
-            for turn_id, conversation, text in self._query(_IN_CONVERSATIONS, wanted):
+            for turn_id, conversation, text in self._lookups.rows(_IN_CONVERSATIONS, wanted):
                 if (known := self._known(turn_id, conversation, text)).fingerprint:
                     self._slots[conversation][known.fingerprint.slot] = known
-
-    def _query(self, query: str, values: Iterable[str]) -> list[Any]:
-        return self._store.sql(query, [as_json(wanted)])[1] if (wanted := list(values)) else []
 
     def _known(self, turn_id: str, conversation: str | None, text: str | None) -> _Known:
         if turn_id not in self._by_id:

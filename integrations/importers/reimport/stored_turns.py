@@ -6,16 +6,17 @@ from typing import Any, Final, NamedTuple
 from msgspec.json import decode
 
 from ....model import Mode
-from ....storage import Store
-from ....storage.db.schema import as_json, listed
+from ....storage.db.schema import listed
 from ..observed import ObservedTurn
+from .lookups import Lookups
 
 _QUERY: Final = f"""
-    SELECT turn_id, any_value(conversation_id), any_value(attributes), any_value(call_count),
-        any_value(model IS NULL AND policy IS NULL),
-        list((position, mode)) FILTER (mode IS NOT NULL),
+    SELECT turn_id, any_value(attributes), list((position, mode)) FILTER (mode IS NOT NULL),
         list((trace_id, tool, epoch_us(started_at) + started_us, calls.duration_us))
-            FILTER (trace_id != turn_id AND started_us IS NOT NULL)
+            FILTER (trace_id != turn_id AND started_us IS NOT NULL),
+        list(call_id) FILTER (trace_id != turn_id AND call_id != ''),
+        any_value(conversation_id), any_value(trace_id), any_value(call_count),
+        any_value(model IS NULL AND policy IS NULL)
     FROM turns LEFT JOIN calls USING (turn_id)
     WHERE turn_id IN ({listed("?")}) OR (origin = 'imported' AND trace_id IN ({listed("?")}))
     GROUP BY turn_id
@@ -26,23 +27,25 @@ ToolSpan = tuple[str, str, int, int | None]
 
 
 class StoredCopy(NamedTuple):
-    conversation: str | None
     attributes: dict[str, Any]
-    call_count: int
-    only_tools: bool
-    """Whether it was made from tool spans alone, with no model span and no executor."""
     modes: dict[int, Mode]
     """By position, where they are known."""
     runs: list[ToolSpan]
+    call_ids: list[str]
+    """Only of a turn from spans."""
+    conversation: str | None
+    trace_id: str
+    call_count: int
+    only_tools: bool
+    """Whether it was made from tool spans alone, with no model span and no executor."""
 
 
-def stored_copies(store: Store, turns: Sequence[ObservedTurn]) -> dict[str, StoredCopy]:
+def stored_copies(lookups: Lookups, turns: Sequence[ObservedTurn]) -> dict[str, StoredCopy]:
     """By ID, the stored turns that have one of these turns' IDs or traces."""
     ids, traces = [turn.id for turn in turns], {t.trace.trace_id for t in turns if t.trace}
-    rows: list[Any] = store.sql(_QUERY, [as_json(ids), as_json(traces)])[1] if turns else []
     return {
         turn_id: StoredCopy(
-            name, decode(attributes), count, only_tools, dict(modes or ()), runs or []
+            decode(attributes), dict(modes or ()), runs or [], call_ids or [], *rest
         )
-        for turn_id, name, attributes, count, only_tools, modes, runs in rows
+        for turn_id, attributes, modes, runs, call_ids, *rest in lookups.rows(_QUERY, ids, traces)
     }

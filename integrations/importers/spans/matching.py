@@ -290,11 +290,10 @@ def _turn(
     parents = (CallRef(_turn_id(outer.span), position) for outer, position in filter(None, around))
     content = span.content or _NO_CONTENT
     latency = span.end - span.start if timed and span.end and span.start else None
-    return ObservedTurn(
+    turn = ObservedTurn(
         _turn_id(span),
         SOURCE,
         calls,
-        sorted(range(len(calls)), key=lambda position: _end_of(calls[position])),
         conversation=next(filter(None, (near.conversation for near in nearby)), None),
         response_id=span.response_id,
         model=span.model,
@@ -310,7 +309,10 @@ def _turn(
         trace=_place_of(span),
         request=content.request,
         replaces=tuple(response.copies),
+        only_tools=span.role == "tool",
     )
+    turn.sort_results_by_time()
+    return turn
 
 
 def _with_reply(result: ObservedResult | None, reply: ObservedResult) -> ObservedResult:
@@ -338,10 +340,6 @@ def _join_conversations(turns: list[ObservedTurn], responses: list[_ModelCalls])
         by_call |= {call.id: name for call in turn.calls if is_unique(call.id)}
         turn.request = tuple(message for message in turn.request if (name, message) not in seen)
         seen.update((name, said) for said in (*turn.request, content.said) if said)
-
-
-def _end_of(call: ObservedCall) -> int:
-    return (call.result and call.result.at) or _NEVER
 
 
 def _place_of(span: SpanFacts) -> TraceRef | None:
