@@ -268,3 +268,15 @@ def test_a_sub_agents_turn_follows_its_call_into_the_joined_turn(tmp_path):
     [outer] = (turn for turn in turns if turn.opened.parent is None)
     [inner] = (turn for turn in turns if turn is not outer)
     assert inner.opened.parent == CallRef(outer.id, 1)
+
+
+def test_a_made_up_id_in_the_models_span_does_not_double_the_call(tmp_path):
+    spans = [
+        span(2, 1, 0, 30, model(("", "fetch", {"n": 1})), name="framework"),
+        span(3, 2, 1, 9, model(("fetch_0", "fetch", {"n": 1})), name="client"),
+        span(4, 1, 11, 20, ran("fetch") | {"tool.id": RANDOM_ID}),
+        span(5, 1, 31, 39, model(("fetch_0", "fetch", {"n": 2}), replies={"fetch_0": "page 1"})),
+        span(6, 1, 41, 49, model(replies={"fetch_0": "page 2"})),
+    ]
+    calls = [(c.id, c.output) for turn in turns_from(tmp_path, spans) for c in turn.calls]
+    assert calls == [(RANDOM_ID, "page 1"), ("fetch_0", "page 2")]

@@ -166,6 +166,8 @@ class Codex:
                 _from_milliseconds(event, f"{e}_at_ms") for e in ("started", "completed")
             )
             took = ended_at - started_at if ended_at and started_at else None
+            if item.get("kind") == "started":
+                self._note_sub_agent(text_of(item.get("id")), item.get("agent_thread_id"))
             self._read_ending(text_of(item.get("id")), item, ended_at or at, took)
         elif kind in _END_EVENTS:
             self._read_ending(text_of(event.get("call_id")), event, at, None)

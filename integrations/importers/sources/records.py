@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple, cast
 
 from ....wire import Json
 from ....wire.history import messages_field
@@ -14,7 +14,7 @@ _DEEPEST_HISTORY: Final = 3
 _DEEPEST_CALL: Final = 8
 _PROMPT_FIELDS: Final = ("system", "instructions", "model")
 _NOT_LABELS: Final = frozenset({*_PROMPT_FIELDS, "input", "previous_response_id", "stream"})
-_CALL: Final = re.compile(r"(?:tool|function)[-_]?(?:call|use|invocation)s?", re.IGNORECASE)
+_CALL: Final = re.compile(r"(?:tool|function)[-_]?(?:call|use|invocation|request)s?", re.IGNORECASE)
 _TOOL_FIELDS: Final = frozenset({"tool", "tool_name", "toolName"})
 _ARGUMENT_FIELDS: Final = frozenset({"args", "arguments", "input", "tool_input", "parameters"})
 
@@ -32,7 +32,8 @@ def histories_in(record: Json, labels: Json, depth: int = 0) -> Iterator[Found]:
     scalars = {key: value for key, value in record.items() if key not in _NOT_LABELS}
     labels = labels | labels_in(object_in(record.get("metadata")) | scalars)
     for key, given in record.items():
-        value: Any = parsed(given) if type(given) is str and given.startswith("[{") else given
+        is_json = type(given) is str and given.startswith("[{")
+        value = cast(Any, parsed(given) if is_json else given)
         if any(map(is_message, objects(value))):
             fields = record if key == messages_field(record) else _PROMPT_FIELDS
             request = {field: record[field] for field in fields if field in record}

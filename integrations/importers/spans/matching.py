@@ -4,8 +4,10 @@ A tool span seldom says which response asked for it, and a shared parent does no
 response. So each is matched to a call that a model span lists: by ID, by arguments, then by name.
 """
 
+from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from itertools import chain, groupby
+from operator import itemgetter
 from typing import Final
 
 import msgspec
@@ -53,14 +55,12 @@ def call_key(trace_id: str, call_id: str) -> CallKey:
     return None if is_unique(call_id) else trace_id, call_id
 
 
-def turns_in(
-    spans: Iterable[SpanFacts], replies: Mapping[CallKey, ObservedResult]
-) -> list[ObservedTurn]:
+def turns_in(spans: Iterable[SpanFacts]) -> list[ObservedTurn]:
     """It changes none of the spans, so it can be asked again when more have come."""
     tree = _Tree(spans)
     responses = _distinct_responses(tree)
     tools = [span for span in tree.spans if span.role == "tool" and not tree.is_doubled(span)]
-    for key in (_by_id, _by_arguments, _by_name):
+    for key in (_by_id, _by_arguments, _by_name, _by_name_despite_ids):
         tools = tools and _match(responses, tools, key)
     responses += _unrequested(tree, responses, tools)
     responses = sorted(filter(_says_something, responses), key=lambda r: _order(r.span))
@@ -69,7 +69,7 @@ def turns_in(
         for response in responses
         for position, run in response.runs.items()
     }
-    turns = [_turn(response, tree, callers, replies) for response in responses]
+    turns = [_turn(response, tree, callers) for response in responses]
     _join_conversations(turns, responses)
     return turns
 
@@ -78,6 +78,19 @@ class _Tree:
     def __init__(self, spans: Iterable[SpanFacts]) -> None:
         self._by_id = {(span.trace_id, span.span_id): span for span in spans}
         self.spans = sorted(self._by_id.values(), key=_order)
+        self._replies: dict[CallKey, list[tuple[int, ObservedResult]]] = {}
+        for span in self.spans:
+            for call_id, reply in span.content.replies if span.content else ():
+                key = call_key(span.trace_id, call_id)
+                self._replies.setdefault(key, []).append((span.start or 0, reply))
+
+    def reply_to(self, response: SpanFacts, call_id: str) -> ObservedResult | None:
+        """The first result with this ID that a later model span was given, as IDs may recur."""
+        replies = self._replies.get(call_key(response.trace_id, call_id), [])
+        first = 0
+        if not is_unique(call_id) and response.start:
+            first = bisect_right(replies, response.start, key=itemgetter(0))
+        return replies[first][1] if first < len(replies) else None
 
     def above(self, span: SpanFacts, *roles: str) -> Iterator[SpanFacts]:
         """Its ancestors, the nearest first: all, or those in these roles."""
@@ -105,7 +118,8 @@ def _order(span: SpanFacts) -> tuple[int, bool, str]:
 
 
 def _agree(one: ObservedCall, other: ObservedCall, *, arguments: bool) -> bool:
-    if one.id and other.id:
+    # Instrumentation makes IDs up where the model gave none, so only random ones tell calls apart.
+    if (one.id and one.id == other.id) or (is_unique(one.id) and is_unique(other.id)):
         return one.id == other.id and one.name == other.name
     return one.name == other.name and (not arguments or _canonical(one) == _canonical(other))
 
@@ -203,6 +217,11 @@ def _by_name(span: SpanFacts, call: ObservedCall) -> Hashable | None:
     return None if span.role == "tool" and call.id else (span.trace_id, call.name)
 
 
+def _by_name_despite_ids(span: SpanFacts, call: ObservedCall) -> Hashable | None:
+    """The model's span may list a made-up ID, and the tool's span have the real one."""
+    return None if span.role == "model" and is_unique(call.id) else (span.trace_id, call.name)
+
+
 def _match(responses: list[_ModelCalls], tools: list[SpanFacts], key: _Key) -> list[SpanFacts]:
     """Give each tool span to the latest response before it that fits. Returns those left over."""
     waiting: dict[Hashable, list[tuple[_ModelCalls, int]]] = {}
@@ -269,7 +288,6 @@ def _turn(
     response: _ModelCalls,
     tree: _Tree,
     callers: Mapping[tuple[str, str], tuple[_ModelCalls, int]],
-    replies: Mapping[CallKey, ObservedResult],
 ) -> ObservedTurn:
     span, calls = response.span, response.calls
     for position, call in enumerate(calls):
@@ -277,8 +295,10 @@ def _turn(
             ran = run.calls[0]
             call.id, call.arguments = call.id or ran.id, call.arguments or ran.arguments
             call.started_at, call.result = ran.started_at, ran.result and replace(ran.result)
-        if call.id and (reply := replies.get(call_key(span.trace_id, call.id))):
+        if call.id and (reply := tree.reply_to(span, call.id)):
             call.result = _with_reply(call.result, reply)
+        if run and run.calls and is_unique(run.calls[0].id) and not is_unique(call.id):
+            call.id = run.calls[0].id
     # Some frameworks keep the model's span open while the tools run.
     ended_first = all((c.started_at or _NEVER) >= (span.end or 0) for c in calls)
     timed = span.role == "model" and ended_first

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ....model import Event
 from ....tracer.spans import DamagedSpansError, Span, is_turnscope_span, names, turns_from_spans
 from ....wire import Json
-from ..observed import ObservedResult, ObservedTurn, is_unique
+from ..observed import ObservedTurn, is_unique
 from .conventions import SpanFacts, facts_of
 from .events import EVENTS, LOG_RECORD
 from .matching import CallKey, call_key, turns_in
@@ -41,7 +41,7 @@ class _Group(Struct, gc=False):
     logs: dict[str, dict[bytes, Span]] = {}
     """Log records, by the ID of their span. Like spans, they may come twice."""
     keys: list[CallKey] = []
-    """Its entries in the pool's look-ups."""
+    """Of the calls that Turnscope ran."""
     call_ids: list[str] = []
     linked: set[_Name] = set()
     """The groups that mention one of its calls, and so must be read with it."""
@@ -62,7 +62,6 @@ class SpanPool:
         """The groups with calls that were handed on as still running."""
         self._latest_with: dict[str, _Group] = {}
         """The latest group that mentions each call ID."""
-        self._replies: dict[CallKey, ObservedResult] = {}
         self._executed: set[CallKey] = set()
         self._size, self._limit = 0, _BYTES_HELD
 
@@ -128,11 +127,8 @@ class SpanPool:
     def _note_facts(self, group: _Group, facts: SpanFacts) -> None:
         for call in facts.calls or ():
             self._note_call(group, call.id)
-        for call_id, result in facts.content.replies if facts.content else ():
+        for call_id, _ in facts.content.replies if facts.content else ():
             self._note_call(group, call_id)
-            if (key := call_key(facts.trace_id, call_id)) not in self._replies:
-                self._replies[key] = result
-                group.keys.append(key)
 
     def _note_call(self, group: _Group, call_id: str) -> None:
         other = self._latest_with.get(call_id)
@@ -191,7 +187,7 @@ class SpanPool:
 
     def _hand_on_foreign(self, groups: list[_Group], *, growing: bool) -> None:
         spans = [facts for group in groups for facts in _with_logs(group)]
-        turns = turns_in(spans, self._replies)
+        turns = turns_in(spans)
         by_trace = {group.trace_id: group for group in groups}
         self._running.difference_update(group.name for group in groups)
         for turn in turns:
@@ -222,9 +218,7 @@ class SpanPool:
         for call_id in group.call_ids:
             if self._latest_with.get(call_id) is group:
                 del self._latest_with[call_id]
-        for key in group.keys:
-            self._replies.pop(key, None)
-            self._executed.discard(key)
+        self._executed.difference_update(group.keys)
 
 
 def _with_logs(group: _Group) -> Iterable[SpanFacts]:
