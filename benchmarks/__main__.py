@@ -17,6 +17,7 @@ SUITES = [
     "debugger",
     "adapters",
     "export",
+    "receiving",
     "tui",
 ]
 

@@ -21,7 +21,7 @@ SIGN: Final = re.compile(
 _VALUE: Final = re.compile(
     rf"""(?x) (?: ![a-z]+[ ] | \(sensitive[ ]value\)[ ]->[ ] )? (?: {QUOTED} | (?P<bare> (?:
         (?! [&;,][\w%\[\].-]{{1,40}}= | </ | <br | %26 ) [^\s"'`\\]  # up to the next field
-        | ["'](?=[^\W_]) | \\(?=[^\W_nrtu]) )++ ) )"""
+        | (?<![,:\[{{])["'](?=[^\W_]) | \\(?=[^\W_nrtu]) )++ ) )"""
 )
 _DEFAULT: Final = re.compile(r"""\$\{\w+:?[-=]([^}"\n]{1,200})""")
 _CHANGED_TO: Final = re.compile(r" (?:->|=>|→|to) ")
@@ -35,6 +35,7 @@ _HEADER_VALUES: Final = {
 _CALL: Final = re.compile(
     r"&?[A-Za-z_][\w.]*+(?:(?<![0-9])[(\[{<]|[(\[].*[)\]])|[(\[{*]|-[a-z-]+\Z"
 )
+_KEYWORD: Final = re.compile(r"[a-z_]+=[^=]")
 _VARIABLE: Final = re.compile(
     r"(?i:\w*(?:_|key|token|auth|secret|pass|pw|cred|cookie|value)\w*)|[A-Za-z]{2,5}"
     r"|[A-Za-z][a-z]*(?:[A-Z][a-z]+)+|lambda"
@@ -56,12 +57,15 @@ _GAP: Final = re.compile(
     r"""(?x) (?: </?t[dh]> | \b(?:is|was|now|to|from)[ ] | (?<=[ ])-+[ ] | (?<=["'],)\r?\n
     | (?!["'`][\w$-]) [^\w\n$&\\/+-] | (?<=[ ])\+ | -(?=[ >]) ){1,80}+"""
 )
+_NEXT_NAME: Final = re.compile(r"[a-z0-9]++(?:_[a-z0-9]++)+|[A-Z]\w?[a-z]*+[0-9]?(?:[A-Z][a-z]++)+")
 _PAIR_OPENS: Final = re.compile(r"""(?:[\[,]\s*[\[(]|\(\s*\()\s*b?["']\Z""")
 _PAIR_CLOSES: Final = re.compile(r"\s*[\])]")
 _LATER_WORD: Final = re.compile(
-    r"""(?x) (?: [ "'`)*{] | (?<!\w) (?:--)? (?:[a-z]{1,12}|[0-9]) \b ){0,16}+
-    (?: : \s{1,12}+ ["'`]? )? (?<![\w=]) ([\w+/=-]{16,}+) (?![.(][\w"'])"""
+    r"""(?x) ( (?: (?! \w= | ["'] [ ]?: | [;.][ ] | ["'] [\]}]*, ) [^\n] ){0,48}?  # within its field
+        | [:"']? (?: \r?\n [ \t]* ){1,2} (?: [0-9]\)[ ] )? ["'`]? )  # or alone below
+    (?: (?<![\w/+.-]) | (?<=%22) ) ([A-Za-z0-9+/]{16}[\w+/=-]*+) (?![.(][\w"'])"""
 )
+_OWN_NAME: Final = re.compile(r"""(?i)(?:id|name|hash|sha\d*|digest|version|user|for)[ :"']*\Z""")
 _EARLIER_WORD: Final = re.compile(
     r"""(?x) (?<![^\s"'`(\[,|]) ([\w+/-]{16,}+=*) ["'`]?
     (?: [ ]*(?:\#|//|<-|\()[ ]* | [,\t][ ]?["']? | [ ]\|[ ] | [ ]is[ ] ) (?:[a-z]+[ ]){0,3} \Z"""
@@ -117,7 +121,11 @@ def _bare(mention: Mention, sign: re.Match[str], value: re.Match[str]) -> tuple[
     if _is_shell_variable(mention, sign) and not (in_brackets or word.endswith(",")):
         return (start, start + len(word.rstrip(";"))), Look.WORD if word[0] == "$" else Look.NAME
     if _CALL.match(word):
-        is_generated = word[0] not in "([" and not re.match(r"&?[\w.]*[a-z]{4}\w{0,8}[(\[{]", word)
+        is_generated = (
+            word[0] not in "(["
+            and not sign["closed"]
+            and not re.match(r"&?[\w.]*[a-z]{4}\w{0,8}[(\[{]", word)
+        )
         return (start, value.end() if is_generated else start), Look.RANDOM
     word = word.rstrip(",;:)]}>`")
     if sign["closed"] or (in_brackets and look_of(word) < Look.RANDOM):
@@ -156,7 +164,7 @@ def adjacent(mention: Mention) -> Iterator[Span]:
     elif (gap := _GAP.match(text, end)) and (value := glimpse(_VALUE, text, gap.end())):
         start, stop = value.span(_group(value))
         if value["bare"]:
-            if _CALL.match(value[0]) or re.search(r"[(\[*]|, ", gap[0]):
+            if _CALL.match(value[0]) or re.search(r"[(\[*]|, ", gap[0]) or _KEYWORD.match(value[0]):
                 return  # code
             stop = start + len(re.split(r"[,|(]", value[0])[0].rstrip(".;:)]}"))
         if mention.hides((start, stop), _needed_after(mention, gap[0], value)):
@@ -172,17 +180,16 @@ def _needed_after(mention: Mention, gap: str, value: re.Match[str]) -> Look:
         )
         return Look.RANDOM if is_help else Look.WORD
     if value["quoted"] is None:
-        is_code = re.search(r"[={`]", gap) or re.match(r"[a-z_]+=", value[0])
+        is_code = re.search(r"[={`]", gap)
         is_clear = mention.name.kind == "password" or text[start : mention.end].isupper()
         return Look.CHOSEN if is_clear and not is_code else Look.RANDOM
     if _PAIR_OPENS.search(text, max(start - 40, 0), start) and _PAIR_CLOSES.match(
         text, value.end()
     ):
         return Look.WORD
+    # In a list of names, the next item is only the next name.
     is_label = (
-        mention.name.is_certain
-        and gap[0] in "\"'"
-        and not re.fullmatch(r"\w+_\w+", value["quoted"][:80])
+        mention.name.is_certain and gap[0] in "\"'" and not _NEXT_NAME.fullmatch(value["quoted"])
     )
     return Look.CHOSEN if is_label or "," not in gap else Look.RANDOM
 
@@ -190,9 +197,10 @@ def _needed_after(mention: Mention, gap: str, value: re.Match[str]) -> Look:
 def nearby(mention: Mention) -> Iterator[Span]:
     """A generated value a few words after the name, or just before it. A hash does not count."""
     text = mention.text
-    if (word := glimpse(_LATER_WORD, text, mention.end)) and _is_generated(word[1]):
-        yield in_full(word, word.span(1))
-    elif text[mention.end : mention.end + 1] in "\"'\r\n).]":
+    word = glimpse(_LATER_WORD, text, mention.end)
+    if word and _is_generated(word[2]) and not _OWN_NAME.search(word[1]):
+        yield in_full(word, word.span(2))
+    elif text[mention.end : mention.end + 1] in "\"'\r\n).] ":
         word = _EARLIER_WORD.search(text, mention.start - len(mention.before), mention.start)
         if word and _is_generated(word[1]):
             yield word.span(1)

@@ -3,9 +3,11 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import Final
 
+import msgspec
 from msgspec.structs import replace
 
 from ..model.text import LONG
@@ -15,6 +17,8 @@ ESCAPE: Final = re.compile(
     r"""\\(?:u[dD][89abAB][0-9a-fA-F]{2}\\u[0-9a-fA-F]{4}|u[0-9a-fA-F]{4}|x1b|["'\\/nrt])"""
 )
 """As JSON or a repr writes it."""
+LITERAL: Final = re.compile(r'"((?:[^"\\\n]++|\\.)*+)"?|-?[0-9][0-9.eE+-]*')
+"""A string or a number in JSON."""
 COLOUR: Final = re.compile(r"\x1b\[[0-9;]*[mK]")
 """`grep` and `jq` put these between a name and its value."""
 COLOUR_TRIGGER: Final = r"(?:\x1b|\\u001[bB]|\\x1b)\["
@@ -22,6 +26,12 @@ COLOUR_TRIGGER: Final = r"(?:\x1b|\\u001[bB]|\\x1b)\["
 _NO_CODE: Final = re.compile(r"[^\\\x1b]{12}[^\\\x1b0-9;]")
 _MEANINGS: Final = {"\\n": "\n", "\\r": "\r", "\\t": "\t", "\\x1b": "\x1b"}
 _MEANINGS.update({f"\\{mark}": mark for mark in "\"'\\/"})
+
+
+def is_json(text: str) -> bool:
+    with suppress(msgspec.DecodeError, RecursionError):
+        return bool(re.match(r'\s*[{\["]', text) and msgspec.json.decode(text, type=msgspec.Raw))
+    return False
 
 
 def unescaped(text: str) -> str:

@@ -45,15 +45,16 @@ _HARMLESS: Final = re.compile(
     r"\b(?:page|next|pagination|continuation|sync|idempotency|cancell?ation|max|per|first|last|has"
     r"|eos|bos|pad|unk|sep|cls|mask|stop|start|end|input|output|client request|change|unexpected"
     r"|pub|public|public key|publishable|cache|partition|sort|object|row|foreign|dedup\w*|routing"
-    r"|host|site|fencing|resume) ?(?:token|key)s?\Z|\bhas \w+\Z|(?:by|com)pass\Z"
-    r"|\b(?<!access )(?<!api )(?<!auth )tokens\Z"
+    r"|recv|creation|purchase|host|site|fencing|resume) ?(?:token|key)s?\Z|\bhas \w+\Z"
+    r"|(?:by|com)pass\Z|\b(?<!access )(?<!api )(?<!auth )tokens\Z"
 )
 _DESCRIBING: Final = re.compile(
     r"(?:\b(?:id|ref|at|in|dir|by)|name|arn|url|uri|path|file|type|kind|role|description|title"
     r"|documentation|user|status|reason|error|message|amount|currency|scope|brand|last 4|format"
     r"|mode|method|version|fingerprint|digest|checksum|etag|policy|algorithm|alg|prefix|pattern"
     r"|created|updated|expires|expiry|date|time|length|region|provider|host|port|shape|email|max"
-    r"|min|sha(?: [0-9]+)?|location|integrity|license|resolved|source|target|operation)s?\Z"
+    r"|min|sha(?: [0-9]+)?|location|integrity|license|resolved|source|target|operation"
+    r"|required)s?\Z"
 )
 _WORD: Final = re.compile(r"[A-Z]{2,}s(?![a-z])|[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|[0-9]+")
 _ESCAPED_BRACKET: Final = re.compile("%5[BDbd]")

@@ -23,7 +23,7 @@ MARK: Final = (
 """What a record says of itself if its value is secret: in Kubernetes, Vault, Terraform, a JWK."""
 _LABEL: Final = re.compile(
     r"(?i)(?:name|key|label|id|type|field|var|variable|header|path|option|setting|param)"
-    r"""["']? ?(?:[:=]|=>|>) ?["']?[\w./: -]{0,80}\Z"""
+    r"""["']? {0,20}(?:[:=]|=>|>) ?["']?[\w./: -]{0,80}\Z"""
 )
 _PAYLOAD: Final = re.compile(
     r"\b(?:value|val|data|default|result|plaintext|content|old|new|before|after)\Z|\A(?:[kdpq]|d[pq]|qi)\Z"

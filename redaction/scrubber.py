@@ -2,12 +2,15 @@
 
 import re
 import time
+from bisect import bisect_left
 from collections.abc import Iterable, Mapping
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any, Final, cast
 
 import msgspec
 
 from ..model.text import well_formed
+from .escapes import LITERAL, is_json
 from .secrets import Secrets
 from .tokens import TOKEN, Found, token_for
 
@@ -42,10 +45,7 @@ class Scrubber:
             return self.text(value)
         text = msgspec.json.encode(value).decode()
         scrubbed = self.text(text)
-        try:
-            return value if scrubbed is text else msgspec.json.decode(scrubbed)
-        except msgspec.DecodeError:
-            return {"redacted": token_for(text, self.key)}
+        return value if scrubbed is text else msgspec.json.decode(scrubbed)
 
     def text(self, text: str) -> str:
         """JSON stays JSON, however deep in strings it lies, and cut JSON stays cut."""
@@ -56,7 +56,13 @@ class Scrubber:
         for secrets in (self.secrets, self.earlier):
             if secrets and secrets.size:
                 found += self._in_time(secrets.copies(text))
-        return self._replaced(text, found) if found else text
+        if not found:
+            return text
+        found.sort(key=lambda each: each.start * len(text) - each.end)
+        scrubbed = self._replaced(text, found)
+        if is_json(text) and not is_json(scrubbed):
+            return self._with_literals_replaced(text, found)
+        return scrubbed
 
     def plain(self, value: Any, within: tuple[int, ...] = ()) -> Any:
         """Any Python value as data that JSON can hold. A `SecretStr` becomes its token."""
@@ -92,7 +98,7 @@ class Scrubber:
         """Secrets that overlap get the token of the first. A token that is there already stays."""
         pieces: list[str] = []
         done = 0
-        for each in sorted(found, key=lambda each: each.start * len(text) - each.end):
+        for each in found:
             start, end = each.start, each.end
             if _is_in_a_token(text, start, end):
                 continue
@@ -101,6 +107,18 @@ class Scrubber:
                 pieces += text[done:start], f"{quote}{token_for(each.secret, self.key)}{quote}"
             done = max(done, end)
         return "".join([*pieces, text[done:]]) if pieces else text
+
+    def _with_literals_replaced(self, text: str, found: list[Found]) -> str:
+        """If a secret seemed to run across JSON's own quotes, each string that it touches goes."""
+        starts = [each.start for each in found]
+        reach = [0, *accumulate((each.end for each in found), max)]
+
+        def replaced(literal: re.Match[str]) -> str:
+            if reach[bisect_left(starts, literal.end())] <= literal.start():
+                return literal[0]
+            return f'"{token_for(literal[1] or literal[0], self.key)}"'
+
+        return LITERAL.sub(replaced, text)
 
 
 def _is_in_a_token(text: str, start: int, end: int) -> bool:

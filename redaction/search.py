@@ -2,16 +2,22 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import cache, lru_cache, partial
 from operator import itemgetter
 from typing import Final
 
-import msgspec
-
 from ..model.text import LONG
 from .assignments import SIGN, adjacent, assigned, nearby
-from .escapes import COLOUR, COLOUR_TRIGGER, ESCAPE, Decoded, EscapedStrings, unescaped
+from .escapes import (
+    COLOUR,
+    COLOUR_TRIGGER,
+    ESCAPE,
+    LITERAL,
+    Decoded,
+    EscapedStrings,
+    is_json,
+    unescaped,
+)
 from .names import Mention, Names
 from .records import MARK, Records
 from .scanner import Scanner
@@ -29,7 +35,6 @@ _DEEPEST: Final = 8
 _LOOK_BACK: Final = 160
 _OPENING: Final = re.compile(r'(?=\()|"? (?=\{)|(?<=s)(?=\]\r?\n)')
 """After a name: the arguments of a call, a block in HCL, or a section of an INI file."""
-_LITERAL: Final = re.compile(r'"((?:[^"\\\n]++|\\.)*+)"?|-?[0-9][0-9.eE+-]*')
 
 
 class Search:
@@ -66,26 +71,20 @@ class Search:
 
     def _by_patterns(self, text: str, depth: int) -> Iterator[Found]:
         """In JSON each string and number is searched by itself, so that `^` and `$` apply to it."""
-        is_json = _is_json(text)
-        for pattern in () if is_json else self._patterns:
+        in_json = is_json(text)
+        for pattern in () if in_json else self._patterns:
             group = "secret" if "secret" in pattern.groupindex else 0
             matches = filter(itemgetter(group), pattern.finditer(text))
             yield from (Found(*match.span(group), match[group], True) for match in matches)
-        if depth < _DEEPEST and (is_json or '"' in text):
-            for literal in _LITERAL.finditer(text):
-                if literal[1] or is_json:
+        if depth < _DEEPEST and (in_json or '"' in text):
+            for literal in LITERAL.finditer(text):
+                if literal[1] or in_json:
                     decoded = Decoded(text, literal.span(literal.lastindex or 0), ESCAPE)
                     yield from decoded.in_original(self._by_patterns(decoded.text, depth + 1))
 
 
 search_for: Final = lru_cache(256)(Search)
 _default_scanner: Final = cache(partial(Scanner, _PATTERNS, cached=True))
-
-
-def _is_json(text: str) -> bool:
-    with suppress(msgspec.DecodeError, RecursionError):
-        return bool(re.match(r'\s*[{\["]', text) and msgspec.json.decode(text, type=msgspec.Raw))
-    return False
 
 
 class _Look:

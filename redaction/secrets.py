@@ -60,16 +60,14 @@ class Secrets:
         return len(anchors) > _FEW or any(anchor.encode() in data for anchor in anchors)
 
     def copies(self, text: str) -> Iterator[Found]:
+        """A number or a short secret counts only as a whole word."""
         for anchor, position in self._anchors_in(text):
             for offset, length in _pairs(self._anchors[anchor]):
                 start, end = position - offset, position - offset + length
-                secret = (
-                    self.spellings.get(text[start:end])
-                    if 0 <= start <= len(text) - length
-                    else None
-                )
-                if secret and (length >= _WHOLE_WORD_BELOW or _stands_alone(text, start, end)):
-                    yield Found(start, end, secret)
+                if start >= 0 and end <= len(text) and (copy := text[start:end]) in self.spellings:
+                    is_long = length >= _WHOLE_WORD_BELOW and not copy.isdigit()
+                    if is_long or _stands_alone(text, start, end):
+                        yield Found(start, end, self.spellings[copy])
 
     def joined(self, newer: "Secrets") -> "Secrets":
         """Both sets of secrets. Of too many, the oldest and the newest are kept."""

@@ -11,7 +11,9 @@ from .names import LINE_NUMBER
 from .tokens import Span
 from .values import QUOTED, Look
 
-_LINE: Final = re.compile(rf"{LINE_NUMBER}?(?P<indent>[ \t]*(?P<dash>- +)?)(?P<first>.?)")
+# A diff or a plan puts a sign before a line.
+_INDENT: Final = r"(?P<indent>(?:[+-](?=   ))?[ \t]*(?:[+~] |(?P<dash>- +))?)"
+_LINE: Final = re.compile(rf"{LINE_NUMBER}?{_INDENT}(?P<first>.?)")
 _PIECE: Final = re.compile(
     rf"""(?x) [ \t\r,;]*+ (?: (?P<newline> \n ) | \#[^\n"]* | [|>][+-]?(?=\r?\n)
     | (?P<name> [\w./$@-]++ ) [ ]* (?: :(?=[\s"'{{\[]) | =>?(?![\s=]*\Z|=) (?<![\w+/]{{16}}=) )

@@ -39,12 +39,15 @@ _GAP: Final = (
 _ODD: Final = "(?:[A-Za-z][0-9]|[0-9][A-Za-z]|[a-z][A-Z][a-z]?[A-Z]|[a-z]{14}|[A-Z]{14})"
 _GENERATED: Final = rf"""[^\s"'(\\,]*(?:{_ODD}[\w+/-]{{7}}|[\w+/-]{{7}}{_ODD})"""
 _CHOSEN: Final = r"""[^\s"'(\\,.]*(?:[A-Za-z][0-9!@$]|[0-9][A-Za-wyz])"""
-_REMARK: Final = rf"""[\\"'`]*(?: *(?:#|//|\()|, ?{_QUOTE}| is )[a-z ]*"""
+_UNBROKEN: Final = f"(?:[A-Za-z0-9]*{_ODD}[A-Za-z0-9+/]{{7}}|[A-Za-z0-9+/]{{7,}}{_ODD})"
+_SAME_LINE: Final = r"""(?:[^\n\\,]|\\+")*"""
+_BEFORE_A_WORD: Final = rf"""(?:{_BREAK}+[ 0-9)\\"]*|{_QUOTE}|[^\w/.\\-]|%22)"""
+_REMARK: Final = rf"""[\\"'`]*(?: *(?:#|//|\()|, ?{_QUOTE}|,| \| | is )[\w ]*"""
 
 TRIGGERS: Final = (
     rf"{_CERTAIN}{_CLOSERS}(?:{'|'.join(_AFTER_CERTAIN)})",
     rf"(?i:{any_of(PASSWORDS)}|cookie|authorization|db.?pass|requirepass){_CLOSERS} ?[:=]",
-    r"(?:TOKEN|SECRET|KEY|PASS|PW)\w*[=:]|--[\w-]*(?:pass|secret|token|key|cookie)\w* [^ ]",
+    r"(?:TOKEN|SECRET|KEY|PASS|PW)\w*=|_PASS\\*\"?:|--[\w-]*(?:pass|secret|token|key|cookie)\w* [^ ]",
     rf"(?i:auth|login)=?\({_QUOTE}",
     rf"(?i:(?:{any_of(CODES)})(?:_?code)?){_GAP}[0-9]{{4}}",
     # The last heading of a table, and the label of a record.
@@ -53,6 +56,6 @@ TRIGGERS: Final = (
     # A value that looks like a secret by itself: next to the word, further on, or before it.
     rf"(?i:{any_of((*SECRETS, *DOUBTFUL))}){_REST}{_GAP}{_GENERATED}",
     rf"{_COMMON}{_REST}{_GAP}{_CHOSEN}",
-    rf"""{_COMMON}[ "'`][a-z0-9 "'`)*{{\\:=-]*[ "'`]{_GENERATED}""",
-    rf"{_ODD}[\w+/=-]*{_REMARK}{_COMMON}(?:{_END}|[).])",
+    rf"{_COMMON}(?:[^a-z_\n]{_SAME_LINE})?{_BEFORE_A_WORD}{_UNBROKEN}",
+    rf"{_ODD}[\w+/=-]*{_REMARK}{_COMMON}(?:{_END}|[).]| \|)",
 )

@@ -24,31 +24,39 @@ class Look(IntEnum):
     """Like a generated key."""
 
 
-QUOTED: Final = r"""(?:[bfru]|"")?(?P<quote>["'`])
-    (?P<quoted> (?: (?!(?P=quote))[^\\\n] | \\. | (?P=quote)(?=[^\W_]) )*+ ) (?:(?P=quote)|\\?\Z)"""
-"""For a verbose pattern: a string in quotes, or one that the end of the text cuts short."""
+_ENDS_A_JSON_STRING: Final = r"""
+    " (?: [\]}\s]* [,:] \s* (?: ["\[{] | (?:true|false|null|[-.0-9]+) \s* [,\]}] )
+    | [\]}\s]+ \Z )"""
+QUOTED: Final = rf"""(?:[bfru]|"")? (?!{_ENDS_A_JSON_STRING}) (?P<quote>["'`])
+    (?P<json>(?=[{{\[]))? (?P<quoted> (?: (?(json)|(?!"[,:\]}}]))
+        (?: (?!(?P=quote))[^\\\n] | \\. | (?P=quote)(?=[^\W_]) ) )*+ )
+    (?: (?P=quote) | \\?\Z | (?<=[^\n]{{200}}) )"""
+"""For a verbose pattern: a string in quotes. It may be cut short, or be long and never closed."""
 
 _PLACEHOLDER: Final = re.compile(
     r"""(?isx) null | none | nil | true | false | undefined | str | string | your[ _-].*
-    | [\W_]* | (?:\w{0,12}[_-])?x{3,} | .*\.\.\. | \W*(?:redacted|hidden|masked)\W*  # a mask
+    | [\W_]* | (?:[\w ]{0,20}[_-])?x{3,} | .*(?:\.\.\.|x{12})  # a mask
+    | \W*(?:redacted|hidden|masked)\W*
     | .*REDACTED:[0-9a-f]{12}\].* | (?:basic|bearer)[ ]?(?:[<{$%].*|x+|xyz|token)?
-    | .*\$\{\w+\}.* | \$\(.* | \$?\{\{.* | \{[a-z_.]+\[.* | %s | %\(\w+\)s  # a template
+    | .*\$\{\w+\}.* | \$\(.* | \$?\{\{.* | \{[a-z_.]+\[.* | %[sqv] | %\(\w+\)s  # a template
     | [\^~]?[0-9]+\.[0-9]+\.[0-9]+  # a version
     | (?=.*(?:pass|token|secret|key|credential)|.{150}) (?-i:[A-Z][a-z]+) (?:[ ][\w']+){2}
         (?:.*[.?]|.{130,})  # a sentence about a secret"""
 )
 _TEMPLATE: Final = re.compile(r"""(?:[\w :-]*+\{([^{}"]*)\})+[\w -]*|<([^<>]*)>""")
 _IDENTIFIER: Final = re.compile(
-    r"""(?sx) \w+://.* | arn:.* | [a-z0-9-]+:[A-Z][a-z]+[A-Za-z0-9]*\*?  # a resource, or an action
+    r"""(?sx) \w+://.* | arn:.* | [a-z0-9-]+:(?:[A-Z0-9]{1,4}[a-z]{2,})+\*?  # a resource, or an action
     | [\w.-]*(?:Key|Token|Secret|Credentials?|Error|Exception) | Test[A-Z]\S+ | (?:[a-z_]+\.){2,}\w+
-    | [A-Z][A-Z0-9]*(?:_[A-Z0-9]{1,12}){2,} | 0[xX][0-9a-fA-F]{1,8}[uUlL]* | \*?u?int[0-9]+
-    | .*(?:\\x[0-9a-f]{2}|\][{+*][0-9]?\W|\w::\w).*  # bytes, a pattern, or a qualified name"""
+    | [A-Z][A-Z0-9]*(?:_[A-Z0-9]{1,12}){2,} | -?0[xX][0-9a-fA-F]{1,8}[uUlL]* | \*?u?int[0-9]+
+    | (?:[a-z]+\.)?[A-Z][a-z]+\[[A-Z][\w\[\] |,.]*\] | \w+Types? | object
+    | .*(?:\\x[0-9a-f]{2}|\][{+*][0-9]?\W|\w(?:::|->|<<)\w).*  # bytes, a pattern, or code"""
 )
 """Names whose parts could pass for random."""
 _NAME: Final = re.compile(
     r"""(?x) (?:[.~]*/|[A-Z]:\\)[\w.~@/\\-]* | [\w./-]*\.[a-z]+ | [^@]+@[\w.-]+\.[a-z]+  # a place
-    | \$[A-Z_][A-Z0-9_]* | \$[a-z_-]+ | %[A-Z_]+% | \*+[a-z_]+ | (?i:pass|password|token|key)
-    | tiger | passphrase | [a-z ]+[ ](?:password|token|key)\.?  # what manuals write
+    | \$[A-Z_][A-Z0-9_]* | \$[a-z_-]+ | %[A-Z_]+% | \*+[a-z_]+ | \$[0-9]
+    | (?i:pass(?:w(?:or)?d|phrase)?|(?:my|some)?_?(?:token|key)|value|tiger|abc|foo|bar)
+    | [a-z ]+[ ](?:password|token|key)\.?  # what manuals write
     | [A-Za-z_]+[0-9]?(?:\.[A-Za-z_]\w*)+ | [A-Z]+[0-9]?(?:_[A-Z]+[0-9]?)+  # a variable
     | --[a-z-]+ | \#[0-9a-fA-F]{6} | \w+[ ]\|[ ]None | .*\[[^\]]*-[^\]]*\][+*?].*  # other code
     | (?:[a-z]+[_-])* (?i:sha|md|argon|pbkdf|utf|latin|base|oauth|ed|aes|rsa|[hre]s|x|v)

@@ -100,6 +100,20 @@ def test_a_large_policy_document_is_intact():
         assert not holds_token(stored(json.dumps(policies, indent=indent)))
 
 
+def test_json_stays_json_when_its_strings_hold_cut_forms():
+    chance = random.Random(0)
+    forms = [*PLACES, *(template for template, _ in PLANTED)]
+
+    def cut():
+        text = chance.choice(forms).replace("@@", chance.choice([TAIL, "12345678901"]))
+        return text[: chance.randint(0, len(text))]
+
+    texts = [["mysql -p'hunter22", {"token": {}}, "it's"]]
+    texts += ([cut(), {"token": {}, cut(): 12345678901}, cut()] for _ in range(1000))
+    for text in texts:
+        assert len(json.loads(stored(json.dumps(text, separators=(",", ":"))))) == 3
+
+
 WORDS = st.sampled_from(["password", "token", "name", "value", "type", "a", "737", *SHAPED[:2]])
 TEXTS = st.lists(WORDS | st.sampled_from([*"\"\\=: \n{['é\ud800", "[REDACTED:"])).map("".join)
 VALUES = st.recursive(
