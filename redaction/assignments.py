@@ -41,12 +41,12 @@ _VARIABLE: Final = re.compile(
     r"|[A-Za-z][a-z]*(?:[A-Z][a-z]+)+|lambda"
 )
 _TYPE: Final = re.compile(
-    r"!?[0-9]{1,2}|int|bool|bytes|float|number|[Oo]ptional|[Rr]equired|(?:[A-Z][a-z]+){2,}|Any"
+    r"!?[0-9]{1,2}|int|bool|bytes|float|number|[Oo]ptional|[Rr]equired|\w+(?:Str|Bytes|String)|Any"
 )
 _EXAMPLE: Final = re.compile(
-    r"""(?ix) (?:test|fake|dummy|mock|example|sample|placeholder|missing|my[ _-]) [a-z _-]*
-    | (?!.*secret) [a-z _-]* (?:key|token|credentials?) (?:[ _-][a-z]+)*
-    | [^0-9]{1,5} | secret | mypassword | token-?[0-9]"""
+    r"""(?ix) secret | mypassword | my-secret | token-?[0-9] | (?!.*secret) (?:
+        (?:test|fake|dummy|mock|example|sample|placeholder|missing|my[ _-]) [a-z _-]*
+        | [a-z _-]* (?:key|token|credentials?) (?:[ _-][a-z]+)* | [a-z]{2,5} )"""
 )
 """What tests and documentation pass in place of a secret."""
 _ELEMENT: Final = re.compile(
@@ -61,7 +61,7 @@ _NEXT_NAME: Final = re.compile(r"[a-z0-9]++(?:_[a-z0-9]++)+|[A-Z]\w?[a-z]*+[0-9]
 _PAIR_OPENS: Final = re.compile(r"""(?:[\[,]\s*[\[(]|\(\s*\()\s*b?["']\Z""")
 _PAIR_CLOSES: Final = re.compile(r"\s*[\])]")
 _LATER_WORD: Final = re.compile(
-    r"""(?x) ( (?: (?! \w= | ["'] [ ]?: | [;.][ ] | ["'] [\]}]*, ) [^\n] ){0,48}?  # within its field
+    r"""(?x) ( (?: (?! \w= | ["'] [ ]?: | [;.][ ] | ["'] [\]}]*, ) [^\n] ){0,48}?  # in its field
         | [:"']? (?: \r?\n [ \t]* ){1,2} (?: [0-9]\)[ ] )? ["'`]? )  # or alone below
     (?: (?<![\w/+.-]) | (?<=%22) ) ([A-Za-z0-9+/]{16}[\w+/=-]*+) (?![.(][\w"'])"""
 )
@@ -106,11 +106,12 @@ def _needed_in_quotes(mention: Mention, sign: re.Match[str], value: str) -> Look
     is_data = sign["closed"] == '"' or _is_shell_variable(mention, sign)
     if is_data or mention.name.kind == "own":
         return Look.NAME
-    if _EXAMPLE.fullmatch(value[:80]) or sign.string.startswith("``", sign.end()):
+    is_example = "=" in sign["sign"] and _EXAMPLE.fullmatch(value[:80])
+    if is_example or sign.string.startswith("``", sign.end()):
         return Look.RANDOM
     # Tokens and cookies are generated, so a word that code assigns to one is its name or kind.
-    is_named = " = " in sign[0] and mention.name.words.endswith(("token", "cookie"))
-    return Look.CHOSEN if is_named else Look.WORD
+    is_generated = " = " in sign[0] and mention.name.words.endswith(("token", "cookie"))
+    return Look.CHOSEN if is_generated and re.fullmatch(r"[a-z_]+|\S+/\S+", value) else Look.WORD
 
 
 def _bare(mention: Mention, sign: re.Match[str], value: re.Match[str]) -> tuple[Span, Look]:
@@ -143,12 +144,15 @@ def _bare(mention: Mention, sign: re.Match[str], value: re.Match[str]) -> tuple[
         is_code = "_" in word and (is_argument or is_statement or sign["closed"])
         needs = Look.RANDOM if is_code else Look.WORD if name.kind == "own" else Look.CHOSEN
         return (start, end), needs
+    if not may_be_code and re.fullmatch(r"(?!self\.)\w+(?:\.\w+)+", word):
+        return (start, end), Look.NAME
     if name.kind in ("password", "own"):
         # A passphrase has several words. Inside a sentence, a word with a digit is all of it.
         is_phrase = sign["sign"] == ":" and word.isalpha()
         more = glimpse(_MORE_WORDS, text, end) if is_phrase else None
         return (start, more.end() if more else end), Look.WORD
-    return (start, end), Look.WORD if fills_line or not may_be_code else Look.CHOSEN
+    is_data = fills_line or not may_be_code or (sign[0] == "=" and "-" in word)
+    return (start, end), Look.WORD if is_data else Look.CHOSEN
 
 
 def _is_shell_variable(mention: Mention, sign: re.Match[str]) -> bool:

@@ -110,7 +110,7 @@ class Name(NamedTuple):
             return False  # a constant of a parser or a protocol
         if self.words in ("key", "keys", "login") and _IDENTIFIER.fullmatch(value):
             return False  # the key of a row or a file
-        if self.kind == "secret" or at_least > Look.NAME:
+        if at_least > Look.NAME or (self.kind == "secret" and value != "secret"):
             is_own_name = normalised(self.words).endswith(normalised(value[:80]))
             return not (is_own_name or _SETTING.fullmatch(value))
         return True

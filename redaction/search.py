@@ -26,13 +26,19 @@ from .tables import Tables
 from .tokens import Found, Span
 from .triggers import TRIGGERS
 
-_PATTERNS: Final = (*(shape.start for shape in SHAPES), COLOUR_TRIGGER, MARK, *TRIGGERS)
+_PATTERNS: Final = (
+    *(f"(?:{s.start})(?:{s.hint})" for s in SHAPES),
+    COLOUR_TRIGGER,
+    MARK,
+    *TRIGGERS,
+)
 _MARK: Final = _PATTERNS.index(MARK)
 _NAMES: Final = _MARK + 1
 """This pattern and all after it find names."""
 _DEEPEST: Final = 8
 """How many layers of escapes are taken off."""
 _LOOK_BACK: Final = 160
+_LONGEST_WORD: Final = 24
 _OPENING: Final = re.compile(r'(?=\()|"? (?=\{)|(?<=s)(?=\]\r?\n)')
 """After a name: the arguments of a call, a block in HCL, or a section of an INI file."""
 
@@ -121,13 +127,18 @@ class _Look:
         """The scanner tells only where a match ends. This finds where it may have started."""
         text = self._text
         tried: dict[int, int] = {}
+        last_hit = 0
         for hit, rule in self._search.hits(text):
             rule = min(rule, _NAMES)
             low = max(hit - _LOOK_BACK, tried.get(rule, 0), self._secret_end)
+            if low >= hit:
+                continue
             if rule < _NAMES:
                 pattern, window = compiled(_PATTERNS[rule]), text[low:hit]
             else:
-                low = max(low, self._name_end, text.rfind("\n", low, max(hit - 40, 0)))
+                # A long value gives many hits, and only a word that the last one cut is new.
+                low = max(low, self._name_end, last_hit - _LONGEST_WORD)
+                low, last_hit = max(low, text.rfind("\n", low, max(hit - 40, 0))), hit
                 pattern, window = self._names.word, text[low:hit].replace("İ", "I").lower()
             for match in pattern.finditer(window):
                 if (start := low + match.start()) >= self._secret_end:

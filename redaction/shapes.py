@@ -21,6 +21,8 @@ class Shape(NamedTuple):
     rest: str
     needs: Look = Look.WORD
     confirms: Callable[[str], object] = bool
+    hint: str = ""
+    """What the scanner should also see after the start, where that alone is common."""
 
     def find(self, text: str, position: int) -> Iterator[Span]:
         pattern = compiled(f"{_NOT_WITHIN_A_WORD}(?:{self.start}){self.rest}")
@@ -51,10 +53,12 @@ _PGPASS: Final = r"(?::[56]43[0-9]|(?:\*|localhost|\.\w+):\*):[\w*-]+:[A-Za-z_*]
 _GROUPED_CARD: Final = r"[2-6][0-9]{3}[ -](?:[0-9]{4}[ -][0-9]{4}[ -][0-9]{4}|[0-9]{6}[ -][0-9]{5})"
 _NAMED_CARD: Final = r"(?i:card|visa|amex|number|pan|cc)(?:%5D)?[^0-9\n,]+([2-6][0-9]{12,18})"
 
+# A double quote before a comma or a bracket more likely ends the JSON string around the command.
+_IN_SINGLE_QUOTES: Final = r"""'(\{[^'\n]+|(?:(?!"[,:\]}])[^'\n])+)'"""
 _SPACE: Final = r"""(?: |\\*",(?:\s|\\+n)*\\*")"""
 """The words of a command are on one line, or the items of a JSON list."""
 _ARGUMENTS: Final = rf"""(?:(?:[^\s|;&"]++|"[^"\n]{{0,200}}"){_SPACE}|\\\n *+){{0,30}}?"""
-_ARGUMENT: Final = r"""(?:"([^"\n,][^"\n]*)"|'([^'\n]+)'|([^\s"'\\;|&`-][^\s"'\\;|&`]*))"""
+_ARGUMENT: Final = rf"""(?:"([^"\n,][^"\n]*)"|{_IN_SINGLE_QUOTES}|([^\s"'\\;|&`-][^\s"'\\;|&`]*))"""
 _PASSWORD_OPTIONS: Final = {
     "(?:mysql|mariadb)[a-z-]*": "-p(?![0-9]+:[0-9])",
     "(?:docker|podman|registry|az|oc|cf) login|mongo(?:sh|dump|restore)?": f"-p{_SPACE}",
@@ -80,13 +84,13 @@ SHAPES: Final = (
     Shape(r"\$(?:[156y]|2[aby]|apr1|argon2id?)\$", r"[\w./$=,+-]{20,}"),  # a password's hash
     Shape("(?:[Bb]earer|BEARER) ", r" *([\w.~+/=-]{5,}[\w~+/=-])", Look.CHOSEN),
     Shape("PRIVATE KEY(?: BLOCK)?-----", r"""(?=[^"]{0,200}?\w{16})((?:[^-"'\\]|-(?!----))++)"""),
-    Shape(r"""://[^\s/:"'<>]*:""", _URL_PASSWORD),
+    Shape(r"""://[^\s/:"'<>]*:""", _URL_PASSWORD, hint=r"[0-9]*[^\s0-9/?#\"\\]|[0-9]+@"),
     Shape(r"://([\w-]{20,})@", "", Look.RANDOM),
     Shape(r":([^\s:@]+)@tcp\(", ""),
     Shape("jdbc:oracle:", r"\w+:\w+/([^\s@]+)@"),
     Shape(_SIGNED_URL, r"([\w%+/=:.~-]{16,})", Look.RANDOM),
     Shape(_PGPASS, r"""[\w.@*-]*:((?:\\:|[^\s"'\\:])++)(?=[\r\n"]|\Z)"""),
-    Shape(r"(?:PASSWORD|(?i:with password|identified (?:with \w+ )?by)) ", r"'([^'\n]+)'"),
+    Shape(r"(?:PASSWORD|(?i:with password|identified (?:with \w+ )?by)) ", _IN_SINGLE_QUOTES),
     # Four groups in a longer row of such groups are more likely a table of codes.
     Shape(
         _GROUPED_CARD, r"(?![0-9]|(?: \w{4}){2}\b)(?<![0-9A-F]{4} .{19})", confirms=_is_card_number

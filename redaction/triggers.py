@@ -20,15 +20,17 @@ _CERTAIN: Final = rf"(?i:(?:(?:{_OTHERS})s?|{_TOKEN})(?:[_.-]?(?:{SUFFIX}))*)"
 _AFTER_CERTAIN: Final = (
     rf"(?:{_SIGN}|:? [\w\[\].&| ]+ = )[bfru]?{_QUOTE}",  # a string
     rf"{_SIGN}(?:[{{\[(|>0-9$]|{_BREAK}+[ 0-9-])",  # a structure or a number
-    rf"""{_SIGN}[^\s"'\\.,()\[_N]+(?:{_END}|[&;]| #)|=[\w-]+[ =]""",  # a plain word
+    rf"""{_SIGN}(?:[\w-]*[0-9-]|(?:[^\s"'\\.,()\[_N]|N[^o])+(?:{_END}|[&;]| #))""",  # a word
+    rf"""=[^\s"'\\,()\[]+(?:{_END}|[&; ])|: [a-z]+_\w+{_END}""",  # one that could be a variable
     rf"""(?:>|\\+u003e| \w+=\\*"| {{|\({_QUOTE}|\]{_BREAK}\w)""",  # an element, a call or a block
     rf"[,;](?:\w|{_QUOTE})|\t|\\t| *{_SYMBOL}|  ",  # a cell
     rf"{_QUOTE},(?:\s|\\+n)*b?{_QUOTE}",  # a pair
 )
 _CLOSERS: Final = r"""(?:[\\"'`*\[\]]|%5D)*"""
 
-_COMMON: Final = "(?i:pass(?:w(?:or)?d)?|pwd?|psk|secret|token|api.?key)"
-_HEADING: Final = rf"(?:[A-Z]\w* [\w ]*|[\w-]*)(?:{_COMMON}|key|ssn|cvv|hash|_number)"
+_CLEAR: Final = "(?i:passw(?:or)?d|passphrase|requirepass|secret|token|api.?key|credentials?)"
+_COMMON: Final = f"(?:{_CLEAR}|(?i:pass|pwd?|psk))"
+_HEADING: Final = rf"(?:[A-Z]\w* [\w ]*|[\w-]*)(?:{_COMMON}|(?i:key|ssn|cvv|hash|.number))"
 _NEXT_ROW: Final = rf"""(?:{_BREAK}+(?:[^ \\]|\\+"| +[0-9])|[\])],(?:\s|\\+n)*[\[("\\])"""
 _LABEL: Final = r"(?i:pass(?:word)?|pwd|secret|[i_-]key|key\d|[^t]token|credential|ization|cookie)"
 
@@ -47,7 +49,8 @@ _REMARK: Final = rf"""[\\"'`]*(?: *(?:#|//|\()|, ?{_QUOTE}|,| \| | is )[\w ]*"""
 TRIGGERS: Final = (
     rf"{_CERTAIN}{_CLOSERS}(?:{'|'.join(_AFTER_CERTAIN)})",
     rf"(?i:{any_of(PASSWORDS)}|cookie|authorization|db.?pass|requirepass){_CLOSERS} ?[:=]",
-    r"(?:TOKEN|SECRET|KEY|PASS|PW)\w*=|_PASS\\*\"?:|--[\w-]*(?:pass|secret|token|key|cookie)\w* [^ ]",
+    r"(?:TOKEN|SECRET|KEY|PASS|PW)\w*=|_PASS\\*\"?:",
+    r"(?i)--[\w-]*(?:pass|secret|token|key|cookie|credential)\w* [^ ]",
     rf"(?i:auth|login)=?\({_QUOTE}",
     rf"(?i:(?:{any_of(CODES)})(?:_?code)?){_GAP}[0-9]{{4}}",
     # The last heading of a table, and the label of a record.
@@ -56,6 +59,6 @@ TRIGGERS: Final = (
     # A value that looks like a secret by itself: next to the word, further on, or before it.
     rf"(?i:{any_of((*SECRETS, *DOUBTFUL))}){_REST}{_GAP}{_GENERATED}",
     rf"{_COMMON}{_REST}{_GAP}{_CHOSEN}",
-    rf"{_COMMON}(?:[^a-z_\n]{_SAME_LINE})?{_BEFORE_A_WORD}{_UNBROKEN}",
+    rf"{_CLEAR}(?:[^a-z_\n]{_SAME_LINE})?{_BEFORE_A_WORD}{_UNBROKEN}",
     rf"{_ODD}[\w+/=-]*{_REMARK}{_COMMON}(?:{_END}|[).]| \|)",
 )

@@ -55,6 +55,16 @@ def test_a_chosen_password_is_replaced_whole(password):
         assert re.sub(r"\[REDACTED:\w+\]", "@@", stored(place.replace("@@", password))) == place
 
 
+@pytest.mark.parametrize("value", ["swordfish", "Nightingale", "top-secret-value", "tok_12345"])
+def test_any_value_of_a_secret_name_is_replaced_in_data(value):
+    for name in ("password", "client_secret", "token", "apiKey", "SECRET_KEY", "credentials"):
+        for place in (
+            *('{"N": "V"}', "{'N': 'V'}", "N=V", "a=1&N=V&b=2", "a:\n  N: V\n  b: 1", "N = V\n"),
+            *('f(N="V", b=1)', "--N V", "<N>V</N>", "id,N\n1,V\n", '{"name": "N", "value": "V"}'),
+        ):
+            assert value not in stored(place.translate({ord("N"): name, ord("V"): value}))
+
+
 def test_a_secret_of_any_length_is_replaced_to_its_end():
     secret = "".join(random.Random(0).choices(LETTERS, k=5000))
     for place in ('{"token": "@@"}', "TOKEN=@@ a", "Authorization: Bot @@", "eyJ0123456789.@@.a"):
