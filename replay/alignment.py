@@ -69,8 +69,9 @@ class WriteDifference(Struct, frozen=True):
         """Calls the two conversations A and B. It holds recorded text."""
         before, after = self.before, self.after
         if before is None or after is None:
-            side, only = ("A", before) if before else ("B", cast(PlacedCall, after))
-            return f"only {side} called {shorten(only.call.name, 64)}"
+            has, lacks = "AB" if before else "BA"
+            tool = shorten(cast(PlacedCall, before or after).call.name, 64)
+            return f"{has} has a call to {tool} that {lacks} lacks"
         tool = shorten(before.call.name, 64)
         if self.kind == "effect":
             return f"{tool} {_EFFECTS[before.effect]} in A, and {_EFFECTS[after.effect]} in B"

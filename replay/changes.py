@@ -178,12 +178,12 @@ class Changes(Struct, frozen=True, kw_only=True):
 
         kinds = {"read": "a read", "write": "a write", "exclusive": "exclusive"}
         picked = {
+            "needed approval": self.needs_approval,
+            "been idempotent": self.idempotent,
             "failed": self.fail,
             "succeeded": self.succeed,
             "been denied": self.deny,
             "been approved": self.approve,
-            "needed approval": self.needs_approval,
-            "been idempotent": self.idempotent,
         }
         had = [f"{tool} had been {kinds[mode]}" for tool, mode in self.modes.items()]
         had += [f"{tool} had {'' if yes else 'not '}been safe" for tool, yes in self.safe.items()]

@@ -60,7 +60,7 @@ def what_if_conversation(
         same=all(result.diff.same for result in results),
     )
     if departure and departure.turn < len(turns):
-        headline += f", if the model had sent the same calls after turn {departure.turn}"
+        headline += f" (assuming that the model sent the same calls after turn {departure.turn})"
     return ConversationWhatIf(results, departure, headline, severity)
 
 

@@ -22,7 +22,7 @@ from ..model.findings import (
 )
 from ..model.wording import Names, count
 from .changes import Changes, SimulationError
-from .guards import Past
+from .guards import GUARDED_RULES, Past
 from .scenario import Scenario
 from .simulation import Chooser, by_priority, in_order, run_by_choice, simulate
 from .whatif import baseline
@@ -273,7 +273,11 @@ class _Judge:
             return cases_in(turn)
         if (facts := facts_of(turn)) not in self._across:
             found = check_across_turns([*self._earlier, facts]).get(turn.id, ())
-            self._across[facts] = {f.rule: [Case(f.positions, f.message, f.fix)] for f in found}
+            self._across[facts] = {
+                each.rule: [Case(each.positions, each.message, each.fix)]
+                for each in found
+                if each.rule in GUARDED_RULES
+            }
         return cases_in(turn) | self._across[facts]
 
 

@@ -27,6 +27,9 @@ from ..tracer.core.memory import Memory
 from ..tracer.core.results import results_digest
 
 GUARD_REASONS: Final = get_args(GuardReason)
+REPEAT_RULES: Final = ("retry_after_unknown_effect", "repeated_write")
+GUARDED_RULES: Final = (*REPEAT_RULES, "unmet_requirement")
+"""The rules across turns that are about what ran. The others are about what the model sent."""
 _SILENCE: Final = CallChecked(None, 0)
 """Stands for the answer that nothing is in a call's way, which is not recorded."""
 

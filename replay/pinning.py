@@ -16,6 +16,7 @@ from ..model.wording import short_id, shorten
 from .app import App
 from .changes import Changes
 from .conversation_whatif import what_if_conversation
+from .guards import GUARDED_RULES, REPEAT_RULES
 from .rerunning import (
     ConversationRerun,
     PinError,
@@ -27,7 +28,6 @@ from .rerunning import (
 )
 from .whatif import what_if
 
-_REPEAT_RULES: Final = ("retry_after_unknown_effect", "repeated_write")
 _CURED_BY_PLANNED: Final = {"write_after_failure", "unmet_requirement"}
 _LINE: Final = 88
 _TEST: Final = '''\
@@ -111,7 +111,7 @@ def pin(
 def spans_turns(turns: Sequence[TurnRecord], fix: Changes) -> bool:
     """Whether a test of the last of these turns would miss its fault without the others."""
     rules = {found.rule for view in _views(turns, fix) for found in check_conversation(view)[-1]}
-    return bool(fix.requires or rules & {*_REPEAT_RULES, "unmet_requirement"})
+    return bool(fix.requires or rules & {*GUARDED_RULES})
 
 
 def _views(turns: Sequence[TurnRecord], fix: Changes) -> list[Sequence[TurnRecord]]:
@@ -129,7 +129,7 @@ def _repeats(turns: Sequence[TurnRecord], fix: Changes) -> dict[str, Finding]:
             for view in _views(turns, fix)
             for number, findings in enumerate(check_conversation(view), 1)
             for finding in findings
-            if finding.rule in _REPEAT_RULES
+            if finding.rule in REPEAT_RULES
             for position in finding.positions
         ),
         key=lambda each: each[0],
@@ -206,7 +206,7 @@ class _Draft:
             arguments += f", repeats={_literal([*self._repeats])}"
         asserted = zip(self.expected._fields, self.expected, strict=True)
         return _TEST.format(
-            title=f"A conversation up to turn {turn}" if self._whole else f"Turn {turn}",
+            title=f"Turns up to {turn}" if self._whole else f"Turn {turn}",
             function="rerun_conversation" if self._whole else "rerun",
             topic=f"no_{fault.rule}" if fault else topic,
             parameter="" if app else "executor",

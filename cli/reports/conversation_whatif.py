@@ -26,7 +26,7 @@ def print_conversation_what_if(page: Page, result: ConversationWhatIf) -> None:
         page.say(dim("* ends differently   ? assumes that the model would still have sent it"))
     if rows := [*_finding_rows(result)]:
         page.heading("Findings")
-        page.listed(rows, lambda row: row, "rllw")
+        page.listed(rows, lambda row: row, "rw")
     assumed = [
         (dim(f"turn {number}"), line)
         for number, turn in enumerate(result.turns, 1)
@@ -64,5 +64,6 @@ def _finding_rows(result: ConversationWhatIf) -> Iterator[Sequence[Cell]]:
             if found.severity != "info":
                 gone, new = found in difference.gone, found in difference.new
                 where = "recorded only" if gone else "what-if only" if new else "in both"
-                rule = coloured(found.rule, "ok" if gone else found.severity)
-                yield dim(f"turn {number}"), rule, where, found.message
+                rule = coloured(f"{found.rule}: {where}", "ok" if gone else found.severity)
+                yield dim(f"turn {number}"), rule
+                yield "", dim(found.message)

@@ -92,8 +92,12 @@ BOOK, CANCEL = write("book", seat="1A", bags=[1]), write("cancel", trip="T")
         ([read("look", q=1), BOOK, CANCEL], [CANCEL, read("look", q=2), BOOK], []),
         ([write("book", "full", "error", seat="9Z"), BOOK], [BOOK], []),
         ([write("book", "R-1", bags=[1], seat="1A")], [BOOK], []),
-        ([BOOK, BOOK, CANCEL], [BOOK], ["only A called book", "only A called cancel"]),
-        ([CANCEL], [BOOK, CANCEL], ["only B called book"]),
+        (
+            [BOOK, BOOK, CANCEL],
+            [BOOK],
+            ["A has a call to book that B lacks", "A has a call to cancel that B lacks"],
+        ),
+        ([CANCEL], [BOOK, CANCEL], ["B has a call to book that A lacks"]),
         ([write("book", seat="1A", bags=[2])], [BOOK], ["book differs in bags"]),
         (
             [
@@ -121,7 +125,7 @@ def test_calls_of_unknown_mode_are_not_said_to_be_the_same_writes():
 
 def test_diff_leads_with_the_first_write_that_differs(run, store):
     assert run("diff", "twice", "good").startswith(
-        "The first write that differs: only A called refund"
+        "The first write that differs: A has a call to refund that B lacks"
     )
     assert run("diff", "good", "good", "--json")["same"]
     (found,) = run("diff", "nasty", "reworded", "--json")["writes"][:1]
@@ -146,7 +150,7 @@ def test_a_what_if_says_where_the_model_would_have_seen_something_else(run):
     assert [result["departure"][field] for field in ("turn", "position", "simulated")] == [
         2, 0, "skipped unconfirmed_retry"
     ]  # fmt: skip
-    assert result["headline"].endswith("if the model had sent the same calls after turn 2")
+    assert result["headline"].endswith("that the model sent the same calls after turn 2)")
     assert "exact up to turn 2" in run("whatif", "retried", "--policy", "planned")
     assert run("whatif", "retried", "--json")["departure"] is None
     run("whatif", "nasty", "--fail", "refund")
