@@ -11,7 +11,16 @@ from tempfile import TemporaryDirectory
 import rewind
 
 from turnscope.model.findings import check_turn
-from turnscope.replay import Changes, backtest, explore, replay, what_if
+from turnscope.replay import (
+    App,
+    Changes,
+    backtest,
+    diff_conversations,
+    explore,
+    replay,
+    what_if,
+    what_if_conversation,
+)
 from turnscope.replay.stored import StoredReplayer
 from turnscope.storage import Store, TurnFilter
 from turnscope.tracer import Executor
@@ -79,6 +88,29 @@ def growth(job, run):
     return Row(f"{job}: a turn of 10,000 calls over one of 1,000", large / small, "x", 12)
 
 
+def long_conversation(turns):
+    """One call a turn, as most real turns have. Every fourth is a write."""
+    executor = Executor([look_up, update_order], store=None)
+
+    async def talk():
+        calls = (
+            ("update_order" if n % 4 == 3 else "look_up", {"query": f"order {n}", "limit": 1})
+            for n in range(turns)
+        )
+        return [(await executor.run(reply([call]), conversation="long")).record for call in calls]
+
+    return asyncio.run(talk()), Changes(app=App.of(executor))
+
+
+def whole_conversations():
+    turns, today = long_conversation(5000)
+    spent = cpu_of(3, lambda: what_if_conversation(turns, today))
+    yield Row("What-if of a conversation of 5,000 turns, under today's code", spent, "s", 2)
+    other = [turn for number, turn in enumerate(turns) if number % 50]
+    spent = cpu_of(3, lambda: diff_conversations(turns, other))
+    yield Row("Diff of two conversations of 5,000 turns, with 100 gaps", spent, "s", 2)
+
+
 def measure():
     yield beside_rewind(Load(), 16_000)
     yield beside_rewind(Load(size=20_000), 4000)
@@ -90,4 +122,5 @@ def measure():
     yield growth("Findings", check_turn)
     yield growth("Replay", replay)
     yield growth("What-if", lambda turn: what_if(turn, Changes(policy="planned")))
+    yield from whole_conversations()
     yield backtesting()

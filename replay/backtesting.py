@@ -11,7 +11,7 @@ from ..model import TurnRecord
 from ..model.findings import RULES, TurnFacts, cases_in, check_across_turns, facts_of
 from .changes import Changes, SimulationError
 from .comparison import round_trips
-from .guards import Pasts
+from .guards import Pasts, ended_alike
 from .scenario import Scenario
 from .simulation import simulate
 from .whatif import baseline
@@ -113,7 +113,7 @@ class _Sums:
         if (name := before.opened.conversation) is not None:
             recorded, simulated = self._facts.setdefault(name, ([], []))
             recorded.append(facts_of(before))
-            simulated.append(facts_of(after))
+            simulated.append(recorded[-1] if ended_alike(before, after) else facts_of(after))
 
     def add(self, before: TurnRecord, after: TurnRecord, scenario: Scenario) -> None:
         changes = [
@@ -134,12 +134,13 @@ class _Sums:
             self._latencies.append((before.duration, after.duration or 0))
 
     def _add_findings_across_turns(self) -> None:
-        for sides in self._facts.values():
-            for side, facts in enumerate(sides):
-                for turn_id, findings in check_across_turns(facts).items():
-                    if turn := self.turns.get(turn_id):
-                        rules = turn.after if side else turn.before
-                        rules.update(f.rule for f in findings if f.rule != _UP_TO_THE_MODEL)
+        for recorded, simulated in self._facts.values():
+            before = check_across_turns(recorded)
+            after = before if simulated == recorded else check_across_turns(simulated)
+            for turn_id in filter(self.turns.__contains__, before | after):
+                turn = self.turns[turn_id]
+                for rules, found in ((turn.before, before), (turn.after, after)):
+                    rules |= {each.rule for each in found.get(turn_id, ())} - {_UP_TO_THE_MODEL}
 
     def result(self) -> Backtest:
         self._add_findings_across_turns()

@@ -80,20 +80,19 @@ class _TurnMemory:
             at = finish.at if finish else call.started_at
             self.memory.note_unknown_effect(call.arrival, key, self._seconds(at))
 
-    def follow(self, turn: TurnRecord) -> dict[int, CallChecked]:
-        """Take in the whole turn, and give what the memory said of each call as it was admitted."""
-        said: dict[int, CallChecked] = {}
+    def follow(self, turn: TurnRecord, said: dict[int, CallChecked] | None = None) -> Memory:
+        """Take in the whole turn. `said` gets what the memory says as each call is admitted."""
         for event in turn.events:
             if type(event) is CallFinished:
                 self.note_end(turn.calls[event.position], event)
-            elif type(event) is Decision and event.action in ("start", "skip"):
+            elif said is not None and type(event) is Decision and event.action in ("start", "skip"):
                 said[event.position] = self.check(turn.calls[event.position], event.at)
         for call in (call for call in turn.calls if call.finish is None):
             if left_in_doubt(turn, call):
                 self.note_end(call, None)
             elif self._last_calls[call.name] == call.position:
                 self.memory.note_call(call.arrival)
-        return said
+        return self.memory
 
     def _seconds(self, at: int | None) -> float:
         return (self._start + (at or 0)) / 1e6
@@ -119,9 +118,9 @@ class Past(NamedTuple):
         return past
 
     def after(self, recorded: TurnRecord, simulated: TurnRecord) -> "Past":
-        was = _after(self.recorded, recorded)
-        unchanged = self.recorded is self.simulated and recorded is simulated
-        now = was if unchanged else _after(self.simulated, simulated)
+        now = was = _TurnMemory(self.recorded, recorded).follow(recorded)
+        if self.recorded is not self.simulated or not ended_alike(recorded, simulated):
+            now = _TurnMemory(self.simulated, simulated).follow(simulated)
         return Past(was, now, self.is_known)
 
 
@@ -143,10 +142,14 @@ class Pasts:
             self._by_conversation[name] = self.of(recorded).after(recorded, simulated)
 
 
-def _after(memory: Memory, turn: TurnRecord) -> Memory:
-    later = _TurnMemory(memory, turn)
-    later.follow(turn)
-    return later.memory
+def ended_alike(recorded: TurnRecord, simulated: TurnRecord) -> bool:
+    """Whether later turns cannot tell the two apart. An unknown effect makes the order matter."""
+    return recorded is simulated or all(
+        (a.tags, a.outcome, a.reason, a.effect) == (b.tags, b.outcome, b.reason, b.effect)
+        and a.effect != "unknown"
+        and a.outcome != "lost"
+        for a, b in zip(recorded.calls, simulated.calls, strict=True)
+    )
 
 
 class RecordedChecks:
@@ -171,6 +174,11 @@ class RecordedChecks:
             elif type(event) is KeysReleased or type(event) is ApprovalDecided:
                 self._answers.setdefault(event.position, [_SILENCE]).append(_SILENCE)
 
+    @property
+    def is_quiet(self) -> bool:
+        """Whether no guard spoke in the record, and no write is on hold as the turn opens."""
+        return not (self._answers or self._takes_key or self.past.simulated.holds)
+
     def answers(self, position: int) -> list[CallChecked]:
         """Empty if the scheduler never came to ask about the call."""
         call, answers = self.record.calls[position], self._answers.get(position, [_SILENCE])
@@ -180,7 +188,8 @@ class RecordedChecks:
     def predicted(self, position: int) -> CallChecked:
         """What the memory of the recorded turns alone says about the call."""
         if self._predicted is None:
-            self._predicted = _TurnMemory(self.past.recorded, self.record).follow(self.record)
+            self._predicted = {}
+            _TurnMemory(self.past.recorded, self.record).follow(self.record, self._predicted)
         return self._predicted.get(position, _SILENCE)
 
     def silence_counts(self) -> bool:
@@ -200,20 +209,26 @@ class Checks:
     def __init__(self, recorded: RecordedChecks, turn: TurnRecord, *, waits: bool = True) -> None:
         """Without `waits`, the keys that other turns held for a while are free at once."""
         self._recorded, self._turn, self._waits = recorded, turn, waits
-        self._memory = _TurnMemory(recorded.past.simulated, recorded.record)
+        self._is_quiet = recorded.is_quiet
+        self._memory: _TurnMemory | None = None
+        self._unheard: list[CallFinished] = []
+        """The endings that the memory is yet to be told of. Most turns never need it."""
         self._now: int | None = 0
         self._waits_over: dict[int, int] = {}
 
     def note(self, event: Event) -> None:
         self._now = event.at
         if type(event) is CallFinished:
-            self._memory.note_end(self._turn.calls[event.position], event)
+            self._unheard.append(event)
+            self._is_quiet &= event.effect != "unknown"
         elif type(event) is KeysReleased or type(event) is ApprovalDecided:
             self._waits_over[event.position] = self._waits_over.get(event.position, 0) + 1
 
     def __call__(self, position: int) -> CallChecked | None:
         call = self._turn.calls[position]
-        now = self._memory.check(call, self._now)
+        if self._is_quiet and not call.tags.requires:
+            return None
+        now = self._current_memory().check(call, self._now)
         was = self._answer_on_record(call)
         met = tuple(tool for tool in call.tags.requires if self._is_met(tool, position, now, was))
         unconfirmed, key = self._retry(call, now, was)
@@ -223,6 +238,14 @@ class Checks:
         if not (met or unconfirmed or held_by or key):
             return None
         return CallChecked(None, position, met, unconfirmed, held_by, for_good, key)
+
+    def _current_memory(self) -> _TurnMemory:
+        if self._memory is None:
+            self._memory = _TurnMemory(self._recorded.past.simulated, self._recorded.record)
+        for finish in self._unheard:
+            self._memory.note_end(self._turn.calls[finish.position], finish)
+        self._unheard.clear()
+        return self._memory
 
     def _answer_on_record(self, call: CallRecord) -> CallChecked | None:
         if not (answers := self._recorded.answers(call.position)):
