@@ -3,9 +3,12 @@
 import asyncio
 import json
 import runpy
+from collections import defaultdict
+from itertools import combinations
 
 import pytest
 
+from support.recordings import shared_file
 from support.shop import CHARGE, DECLINED, EMAIL, LOOK_UP, REFUND, Shop, user
 from support.talks import read, turn, write
 from turnscope.cli import main
@@ -235,3 +238,22 @@ async def test_a_repeat_within_one_turn_is_pinned_too(app, tmp_path):
     assert rerun_conversation(written.fixture, app(), repeats=["1:1"]) == written.today
     with pytest.raises(PinError, match="has no call 2:0"):
         rerun_conversation(written.fixture, app(), repeats=["2:0"])
+
+
+@pytest.mark.slow
+def test_diff_singles_out_most_failed_runs_of_a_real_agent(tmp_path):
+    writes = ["book_reservation", "cancel_reservation", "send_certificate"]
+    writes += [f"update_reservation_{what}" for what in ("flights", "baggages", "passengers")]
+    modes = [f"--mode={name}=write" for name in writes]
+    runs = shared_file("recordings/runs/tau-bench-airline.json")
+    assert main(["import", str(runs), *modes, "--store", str(tmp_path)]) == 0
+    failed, good = defaultdict(list), defaultdict(list)
+    for each in Store(tmp_path).whole_conversations():
+        side = good if float(each.attributes["reward"]) else failed
+        side[each.attributes["task_id"]].append(each.all_turns)
+    pairs = [(run, good[task][0]) for task in good for run in failed[task]]
+    good_pairs = [pair for runs in good.values() for pair in combinations(runs, 2)]
+    assert [
+        (sum(bool(diff_conversations(*pair).writes) for pair in each), len(each))
+        for each in (pairs, good_pairs)
+    ] == [(57, 60), (6, 82)]

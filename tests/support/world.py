@@ -137,8 +137,9 @@ class Talk:
         self.is_repeated, self.runs_once = False, world.once
         if world.once and chance.random() < 0.15:
             self.is_repeated = True
-            both = (self._turn(executor, response, streamed=False) for _ in range(2))
-            turn, _ = await asyncio.gather(*both)
+            async with asyncio.TaskGroup() as group:
+                group.create_task(self._turn(executor, response, streamed=False))
+                turn = await self._turn(executor, response, streamed=False)
         else:
             turn = await self._turn(executor, response, streamed=chance.random() < 0.3)
         arrived = {call.id for call in turn.calls}
@@ -345,7 +346,7 @@ class World:
         stops = chance.choice((0, 0, 0.03, 0.1))
         for _ in range(MOST_STEPS):
             await self.loop.until_idle()
-            if all(task.done() for task in tasks):
+            if len(asyncio.all_tasks()) == 1:
                 break
             self._gates = [gate for gate in self._gates if not gate.done()]
             self.turns = [turn for turn in self.turns if not turn.done]
