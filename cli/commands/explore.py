@@ -1,10 +1,11 @@
 from msgspec import structs
 
+from ...model import TurnRecord
 from ...replay import Schedule, explore
 from ...replay.stored import earlier_turns
 from ...storage import Store
 from ..change_options import NO_CHANGES, ChangeOptions
-from ..options import JsonOption, StoreOption, TurnId
+from ..options import JsonOption, StoreOption, TurnId, UsageError
 from ..output import print_json
 from ..pasting import pasteable
 from ..reports.exploration import print_exploration
@@ -34,7 +35,11 @@ def run(
         For sampling.
     """
     source = Store(store)
-    record = source.resolve(turn)
+    record = source.look_up(turn)
+    if not isinstance(record, TurnRecord):
+        raise UsageError(
+            f"explore takes one turn, and {turn!r} is a conversation; `show` lists its turns"
+        )
     earlier = earlier_turns(source, record)
     found = explore(record, change.to_changes(), budget=budget, seed=seed, earlier=earlier)
 

@@ -10,7 +10,7 @@ from .page import Page, coloured, dim
 def print_pin(page: Page, written: Pin) -> None:
     page.headline(f"Wrote {written.test}")
     page.say(f"Its redacted fixture is {written.fixture.name}, beside it; commit both.", 0)
-    page.heading(f"It expects, as under {written.policy}")
+    page.heading("It expects" if written.repeats else f"It expects, as under {written.policy}")
     outcomes = written.expected.outcomes
     page.listed(
         outcomes, lambda call: (call[0], coloured(" ".join(call[1:]), "".join(call[1:2]))), "ww"

@@ -174,6 +174,10 @@ def test_a_call_of_a_conversation_is_picked_with_its_turn(run, picked):
     assert "turn" in run("whatif", "paid", *picked, status=2)
 
 
+def test_explore_says_that_it_takes_no_conversation(run):
+    assert "'paid' is a conversation" in run("explore", "paid", status=2)
+
+
 def test_a_what_if_credits_the_change_and_not_the_policy(run, store):
     printed = run("whatif", store.conversation("failed").turns[0].id, "--succeed", "charge")
     assert printed.startswith("If charge had succeeded, the turn would have gone differently")
