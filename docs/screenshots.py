@@ -14,11 +14,13 @@ IMAGES = Path(__file__).with_name("images")
 
 # A picture's name, the terminal's size, the search to start with, and the keys to press.
 PICTURES = [
-    ("browser", (132, 36), "outcome:error", []),
-    ("timeline", (132, 38), "finding:write_after_failure", ["enter", "n", "n"]),
-    ("what-if", (110, 26), "finding:write_after_failure", ["enter", "w"]),
-    ("streaming", (100, 26), "finding:sibling_abort", ["t"]),
-    ("overview", (110, 26), None, ["o"]),
+    ("browser", (132, 38), None, []),
+    ("conversation", (132, 26), "4711", []),
+    ("origins", (100, 15), "8203", ["left_square_bracket", "o", "down"]),
+    ("timeline", (132, 38), "conversation:gather/BK-0017", ["enter", "n", "n"]),
+    ("what-if", (110, 16), "4711", ["w"]),
+    ("streaming", (100, 26), "finding:sibling_abort", ["enter", "t"]),
+    ("overview", (110, 40), None, ["o"]),
 ]
 
 

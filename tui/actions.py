@@ -1,131 +1,170 @@
-"""What can be done with a turn, whether it is selected in the list or open.
+"""What can be done with a turn or a conversation, whether it is selected in the list or open.
 
 The replay engine and the screens that use it are imported when first needed, so that the list
 shows without waiting for them.
 """
 
-from collections.abc import Callable, Iterator
+import re
+import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Final
 
-from textual.app import SystemCommand
 from textual.binding import Binding
 
 from ..integrations.backends.files import FILE_TYPES, FileType, Selection, export_file
 from ..model import TurnscopeError
-from ..model.report.json_form import json_text, turn_as_data
-from ..model.report.markdown import markdown_report
 from ..model.wording import count
 from ..storage import TurnFilter
-from .loaded_turn import LoadedTurn
+from .loaded import LoadedConversation, LoadedTurn, Subject
 from .session import Session
 from .widgets import Menu, Prompt, View
 
 WHAT_IF: Final = Binding("w", "what_if", "What if", tooltip="What if: try a change")
-TURN_BINDINGS: Final = [
-    Binding("x", "explore", "Explore", tooltip="Explore other schedules"),
-    Binding("d", "diff", "Diff", tooltip="Diff: mark two turns"),
+EXPLORE: Final = Binding("x", "explore", "Explore", tooltip="Explore other schedules")
+SHARED_KEYS: Final = [
+    Binding("d", "diff", "Diff", tooltip="Diff: mark one, then another"),
     Binding("y,c", "copy", "Copy", tooltip="Copy ID, JSON or Markdown"),
-    Binding("p", "pin", "Pin", tooltip="Pin the turn as a pytest"),
+    Binding("p", "pin", "Pin", tooltip="Pin as a pytest"),
     Binding("e", "export", "Export", tooltip="Export the turns"),
 ]
-TURN_ACTIONS: Final = {binding.action for binding in (WHAT_IF, *TURN_BINDINGS)}
+SUBJECT_ACTIONS: Final = {binding.action for binding in (WHAT_IF, EXPLORE, *SHARED_KEYS)}
 
-_COPIES: Final[dict[str, tuple[str, Callable[[LoadedTurn], str]]]] = {
-    "Response ID": ("the provider's", lambda turn: turn.name),
-    "Turn ID": ("for other turnscope commands", lambda turn: turn.record.id),
-    "Markdown": ("a report for a post-mortem", lambda c: markdown_report(c.record, c.verdict)),
-    "JSON": ("the verdict and every call", lambda t: json_text(turn_as_data(t.record, t.verdict))),
-}
+_BUSY_SHARE: Final = 0.2
+"""The share of a core that following a busy store may take."""
+_MOST_POLLS_SKIPPED: Final = 10
 
 
-class TurnActions(View):
+class Actions(View):
+    """A screen that follows the store, and whose keys act on a turn or a conversation."""
+
     def __init__(self, breadcrumb: str, session: Session) -> None:
         super().__init__(breadcrumb)
-        self.session = session
+        self.session, self.following = session, True
+        self.version: int | None = None
+        """That of the store, when it was last read."""
+        self._reloaded_at = time.monotonic(), time.process_time()
 
-    def with_turn(self, then: Callable[[LoadedTurn], object]) -> None:
-        """Call `then` with the turn that the keys act on, once it is loaded."""
+    def with_subject(self, then: Callable[[Subject], object]) -> None:
+        """Call `then` with what the keys act on, once it is loaded."""
         raise NotImplementedError
 
-    def exported(self) -> tuple[TurnFilter, int]:
-        """Which turns an export takes, and how many they are."""
+    def reload(self) -> None:
+        """Read the store again, in the group of jobs named `reload`, because it has changed."""
         raise NotImplementedError
 
-    def commands(self) -> Iterator[SystemCommand]:
-        yield from super().commands()
-        if self.check_action("copy", ()):
-            for what, (note, _) in _COPIES.items():
-                yield SystemCommand(f"Copy {what}", note.capitalize(), partial(self._copy, what))
+    def tick(self) -> None:
+        """Time has passed, but nothing was recorded, as when a call hangs."""
+
+    def show_failure(self, problem: str) -> None:
+        """The store cannot be read just now. What is on the screen stays."""
+
+    def on_mount(self) -> None:
+        self.set_interval(self.session.poll_seconds, self._poll)
+
+    def _poll(self) -> None:
+        def compare(version: int | None) -> None:
+            now = time.monotonic(), time.process_time()
+            waited, spent = (a - b for a, b in zip(now, self._reloaded_at, strict=True))
+            patience = _MOST_POLLS_SKIPPED * self.session.poll_seconds
+            if self.busy_with("reload") or waited < min(spent / _BUSY_SHARE, patience):
+                return
+            self._reloaded_at = now if version != self.version else self._reloaded_at
+            changed, self.version = version != self.version, version
+            (self.reload if changed else self.tick)()
+
+        if self.following and self.is_active and not self.busy_with("poll"):
+            self.fetch("poll", self.session.version, compare, otherwise=self.show_failure)
 
     def action_what_if(self) -> None:
         from ..replay import Changes
+        from .compare.conversation_whatif import ConversationWhatIfScreen
         from .compare.whatif import WhatIfScreen
 
-        def show(turn: LoadedTurn) -> None:
-            self.open(WhatIfScreen(turn.record, Changes(policy=turn.verdict.policy_to_try)))
+        def show(subject: Subject) -> None:
+            if isinstance(subject, LoadedConversation):
+                self.open(ConversationWhatIfScreen(subject))
+            else:
+                changes = Changes(policy=subject.verdict.policy_to_try)
+                self.open(WhatIfScreen(self.session.store, subject.record, changes))
 
-        self.with_turn(show)
+        self.with_subject(show)
 
     def action_explore(self) -> None:
         from .compare.explore import ExploreScreen
 
-        self.with_turn(lambda turn: self.open(ExploreScreen(turn.record)))
+        def show(subject: Subject) -> None:
+            if isinstance(subject, LoadedTurn):
+                self.open(ExploreScreen(self.session.store, subject.record))
+
+        self.with_subject(show)
 
     def action_diff(self) -> None:
-        from .compare.diff import Comparison, DiffScreen
+        from .compare.conversation_diff import open_conversation_diff
+        from .compare.diff import open_diff
 
-        def compare(turn: LoadedTurn) -> None:
-            session, first = self.session, self.session.marked
-            session.marked = turn.record.id if first is None else None
-            self.title_bar.redraw()
+        def compare(second: Subject) -> None:
+            first, self.session.marked = self.session.marked, None
             self.app.clear_notifications()
-            if first is None:
-                self.say("Marked. Press d on another turn to compare the two.")
-            elif first != turn.record.id:
-                self.fetch(
-                    "diff",
-                    lambda: Comparison.of_stored(session.store, first, turn.record.id),
-                    lambda comparison: self.open(DiffScreen("Diff", comparison)),
-                )
+            if first is None or first.noun != second.noun:
+                self.session.marked = second
+                self.say(f"Marked. Press d on another {second.noun} to compare the two.")
+            elif first.id == second.id:
+                self.say("No longer marked.")
+            elif isinstance(first, LoadedTurn) and isinstance(second, LoadedTurn):
+                open_diff(self, first, second)
+            elif isinstance(first, LoadedConversation) and isinstance(second, LoadedConversation):
+                open_conversation_diff(self, first, second)
+            self.title_bar.redraw()
 
-        self.with_turn(compare)
+        self.with_subject(compare)
 
     def action_copy(self) -> None:
-        self.open(Menu("Copy", [(what, note) for what, (note, _) in _COPIES.items()]), self._copy)
+        def ask(subject: Subject) -> None:
+            copies = subject.copies()
 
-    def _copy(self, what: str | None) -> None:
-        if what:
-            _, text_of = _COPIES[what]
-            done = partial(self.copy, what=what)
-            self.with_turn(lambda turn: self.fetch("copy", partial(text_of, turn), done))
+            def copy(what: str | None) -> None:
+                if what:
+                    self.fetch("copy", copies[what][1], partial(self.copy, what=what))
+
+            self.open(Menu("Copy", [(what, note) for what, (note, _) in copies.items()]), copy)
+
+        self.with_subject(ask)
 
     def action_pin(self) -> None:
-        def ask(turn: LoadedTurn) -> None:
+        def ask(subject: Subject) -> None:
             explanation = (
-                "Writes a pytest and its fixture. The test runs this turn's schedule under the "
+                f"Writes a pytest and its fixture. The test runs this {subject.noun} under the "
                 "tools and policy of your `executor` fixture, and calls no handler."
             )
-            path = f"tests/test_turn_{turn.record.id[:8]}.py"
-            self.open(Prompt("Pin as a test", explanation, path), partial(write, turn))
+            name = subject.id[:8] if subject.noun == "turn" else subject.id[:40]
+            path = f"tests/test_{subject.noun}_{re.sub('[^0-9a-z]+', '_', name.lower())}.py"
+            self.open(Prompt("Pin as a test", explanation, path), partial(write, subject))
 
-        def write(turn: LoadedTurn, path: str | None) -> None:
-            from ..replay import pin
-
+        def write(subject: Subject, path: str | None) -> None:
             if path:
-                self.fetch(
-                    f"pin {path}",
-                    lambda: pin(turn.record, Path(path).expanduser()),
-                    lambda made: self.say(f"Wrote {made.test}, which expects {made.policy}"),
-                )
+                job = partial(self._pin, subject, Path(path))
+                self.fetch(f"pin {path}", job, self.say)
 
-        self.with_turn(ask)
+        self.with_subject(ask)
+
+    def _pin(self, subject: Subject, path: Path) -> str:
+        from ..replay import pin
+        from ..replay.stored import turns_to_pin
+
+        if isinstance(subject, LoadedTurn):
+            made = pin(turns_to_pin(self.session.store, subject.record), path.expanduser())
+        else:
+            made = pin(subject.conversation.turns, path.expanduser())
+        return f"Wrote {made.test}, which expects {made.policy}"
 
     def action_export(self) -> None:
+        self.with_subject(lambda subject: self.export(*subject.turns))
+
+    def export(self, turns: TurnFilter, how_many: int) -> None:
         from ..tracer.spans.otlp.destination import endpoint_is_configured
 
-        turns, how_many = self.exported()
         title = f"Export {count(how_many, 'turn')}"
         selection = Selection(self.session.store, turns)
         kinds = {kind.title: kind for kind in FILE_TYPES.values()}

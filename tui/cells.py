@@ -116,6 +116,18 @@ def excerpt(line: Line, start: int, end: int) -> Line:
     return part
 
 
+def highlighted(line: Line, needle: str) -> Line:
+    """The line with each occurrence of the needle marked, whatever its case."""
+    if not needle:
+        return line
+    pattern = re.compile(f"({re.escape(needle)})", re.IGNORECASE)
+    return [
+        Text(part, "warning underline bold") if at % 2 else piece.with_text(part)
+        for piece in line
+        for at, part in enumerate(pattern.split(piece.text))
+    ]
+
+
 def action_at(line: Line, x: int) -> str:
     for piece in line:
         x -= cell_len(piece.text)

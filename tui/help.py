@@ -7,13 +7,15 @@ from typing import ClassVar, Final
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
+from ..model.effects import EFFECTS as EFFECT_WORDS
 from .cells import Line, Text, cell, fit, heading, wrap
-from .marks import MODES, SEVERITIES, STATUSES
+from .marks import EFFECTS, MODES, SEVERITIES, STATUSES
 from .timeline import lane
 from .widgets import Page, View
 
 _SYMBOLS: Final[dict[str, list[tuple[Text, str]]]] = {
     "Calls": [(mark, status) for status, mark in STATUSES.items()],
+    "Writes": [(mark, EFFECT_WORDS[effect]) for effect, mark in EFFECTS.items()],
     "Modes": [(mark, mode or "unknown") for mode, mark in MODES.items()],
     "Findings": [(mark, severity) for severity, mark in SEVERITIES.items()],
     "Timeline": [
@@ -64,7 +66,7 @@ class HelpScreen(View):
         for title, symbols in _SYMBOLS.items():
             entries = ([mark, Text(f" {meaning}")] for mark, meaning in symbols)
             for at, row in enumerate(
-                _columns(entries, 14 if title != "Timeline" else _COLUMN, width - 11)
+                _columns(entries, 17 if title != "Timeline" else _COLUMN, width - 11)
             ):
                 lines.append([*cell("" if at else title, 11, "muted"), *row])
         return lines

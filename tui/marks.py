@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Final
 
-from ..model import Mode
-from ..model.findings import RULES
+from ..model import Effect, Mode
+from ..model.findings import RULES, Severity
 from .cells import Line, Text, those_that_fit
 
 STATUSES: Final = {
@@ -30,6 +30,11 @@ MODES: Final[dict[Mode | None, Text]] = {
     "exclusive": Text("X", "accent"),
     None: Text("-", "muted"),
 }
+EFFECTS: Final[dict[Effect, Text]] = {
+    "done": Text("✓", "ok"),
+    "unknown": Text("?", "error bold"),
+    "none": Text("✗", "muted"),
+}
 
 
 def status_label(status: str) -> Text:
@@ -37,8 +42,9 @@ def status_label(status: str) -> Text:
     return mark.with_text(f"{mark.text} {status}")
 
 
-def finding_label(rule: str, prefix: str = "") -> Text:
-    mark = SEVERITIES[RULES[rule].severity if rule in RULES else "info"]
+def finding_label(rule: str, prefix: str = "", severity: Severity | None = None) -> Text:
+    """A rule of the user's own has a severity only if it is given."""
+    mark = SEVERITIES[severity or (RULES[rule].severity if rule in RULES else "info")]
     return mark.with_text(f"{mark.text} {prefix}{rule}")
 
 

@@ -1,15 +1,17 @@
-"""A turn's verdict in a few lines."""
+"""The verdict on a turn or a conversation, in a few lines."""
 
 from typing import Final
 
 from ..model import Effect, TurnRecord
 from ..model.report.verdict import Verdict
-from ..model.wording import listing, short_id
+from ..model.wording import count, listing, short_id, shorten
 from .cells import Line, Text, joined, wrap
-from .marks import SEVERITIES, STATUSES, finding_label
+from .loaded import LoadedConversation
+from .marks import EFFECTS, SEVERITIES, STATUSES, finding_label
 
 _MOST_SUB_TURNS: Final = 10
-_EFFECTS: Final[dict[Effect, Text]] = {
+_MOST_WRITES: Final = 20
+_VERBS: Final[dict[Effect, Text]] = {
     "unknown": Text(" may have happened", "error bold"),
     "done": Text(" happened", "bold"),
     "none": Text(" did not", "bold"),
@@ -27,6 +29,36 @@ def verdict_lines(turn: TurnRecord, verdict: Verdict, width: int, most: int) -> 
         if line:
             lines += wrap(line, width, [Text(f"  {label:8}", "muted")], most=most)
     return lines
+
+
+def conversation_lines(
+    loaded: LoadedConversation, width: int, most: int, *, writes: bool = False
+) -> list[Line]:
+    """The headline, the `writes` if wanted, and the fix; each in at most `most` rows."""
+    verdict = loaded.verdict
+    mark = SEVERITIES[verdict.severity] if verdict.severity else Text("·", "muted")
+    headline = Text(loaded.numbered(verdict.headline), f"{mark.role} bold")
+    lines = wrap([headline], width, [mark, Text(" ")], most=most)
+    made = [
+        [EFFECTS[write.effect or "unknown"], Text(f" {shorten(write.label, 40)}")]
+        for write in verdict.writes[:_MOST_WRITES]
+    ]
+    ledger = joined(
+        [*made, [Text(doubt, "muted")] if (doubt := unknown_modes(loaded)) else []], "  "
+    )
+    for label, line in (
+        ("Writes", ledger if writes else []),
+        ("Fix", [Text(verdict.fix)] if verdict.fix else []),
+    ):
+        if line:
+            lines += wrap(line, width, [Text(f"  {label:8}", "muted")], most=most)
+    return lines
+
+
+def unknown_modes(loaded: LoadedConversation) -> str:
+    """Why the ledger may not be whole; empty if it is."""
+    calls = loaded.verdict.unknown_modes
+    return f"{count(calls, 'call')} of unknown mode may have written" if calls else ""
 
 
 def sub_turn_line(verdict: Verdict) -> Line:
@@ -50,7 +82,7 @@ def _headline(turn: TurnRecord, verdict: Verdict, width: int, most: int) -> list
 
 def _writes(verdict: Verdict) -> Line:
     clauses: list[Line] = []
-    for effect, verb in _EFFECTS.items():
+    for effect, verb in _VERBS.items():
         if names := [write.name for write in verdict.writes if write.effect == effect]:
             alone = effect == "none" and not clauses
             clauses.append([Text(listing(names)), verb.with_text(verb.text + " happen" * alone)])

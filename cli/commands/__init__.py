@@ -4,7 +4,7 @@ from typing import Final
 
 # Each command is the function `run` of the module with its name, imported only when it is used.
 COMMANDS: Final[dict[str, str]] = {
-    "demo": "Run two sample agents, record them, and open the debugger.",
+    "demo": "Run three sample agents, record them, and open the debugger.",
     "ls": "List turns or conversations, newest first.",
     "sql": "Run a read-only SQL query.",
     "import": "Import histories, transcripts, spans, bundles or other stores.",

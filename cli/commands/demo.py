@@ -11,10 +11,11 @@ from cyclopts import Parameter
 
 from ...model import TurnscopeError
 from ...model.text import printable
-from ...model.wording import count
+from ...model.wording import count, listing
 from ...storage import Retention, Store, TurnFilter
 from ...storage.layout import DEMO_STORE
 from .. import demo
+from ..demo.support import INCIDENTS
 from ..options import JsonOption
 from ..output import print_json
 from ..pasting import shell_line
@@ -25,7 +26,7 @@ def run(
     store: Annotated[Path, Parameter(show_default=True)] = DEMO_STORE,
     json: JsonOption = False,
 ) -> None:
-    """Run two sample agents with scripted models, record them, and open the debugger.
+    """Run three sample agents with scripted models, record them, and open the debugger.
 
     Without a terminal it prints a summary. Each run replaces the last one's turns.
 
@@ -66,6 +67,7 @@ def _summary(store: Store, folder: Path, incidents: list[str]) -> str:
     by_path = not shutil.which("turnscope") and Path(sys.argv[0]).stem == "turnscope"
     program = shell_line([os.path.relpath(sys.argv[0])]) if by_path else "turnscope"
     commands = (
+        "show ticket-4711",
         "ls --finding write_after_failure",
         *(f"show {turn_id[:8]}" for turn_id in incidents[:1]),
         "whatif --all --recorded-policy gather --policy planned",
@@ -73,8 +75,9 @@ def _summary(store: Store, folder: Path, incidents: list[str]) -> str:
     )
     return "\n".join(
         [
-            f"Recorded {count(store.count(), 'turn')} of a booking agent and a coding agent.",
-            f"Under gather, {len(incidents)} emails went out although the card was declined.",
+            f"Recorded {count(store.count(), 'turn')} of a support, a booking and a coding agent.",
+            f"Support went wrong for customers {listing(sorted(map(str, INCIDENTS)))}.",
+            f"Under gather, {len(incidents)} confirmations went out for a declined card.",
             f"Under planned, with the same bookings, {prevented} such emails were held back.",
             "",
             "Try:",

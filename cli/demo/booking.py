@@ -8,6 +8,7 @@ from typing import Any, Final
 
 from ...tracer import Context, ContextModifier, Executor, ToolError, Turn, tool
 from ...tracer.scripted import ScriptedCall, reply
+from ...wire import Json
 
 BOOKINGS: Final = 200
 DECLINED: Final = frozenset({17, 42, 73, 108, 139, 166, 199})
@@ -71,10 +72,14 @@ def _reference(number: int) -> str:
     return f"BK-{number:04}"
 
 
+def _flight(number: int) -> str:
+    return f"TS{100 + number % 9 * 11}"
+
+
 def _model(number: int, turns: list[Turn]) -> Iterator[tuple[str, list[ScriptedCall]]]:
     """What the model says and asks for next, having seen the turns so far."""
     about = {"booking": _reference(number)}
-    flight = {"flight": f"TS{100 + number % 9 * 11}"}
+    flight = {"flight": _flight(number)}
     yield "Let me check seats and the fare.", [("find_seats", flight | about), ("get_fare", flight)]
 
     seats, fare = (call.output for call in turns[-1].calls)
@@ -101,15 +106,19 @@ async def record(store: Path, policy: str, attributes: dict[str, str]) -> None:
     async def handle(number: int) -> None:
         booking = _reference(number)
         turns: list[Turn] = []
+        asked = f"Book me a seat on {_flight(number)}. My reference is {booking}."
+        history: list[Json] = [{"role": "user", "content": asked}]
         async with slots:
             for text, calls in _model(number, turns):
                 turn = executor.turn(
                     reply(calls, "anthropic", text=text, model="scripted-booker"),
+                    history=history,
                     conversation=f"{policy}/{booking}",
                     context=turns[-1].context if turns else {},
                     attributes=attributes | {"agent": "booking", "booking": booking},
                 )
                 turns.append(await turn.run())
+                history += turn.messages
 
     async with Executor(TOOLS, policy=policy, store=store) as executor:
         await asyncio.gather(*map(handle, range(1, BOOKINGS + 1)))

@@ -116,11 +116,14 @@ async def _typed_out(whole: Json) -> AsyncIterator[Json]:
 async def record(store: Path, attributes: dict[str, str]) -> None:
     with TemporaryDirectory() as folder:
         workspace = _Workspace(Path(folder))
+        history: list[Json] = [{"role": "user", "content": "The tax check fails. Please fix it."}]
         async with Executor(TOOLS, policy="streaming", store=store) as executor:
             for text, calls in _SCRIPT:
-                await executor.run(
+                turn = await executor.run(
                     _typed_out(reply(calls, "openai-chat", text=text, model="scripted-coder")),
+                    history=history,
                     conversation="fix-the-tax",
                     context={"workspace": workspace},
                     attributes=attributes | {"agent": "coding"},
                 )
+                history += turn.messages

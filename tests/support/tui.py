@@ -49,7 +49,7 @@ def turn(number, calls, policy="planned", *, model="model-a", streamed=False, un
             arrive[n], n, f"toolu_{number}_{n}", name, f'{{"n": {n}}}', Tags.of(mode)
         )
         due.append((call.at, call))
-    due.append((arrive[-1], ResponseEnded(arrive[-1], {"content": []}, "tool_use")))
+    due.append((arrive[-1], ResponseEnded(arrive[-1], [], "tool_use")))
     now = 0
     while due:
         now, event = due.pop(0)
@@ -153,9 +153,17 @@ class Driver:
 
 
 @asynccontextmanager
-async def driving(folder, search=None, size=(80, 24), poll_seconds=3600):
-    app = TurnscopeApp(folder, search, poll_seconds=poll_seconds)
+async def driving(folder, search=None, size=(80, 24), poll_seconds=3600, receiver=None):
+    app = TurnscopeApp(folder, search, poll_seconds=poll_seconds, receiver=receiver)
     async with app.run_test(size=size) as pilot:
         driver = Driver(pilot)
         await driver.settle()
+        yield driver
+
+
+@asynccontextmanager
+async def driving_turns(*arguments, **options):
+    """Starts on the list of turns."""
+    async with driving(*arguments, **options) as driver:
+        await driver.press("v")
         yield driver

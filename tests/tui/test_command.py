@@ -10,7 +10,13 @@ from turnscope.cli import main
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [([], "needs a terminal"), (["nothing"], "has the ID 'nothing'"), (["shwo"], "mean show?")],
+    [
+        ([], "needs a terminal"),
+        (["nothing"], "has the ID 'nothing'"),
+        (["shwo"], "mean show?"),
+        (["--listen"], "turnscope serve"),
+        (["--http", "off"], "go with --listen"),
+    ],
 )
 def test_what_cannot_be_browsed_gets_one_line(bookings, capsys, arguments, message):
     assert main([*arguments, "--store", str(bookings)]) == 2
@@ -26,15 +32,19 @@ def test_other_commands_do_not_load_textual(bookings):
     assert subprocess.run(command, capture_output=True, check=False).returncode == 0
 
 
-def test_in_a_terminal_an_id_opens_its_turn(bookings):
+@pytest.mark.parametrize(
+    ("wanted", "shown"),
+    [("toolu_2_0", b"replay identical"), ("first", b"Writes: "), ("on call", b"Writes: ")],
+)
+def test_in_a_terminal_an_id_or_a_text_opens_what_it_fits(bookings, wanted, shown):
     pty, termios = pytest.importorskip("pty"), pytest.importorskip("termios")
     screen, inside = pty.openpty()
     termios.tcsetwinsize(inside, (24, 80))
-    command = [sys.executable, "-m", "turnscope.cli", "toolu_2_0", "--store", bookings]
+    command = [sys.executable, "-m", "turnscope.cli", wanted, "--store", bookings]
     with subprocess.Popen(command, stdin=inside, stdout=inside, stderr=inside) as process:
         os.close(inside)
         seen = b""
-        while b"replay identical" not in seen:
+        while shown not in seen:
             seen += os.read(screen, 65536)
         os.write(screen, b"q")
         with suppress(OSError):

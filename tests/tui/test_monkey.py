@@ -3,6 +3,7 @@ import random
 from textual import events
 from textual.geometry import Size
 
+from support import talks
 from support.tui import BOOKING, DECLINED, SEARCH, driving, stocked, turn
 from support.turns import observed
 from turnscope.model import CallRef
@@ -11,7 +12,7 @@ KEYS = [
     *["enter"] * 5,
     *["escape", "down", "right"] * 4,
     *["up", "left", "tab", "shift+tab", "pagedown", "pageup", "home", "end", "space", "backspace"],
-    *"iiwwxosvdyperumnNzfFgGHL+-<>[].,0$123/?",
+    *"iiwwxoosvvddyperumnNzfFgGHLJKb+-<>[].,0$123/?",
 ]
 SIZES = [(80, 24), (80, 24), (100, 30), (120, 36), (200, 60), (40, 10), (12, 4), (1, 1)]
 
@@ -24,6 +25,8 @@ async def test_two_thousand_random_keys_and_resizes(tmp_path, monkeypatch):
         first,
         turn(2, SEARCH + BOOKING, streamed=True, parent=CallRef(first[0].turn_id, 1)),
         turn(3, []),
+        turn(6, [], conversation="empty"),
+        talks.turn(talks.write("検索[b]", "\x1b", id="é"), user="é\n" * 900, says="\x9b").events,
         turn(4, BOOKING, until=9),
         turn(5, [("検索[b]\x1b", "write", 0, "x" * 5000)] * 10),
         observed("U W! R", [(None, None), (5, 9), None]).events,
@@ -45,4 +48,13 @@ async def test_two_thousand_random_keys_and_resizes(tmp_path, monkeypatch):
             screens.add(type(tui.app.screen).__name__.removesuffix("Screen"))
         await tui.settle()
         assert tui.app.is_running
-    assert screens >= {"Browser", "Turn", "Viewer", "WhatIf", "Explore", "Overview", "Help"}
+    assert screens >= {
+        "Browser",
+        "Conversation",
+        "Turn",
+        "Viewer",
+        "WhatIf",
+        "Explore",
+        "Overview",
+        "Help",
+    }

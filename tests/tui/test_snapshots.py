@@ -9,7 +9,9 @@ import pytest
 from support.tui import driving
 
 SCREENS = {
-    "browser": [],
+    "conversations": [],
+    "conversation": ["i", "enter"],
+    "turns": ["escape", "escape", "v"],
     "overview": ["o"],
     "streamed turn": ["escape", "enter"],
     "incident": ["escape", "i", "enter"],

@@ -43,9 +43,11 @@ async def test_every_screen_shows_awkward_text_as_text(tmp_path, monkeypatch, no
     awkward = turn(1, calls, "gather", model=AWKWARD, conversation=AWKWARD, context={AWKWARD: 1})
     stocked(tmp_path, awkward, turn(0, calls[1:]))
     async with driving(tmp_path, size=(160, 48)) as tui:
-        rows = [tui.line("msg_0001"), tui.line("msg_0000")]
+        await tui.press("v")
+        rows = [tui.line("11-14 22:14"), tui.line("11-14 22:13")]
         assert len({cell_len(row[: row.index(" ms")]) for row in rows}) == 1
-        for keys in (["v"], ["o"], ["escape", "G", "up", "v", "enter"], ["enter"], ["escape", "w"]):
+        visits = ["v", "o", "escape enter", "o", "escape w", "escape enter", "enter", "escape w"]
+        for keys in map(str.split, visits):
             await tui.press(*keys)
             assert "[bold red]検索" in tui.text
             assert not {"\x1b", "\x07", "\u202e"} & set(tui.text)

@@ -1,12 +1,16 @@
+import asyncio
 import re
 import runpy
 
 from msgspec.structs import replace
 
+from support import talks
 from support.stage import Stage, response, started
-from support.tui import BOOKING, DECLINED, SEARCH, START, driving, stocked, turn
+from support.tui import BOOKING, DECLINED, SEARCH, START, driving, driving_turns, stocked, turn
 from support.turns import observed, timed_out
 from turnscope.model import CallArrived, CallRef, Decision
+from turnscope.tracer import Executor, tool
+from turnscope.tracer.scripted import reply
 
 INCIDENT = "id:0002"
 
@@ -233,7 +237,7 @@ async def test_explore_finds_a_latent_fault_and_shows_it(bookings):
 
 
 async def test_diff_compares_two_marked_turns(bookings):
-    async with driving(bookings) as tui:
+    async with driving_turns(bookings) as tui:
         await tui.press("down", "down", "d", "down", "d")
         assert "✓ ok → ✗ error" in tui.line("≠ #1")
         assert "new write_after_failure" in tui.text
@@ -246,3 +250,39 @@ async def test_pin_writes_a_test(bookings, tmp_path, monkeypatch):
         assert "test_no_write_after_failure" in runpy.run_path("tests/test_turn_0002ffff.py")
         await tui.press("p", "enter")
         assert "exists already" in tui.messages[-1]
+
+
+async def test_enter_on_the_response_of_a_text_only_turn_shows_the_text(tmp_path):
+    record = talks.turn(user="Is it late?", says="It comes on Monday.")
+    async with driving(stocked(tmp_path, record.events), f"id:{record.id}") as tui:
+        await tui.press("enter")
+        assert "It comes on Monday." in tui.lines[2]
+        await tui.press("right")
+        assert "Is it late?" in tui.text
+
+
+async def test_the_timeline_shows_what_the_guards_did(tmp_path):
+    @tool(needs_approval=True)
+    async def refund(order_id: str):
+        return "refunded"
+
+    @tool(requires="verify")
+    async def close_account():
+        return "closed"
+
+    @tool(mode="read")
+    async def verify():
+        return "verified"
+
+    async def approve(call):
+        await asyncio.sleep(0.01)
+        return True
+
+    tools = [refund, close_account, verify]
+    async with Executor(tools, store=tmp_path, approver=approve) as executor:
+        ran = await executor.run(reply([("refund", {"order_id": "O-17"}), ("close_account", {})]))
+    async with driving(tmp_path, f"id:{ran.id}", size=(120, 40)) as tui:
+        assert "waited for approval" in tui.line("W refund O-17")
+        assert "requirement_not_met" in tui.line("W close_account")
+        await tui.click("W close_account")
+        assert "requires verify" in tui.text

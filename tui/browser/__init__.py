@@ -1,1 +1,1 @@
-"""The list of turns."""
+"""The list of conversations, or of turns."""

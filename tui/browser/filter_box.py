@@ -41,11 +41,11 @@ class Completer(Suggester):
 
 
 class FilterBox(Input):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter,down", "submit", "To the turns")]
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter,down", "submit", "To the list")]
 
     def __init__(self, completer: Completer) -> None:
         super().__init__(
-            placeholder="Filter by any ID or text, or tool: outcome: finding: model: since:",
+            placeholder="Filter by any text or ID, or tool: outcome: finding: attr: since:",
             suggester=completer,
             select_on_focus=False,
             compact=True,

@@ -7,13 +7,13 @@ from typing import Any, Final
 from ...storage import QueryError, TurnFilter
 from ...storage.query.filters import FILTERS
 
-KEYS: Final = {"attr" if name == "attributes" else name: name for name in FILTERS if name != "text"}
+KEYS: Final = {"attr" if name == "attributes" else name: name for name in FILTERS}
 """The name of the filter that each key sets."""
 HELP: Final = [
     *((f"{key}:{FILTERS[name].example}", FILTERS[name].help) for key, name in KEYS.items()),
     ('tool:"a b"', "Quote a value that holds spaces."),
     ("any ID", "of a turn, response, call or trace, or an error that quotes one"),
-    ("other text", "found in arguments, outputs, errors and names"),
+    ("other text", "found in messages, arguments, outputs, errors and names"),
 ]
 
 _TERM: Final = re.compile(rf'(?<!\S)({"|".join(KEYS)}):(?:"((?:[^"]|"")*)"?|(\S*))')
@@ -40,4 +40,5 @@ def parse(search: str) -> TurnFilter:
         elif value and given.setdefault(key, value) != value:
             raise QueryError(f"{key}: can have only one value")
     words = (part.strip() for part in _TERM.split(search)[::4])
-    return TurnFilter.parse(**given, text=" ".join(filter(None, words)) or None)
+    text = " ".join(filter(None, (given.pop("text", ""), *words)))
+    return TurnFilter.parse(**given, text=text or None)

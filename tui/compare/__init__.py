@@ -1,1 +1,1 @@
-"""The screens that compare a turn with another: diff, what-if and explore."""
+"""The screens that compare a turn or a conversation with another: diff, what-if and explore."""

@@ -8,10 +8,10 @@ from textual.app import ComposeResult
 from ...model import TurnRecord
 from ...model.text import format_duration, format_lower_bound
 from ...model.wording import count, listing, shorten
-from ...replay import Assumption, CallDiff, Diff, diff
+from ...replay import Assumption, CallDiff, Diff, WhatIf, diff
 from ...replay.comparison import CallSummary
-from ...storage import Store
 from ..cells import Line, Text, heading, joined, labelled, wrap
+from ..loaded import LoadedTurn
 from ..marks import finding_label, status_label
 from ..timeline import Lane, Timeline, lanes_of
 from ..widgets import Page, Panel, View
@@ -50,16 +50,18 @@ class Comparison:
         self.lanes: list[Lane] = before + after if stacked else paired
 
     @classmethod
-    def of_stored(cls, store: Store, *turn_ids: str) -> Self:
-        first, second = map(store.load, turn_ids)
-        findings = (store.findings(first.id), store.findings(second.id))
-        a, b = (shorten(turn.response_id or turn.id, 14) for turn in (first, second))
-        return cls((first, second), (f"A {a}", f"B {b}"), diff(first, second, findings))
+    def of_what_if(cls, result: WhatIf) -> Self:
+        before, after = result.recorded.policy, result.simulated.policy
+        titles = (
+            f"recorded: {before.name}" if before else "observed",
+            f"what if: {after and after.name}",
+        )
+        return cls((result.recorded, result.simulated), titles, result.diff, result.assumptions)
 
     def summary(self, width: int) -> list[Line]:
         diff, arrow = self.diff, Text(" → ", "muted")
         gone = [[Text(f"✓ no {finding.rule}", "ok bold")] for finding in diff.gone]
-        new = [[finding_label(finding.rule, "new ")] for finding in diff.new]
+        new = [[finding_label(finding.rule, "new ", finding.severity)] for finding in diff.new]
         kept = [[finding_label(f.rule, "still ")] for f in diff.after.findings if f not in diff.new]
         findings = joined([*new, *gone, *kept], "  ") or [Text("none in either", "muted")]
         at_least = any("duration" in assumption.unknown for assumption in self._assumptions)
@@ -150,3 +152,14 @@ class DiffScreen(View):
         if first_time:
             self.timeline.place_cursor(1)
         self._details.redraw()
+
+
+def open_diff(over: View, first: LoadedTurn, second: LoadedTurn) -> None:
+    def compare() -> Comparison:
+        turns = (first.record, second.record)
+        titles = (f"A {shorten(first.name, 14)}", f"B {shorten(second.name, 14)}")
+        return Comparison(
+            turns, titles, diff(*turns, (first.verdict.findings, second.verdict.findings))
+        )
+
+    over.fetch("diff", compare, lambda comparison: over.open(DiffScreen("Diff", comparison)))

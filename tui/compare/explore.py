@@ -1,6 +1,6 @@
 """The findings that other completion orders, failures and interrupts of a turn would bring."""
 
-from collections.abc import Iterable
+from functools import cache
 from typing import ClassVar
 
 from textual.app import ComposeResult
@@ -10,22 +10,26 @@ from ...model import TurnRecord
 from ...model.wording import count
 from ...replay import Changes, Exploration, Reachable, explore
 from ...replay.exploration import caveats
+from ...replay.stored import earlier_turns
+from ...storage import Store
 from ..cells import Line, Text, cell, fit, labelled
 from ..marks import finding_label, meter
 from ..widgets import Page, Panel, Rows
-from .whatif import POLICY_BINDING, Simulation, WhatIfScreen, describe
+from .simulation import POLICY_KEY, Simulation
+from .whatif import WhatIfScreen, describe
 
 
 class ExploreScreen(Simulation):
     AUTO_FOCUS = "#reachable"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "show", "Show it happen"),
-        POLICY_BINDING,
+        POLICY_KEY,
     ]
 
-    def __init__(self, record: TurnRecord) -> None:
+    def __init__(self, store: Store, record: TurnRecord) -> None:
         super().__init__("Explore")
         self.record, self.changes = record, Changes()
+        self._store, self._earlier = store, cache(lambda: earlier_turns(store, record))
         self._controls = Panel(self._draw_controls, name="controls")
         self._result: Exploration | None = None
         self._example = Page(self._draw_example, name="example", title="Shortest example")
@@ -42,16 +46,18 @@ class ExploreScreen(Simulation):
         yield self._rows
         yield self._example
 
-    def status(self) -> Iterable[Line]:
-        yield [Text("simulated", "accent")]
-
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return action != "show" or self._selected is not None
 
     def simulate(self, changes: Changes) -> None:
         record, self.changes = self.record, changes
         self._show(None)
-        self.fetch("explore", lambda: explore(record, changes), self._show, queue=self.queue)
+        self.fetch(
+            "explore",
+            lambda: explore(record, changes, earlier=self._earlier()),
+            self._show,
+            queue=self.queue,
+        )
 
     def _show(self, result: Exploration | None) -> None:
         self._result = result
@@ -86,7 +92,7 @@ class ExploreScreen(Simulation):
             schedules = count(result.schedules, "schedule")
             tried = f"all {schedules}" if result.exhaustive else f"a sample of {schedules}"
             caveat = " ".join(caveats(result, self.record))
-        what = Text(": orders, plus one failure or one interrupt", "muted")
+        what = Text(": orders, plus one failure, denial or interrupt", "muted")
         return [
             *self.policy_lines(width),
             *labelled("Tried", [Text(tried, "bold"), what], width, 10),
@@ -106,4 +112,6 @@ class ExploreScreen(Simulation):
 
     def action_show(self) -> None:
         if reachable := self._selected:
-            self.open(WhatIfScreen(self.record, reachable.shortest.applied_to(self.changes)))
+            self.open(
+                WhatIfScreen(self._store, self.record, reachable.shortest.applied_to(self.changes))
+            )

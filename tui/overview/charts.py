@@ -1,12 +1,15 @@
 """The overview's rows."""
 
+import re
 from collections.abc import Iterator
+from datetime import date, timedelta
 from math import ceil
 from typing import Final, NamedTuple, Self
 
 from ...model.text import format_duration
 from ...model.wording import format_time
 from ...storage import Store, TurnFilter
+from ...storage.query.failures import FailureGroup, failure_groups
 from ...storage.query.stats import (
     ALL_TURNS,
     ModelStats,
@@ -16,23 +19,29 @@ from ...storage.query.stats import (
     model_stats,
     tool_stats,
 )
+from ...storage.query.usage import GroupStats, format_tokens
 from ..cells import Line, Text, cell, fit, spread
 from ..marks import finding_label, meter
 
-PERIODS: Final = 40
+PERIODS: Final = 36
 _HEIGHTS: Final = "▁▂▃▄▅▆▇"
-_NAME: Final = 23
+_NAME: Final = 28
+_MOST_FAILURES: Final = 8
+_MOST_GROUPS: Final = 20
 
 
 class Figures(NamedTuple):
     trend: Trend
+    failures: list[FailureGroup]
     tools: list[ToolStats]
     models: list[ModelStats]
 
     @classmethod
     def load(cls, store: Store, turns: TurnFilter) -> Self:
         trend = finding_trend(store, turns, PERIODS)
-        return cls(trend, tool_stats(store, turns), model_stats(store, turns))
+        return cls(
+            trend, failure_groups(store, turns), tool_stats(store, turns), model_stats(store, turns)
+        )
 
 
 class Entry(NamedTuple):
@@ -40,15 +49,30 @@ class Entry(NamedTuple):
     terms: dict[str, str] | None = None
     """The filter terms that lead to its turns; `None` for a row that leads nowhere."""
     timed: bool = False
+    grouped: bool = False
 
 
-def entries(figures: Figures, period: int | None, width: int) -> Iterator[Entry]:
+class Grouping(NamedTuple):
+    by: str
+    """An attribute, or one of `GROUPINGS`."""
+    is_attribute: bool
+    groups: list[GroupStats]
+
+
+def entries(
+    figures: Figures, grouping: Grouping | None, period: int | None, width: int
+) -> Iterator[Entry]:
     """All rows of the overview. `period` is the index of the selected period, if any."""
     yield from _over_time(figures.trend, period, width)
-    yield Entry([])
-    yield from _tools(figures.tools, width)
-    yield Entry([])
-    yield from _models(figures.models, width)
+    sections = (
+        _failures(figures.failures) if figures.failures else None,
+        _groups(grouping, width) if grouping else None,
+        _tools(figures.tools, width),
+        _models(figures.models, width),
+    )
+    for section in filter(None, sections):
+        yield Entry([])
+        yield from section
 
 
 def _head(title: str, *columns: tuple[str, int]) -> Line:
@@ -81,6 +105,49 @@ def _over_time(trend: Trend, picked: int | None, width: int) -> Iterator[Entry]:
         name = fit([Text(label.text) if rule == ALL_TURNS else label], _NAME)
         line = [*name, *_number(sum(counts[first:last]), 9), Text("  "), *bars]
         yield Entry(line, {} if rule == ALL_TURNS else {"finding": rule}, timed=True)
+
+
+def _failures(failures: list[FailureGroup]) -> Iterator[Entry]:
+    yield Entry([*_head("Failures", ("Calls", 9)), Text("  Message", "muted")])
+    for group in failures[:_MOST_FAILURES]:
+        line = [*cell(f"  {group.tool}", _NAME), *_number(group.calls, 9, "error")]
+        # The longest part that is the same in every message leads to its turns.
+        common = max(re.split(r"<id>|<n>|^exit <n>: ", group.message), key=len).strip("… ")
+        terms = {"tool": group.tool, "outcome": "failed", "text": common}
+        yield Entry([*line, Text(f"  {group.message}")], terms)
+    if (more := len(failures) - _MOST_FAILURES) > 0:
+        yield Entry([Text(f"  and {more:,} rarer ones, which turnscope stats lists", "muted")])
+
+
+def _groups(grouping: Grouping, width: int) -> Iterator[Entry]:
+    sizes = {"Turns": 9, "Failed": 7, "◆": 4, "Input": 10, "Cached": 7, "Output": 10, "Cost": 10}
+    if width < _NAME + sum(sizes.values()):
+        del sizes["Output"]
+    yield Entry(_head(f"By {grouping.by}", *sizes.items()))
+    for group in grouping.groups[:_MOST_GROUPS]:
+        share = group.cached_share
+        cells = {
+            "Turns": _number(group.turns, 9),
+            "Failed": _number(group.failed_calls, 7, "error"),
+            "◆": _number(group.bad_turns, 4, "error"),
+            "Input": cell(format_tokens(group.input_tokens), 10, right=True),
+            "Cached": cell("-" if share is None else f"{share:.0%}", 7, right=True),
+            "Output": cell(format_tokens(group.output_tokens), 10, right=True),
+            "Cost": cell(group.cost_text, 10, "muted" if group.cost is None else "", right=True),
+        }
+        name = cell(f"  {'none' if group.group is None else group.group}", _NAME)
+        line = [*name, *(piece for title in sizes for piece in cells[title])]
+        yield Entry(line, _terms_for(grouping, group.group) if group.group else None, grouped=True)
+    if (more := len(grouping.groups) - _MOST_GROUPS) > 0:
+        yield Entry([Text(f"  and {more:,} smaller ones", "muted")])
+
+
+def _terms_for(grouping: Grouping, group: str) -> dict[str, str]:
+    if grouping.is_attribute:
+        return {"attr": f"{grouping.by}={group}"}
+    if grouping.by == "day":
+        return {"since": group, "until": str(date.fromisoformat(group) + timedelta(days=1))}
+    return {grouping.by: group}
 
 
 def _tools(tools: list[ToolStats], width: int) -> Iterator[Entry]:

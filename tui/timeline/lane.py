@@ -7,6 +7,7 @@ from typing import Final
 
 from ...model import CallRecord, TurnRecord
 from ...model.findings import Finding
+from ...model.labels import call_label, gist
 from ...model.report.critical_path import critical_path
 from ...model.report.timing import running_for
 from ...model.text import format_duration
@@ -26,6 +27,14 @@ RESPONSE_END: Final = Text("┊", "faint")
 INTERRUPT: Final = Text("╏", "warning")
 PLAYHEAD: Final = Text("│", "accent")
 BARRIER: Final = "╪"
+_LABELLED: Final = 2000
+"""How much of the arguments a label is chosen from."""
+_GUARD_WAITS: Final = {
+    "approval": "approval",
+    "other_turn": "another turn",
+    "requirement_running": "its requirement",
+    "earlier_run": "another run",
+}
 _BLANK: Final = Text(" ")
 _BACKDROP: Final = {
     m.text for m in (_BLANK, ARRIVAL, WAITING, TO_COME, RESPONSE_END, INTERRUPT, PLAYHEAD)
@@ -90,12 +99,16 @@ def lanes_of(
         at: [SEVERITIES[found.severity]] for found in reversed(findings) for at in found.positions
     }
     critical = {leg.position for leg in critical_path(turn)}
-    labels = [(None, title), *((call.position, call.name) for call in turn.calls)]
+    labels = [(None, title), *((call.position, _label(call)) for call in turn.calls)]
     elapsed = running_for(turn, now)
     return [
         Lane(turn, at, label, offset, depth, at in critical, flags.get(at, []), elapsed=elapsed)
         for at, label in labels
     ]
+
+
+def _label(call: CallRecord) -> str:
+    return call_label(call.name, call.arguments and call.arguments[:_LABELLED])
 
 
 class Track:
@@ -207,10 +220,16 @@ def _remark(call: CallRecord) -> Text | None:
     if call.reason:
         return Text(call.reason, role)
     if call.error:
-        return Text(shorten(call.error, 100), role)
-    if call.outcome is None and not call.started and call.decisions:
-        return Text(f"waits: {call.decisions[-1].rule}", "muted")
-    return None if call.outcome in ("ok", None) else Text(call.outcome, role)
+        return Text(gist(call.error, failed=True), role)
+    if call.reused:
+        return Text("stored result; did not run again", "muted")
+    guard = next(filter(None, (_GUARD_WAITS.get(d.rule or "") for d in call.decisions[::-1])), None)
+    if call.state == "waiting" and call.decisions:
+        rule = call.decisions[-1].rule
+        return Text(f"waits for {guard}" if rule in _GUARD_WAITS else f"waits: {rule}", "muted")
+    if call.outcome not in ("ok", None):
+        return Text(call.status, role)
+    return Text(f"waited for {guard}", "muted") if guard else None
 
 
 def _runs(cells: list[Text]) -> Line:

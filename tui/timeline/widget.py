@@ -56,7 +56,7 @@ class Timeline(Rows):
         self._timed = any(ends)
         whole = Window.over(max(ends, default=0))
         self._digits = len(str(max((lane.position or 0 for lane in lanes), default=0)))
-        self._longest_label = max((cell_len(x.label[:60]) + 2 * x.depth for x in lanes), default=0)
+        self._longest_label = max((cell_len(x.label[:44]) + 2 * x.depth for x in lanes), default=0)
         self._look_at(whole.showing(*self.window[:2]) if self.window.zoomed else whole)
         self.redraw(len(lanes))
 

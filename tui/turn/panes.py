@@ -14,7 +14,7 @@ from ...model.text import format_duration
 from ...model.wording import Names, count, shorten
 from ...replay import Divergence
 from ..cells import Line, Text, cell, heading, labelled, wrap
-from ..loaded_turn import LoadedTurn
+from ..loaded import LoadedTurn
 from ..marks import STATUSES, finding_label
 from ..verdict import sub_turn_line
 from .player import Player
@@ -38,7 +38,10 @@ def turn_lines(loaded: LoadedTurn, width: int) -> list[Line]:
     turn, verdict = loaded.record, loaded.verdict
     lines: list[Line] = []
     for found in verdict.findings:
-        lines += [[finding_label(found.rule)], *wrap([Text(found.message)], width, [Text("  ")])]
+        lines += [
+            [finding_label(found.rule, severity=found.severity)],
+            *wrap([Text(found.message)], width, [Text("  ")]),
+        ]
         lines += [*wrap([Text(found.fix, "muted")], width, [Text("  ")]), []]
     if nested := sub_turn_line(verdict):
         lines += [*labelled("Sub-agents", nested, width, 15), []]
@@ -105,13 +108,21 @@ def scheduler_lines(player: Player, elapsed: int | None, width: int) -> list[Lin
 def response_lines(turn: TurnRecord, width: int) -> list[Line]:
     """What the call pane shows for the response's lane."""
     response, ended = turn.response, turn.ended
+    usage = turn.usage
+    counts = (usage.input_tokens, usage.cached_tokens, usage.output_tokens) if usage else ()
+    tokens = (
+        f"{n:,} {kind}" for n, kind in zip(counts, ("in", "cached", "out"), strict=False) if n
+    )
     facts = {
+        "Said": ended and ended.message and shorten(ended.message.text, 600),
         "ID": response.response_id,
         "Model": response.model,
         "Format": response.format
         and f"{response.format}, {'streamed' if response.streamed else 'whole'}",
         "Asked for": count(len(turn.calls), "call"),
         "Ended": f"at {format_duration(ended.at)}" if ended and ended.at is not None else None,
+        "Model took": format_duration(ended.latency) if ended and ended.latency else None,
+        "Tokens": ", ".join(tokens),
         "Stop reason": ended and ended.stop_reason,
         "Error": turn.error,
     }

@@ -11,7 +11,7 @@ from ...model.findings import Finding, check_turn
 from ...model.wording import count
 from ...replay import Replay, replay
 from ...storage import Store
-from ..loaded_turn import LoadedTurn
+from ..loaded import LoadedTurn
 from ..timeline import Lane, lanes_of
 
 _DEEPEST: Final = 3

@@ -1,30 +1,31 @@
 """The screen of one turn."""
 
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import ClassVar, Final
 
+from msgspec import structs
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Container
 from textual.content import Content
 from textual.timer import Timer
 
-from ...model import CallArrived, CallFinished, CallStarted, Decision
+from ...model import CallArrived, CallFinished, CallRef, CallStarted, Decision
 from ...model.wording import shorten
-from ...storage import TurnFilter
-from ..actions import TURN_BINDINGS, WHAT_IF, TurnActions
+from ..actions import EXPLORE, SHARED_KEYS, WHAT_IF, Actions
 from ..cells import Line, Text
-from ..loaded_turn import LoadedTurn
+from ..conversation.origins import ORIGINS, show_origins
+from ..loaded import LoadedConversation, ShowEntry, Subject
 from ..session import Session
-from ..timeline import Timeline
+from ..timeline import Lane, Timeline
+from ..timeline.axis import Window
 from ..verdict import verdict_lines
 from ..widgets import Page, Panel, Rows, Scroller, tab_title
 from . import panes
 from .player import SPEEDS, Player
 from .replayed import ReplayedTurn
-from .values import call_lines, call_values, response_values
-from .viewer import ViewerScreen
+from .values import call_lines, response_values
+from .viewer import ViewerScreen, call_viewer
 
 _TABS: Final = ("Call", "Scheduler", "Log", "Findings")
 _CALL, _SCHEDULER = 0, 1
@@ -35,7 +36,7 @@ _BADGES: Final = {
 }
 
 
-class TurnScreen(TurnActions):
+class TurnScreen(Actions):
     AUTO_FOCUS = "Timeline"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("right,l", "step(1)", "Step", key_display="←→", tooltip="Step forward"),
@@ -43,6 +44,12 @@ class TurnScreen(TurnActions):
         Binding("space", "play", "Play", tooltip="Play or pause the replay"),
         WHAT_IF,
         Binding("enter", "details", "Details", tooltip="Show the call's values"),
+        Binding("J", "neighbour(1)", "Turn", key_display="J K", tooltip="Go to the next turn"),
+        Binding(
+            "K", "neighbour(-1)", "Previous turn", tooltip="Go to the previous turn", show=False
+        ),
+        Binding("s", "story", "Story", tooltip="Show this turn in its conversation"),
+        ORIGINS,
         Binding("n", "finding(1)", "Finding", tooltip="Jump to the next finding"),
         Binding("N", "finding(-1)", "Previous finding", show=False),
         Binding("right_square_bracket", "turn_tab(1)", "Next tab"),
@@ -53,15 +60,20 @@ class TurnScreen(TurnActions):
         Binding("dollar_sign", "finish", "End", tooltip="Go to the replay's end", show=False),
         Binding("greater_than_sign", "speed(1)", "Faster", tooltip="Play faster", show=False),
         Binding("less_than_sign", "speed(-1)", "Slower", tooltip="Play slower", show=False),
-        *TURN_BINDINGS,
+        EXPLORE,
+        *SHARED_KEYS,
         Binding("u", "parent", "Parent", tooltip="Open the parent turn"),
         Binding("f", "maximize", "Full screen", tooltip="Maximise the pane", show=False),
     ]
 
-    def __init__(self, session: Session, turn: ReplayedTurn, search: str = "") -> None:
-        """The cursor starts on the call that `search` names, else on one that went wrong."""
+    def __init__(
+        self, session: Session, turn: ReplayedTurn, lane: int, within: LoadedConversation | None
+    ) -> None:
+        """`within` is the turn's conversation, if that is loaded already."""
         super().__init__(shorten(turn.name, 60), session)
-        self._turn, self._search = turn, search
+        self._turn, self._first_lane, self._within = turn, lane, within
+        self._opened_from_story = within is not None
+        self._first_turn = self._heading_for = turn.record.id
         self._player = Player(turn)
         self._timer: Timer | None = None
         self._tab = _CALL
@@ -85,14 +97,10 @@ class TurnScreen(TurnActions):
     def on_mount(self) -> None:
         self._arrange()
         self._show(self._turn)
-        self._timeline.place_cursor(self._turn.lane_to_start_on(self._search))
-        self.set_interval(self.session.poll_seconds, self._follow)
+        self._timeline.place_cursor(self._first_lane)
 
-    def with_turn(self, then: Callable[[LoadedTurn], object]) -> None:
+    def with_subject(self, then: Callable[[Subject], object]) -> None:
         then(self._turn)
-
-    def exported(self) -> tuple[TurnFilter, int]:
-        return TurnFilter(id=self._turn.record.id), 1
 
     def status(self) -> Iterable[Line]:
         record = self._turn.record
@@ -102,7 +110,7 @@ class TurnScreen(TurnActions):
         for fact in (
             record.policy and record.policy.name,
             record.response.model,
-            record.opened.conversation,
+            self._turn.name if self._within else record.opened.conversation,
         ):
             if fact:
                 yield [Text(shorten(fact, 40), "muted")]
@@ -110,6 +118,7 @@ class TurnScreen(TurnActions):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         applies = {
             "finding": bool(self._turn.finding_steps),
+            "neighbour": self._turn.record.opened.conversation is not None,
             "parent": self._turn.record.opened.parent is not None,
             "decision": self._turn.record.policy is not None,
             "turn_tab": not self._fits_all_panes,
@@ -138,23 +147,87 @@ class TurnScreen(TurnActions):
         self.refresh_bindings()
 
     def _show(self, turn: ReplayedTurn) -> None:
-        self._turn = turn
+        self._turn, numbers = turn, self._within.numbers if self._within else {}
+        numbered = turn.id in numbers and f"turn {numbers[turn.id]:,} of {len(numbers):,}"
+        self.breadcrumb = numbered or shorten(turn.name, 60)
         self._player = Player(turn)
         self._timeline.show(turn.lanes)
         for widget in (self.title_bar, self._verdict, self._findings):
             widget.redraw()
         self._show_step()
 
-    def _follow(self) -> None:
-        """A turn that is still running is read again, unless it is being stepped through."""
+    def reload(self) -> None:
+        """An observed turn is replaced as more of its spans come. Stepping is not disturbed."""
 
         def refresh(turn: ReplayedTurn) -> None:
-            if self._player.at_end:
+            if self._player.at_end and turn.record.id == self._turn.record.id:
                 self._show(turn)
 
         record = self._turn.record
-        if record.status == "running" and self.is_active and not self.busy_with("follow"):
-            self.fetch("follow", lambda: ReplayedTurn(self.session.store, record.id), refresh)
+        if record.status == "running" or record.policy is None:
+            self.fetch("reload", lambda: ReplayedTurn(self.session.store, record.id), refresh)
+
+    def tick(self) -> None:
+        if self._turn.record.status == "running":
+            self.reload()
+
+    def _with_conversation(self, then: Callable[[LoadedConversation], object]) -> None:
+        record = self._turn.record
+
+        def keep(loaded: LoadedConversation) -> None:
+            self._within = loaded
+            then(loaded)
+
+        if self._within:
+            keep(self._within)
+        else:
+            name = record.opened.conversation or record.id
+            self.fetch("conversation", lambda: LoadedConversation(self.session.store, name), keep)
+
+    def action_neighbour(self, by: int) -> None:
+        def show(turn: ReplayedTurn) -> None:
+            self._timeline.window = Window.over(0)
+            self._show(turn)
+            self._timeline.place_cursor(turn.lane_to_start_on(""))
+            self._show_call()
+            self.refresh_bindings()
+
+        def go(within: LoadedConversation) -> None:
+            # Keys may come faster than turns load, so count from the last turn asked for.
+            if (turn_id := within.neighbour(self._heading_for, by)) is None:
+                self.say(f"This is the {'last' if by > 0 else 'first'} turn")
+            else:
+                self._heading_for = turn_id
+                self.fetch("turn", lambda: ReplayedTurn(self.session.store, turn_id), show)
+
+        self._with_conversation(go)
+
+    def action_story(self) -> None:
+        lane = self._lane
+        self._with_conversation(
+            lambda loaded: self.post_message(
+                ShowEntry(loaded, loaded.entry_of(lane.turn.id, lane.position))
+            )
+        )
+
+    def action_back(self) -> None:
+        """After moving among turns, the story underneath shows the turn that was left."""
+        if self._opened_from_story and self._heading_for != self._first_turn:
+            self.action_story()
+        else:
+            super().action_back()
+
+    def action_origins(self) -> None:
+        lane = self._lane
+        if (position := lane.position) is None:
+            self.say("Move to a call first")
+        else:
+            call = CallRef(lane.turn.id, position)
+            self._with_conversation(lambda loaded: show_origins(self, loaded, call))
+
+    @property
+    def _lane(self) -> Lane:
+        return self._timeline.lane or self._turn.lanes[0]
 
     def _show_step(self) -> None:
         player = self._player
@@ -171,7 +244,10 @@ class TurnScreen(TurnActions):
 
     def _draw_verdict(self, width: int) -> list[Line]:
         turn = self._turn
-        lines = verdict_lines(turn.record, turn.verdict, width, 1 + (self.app.size.height > 22))
+        verdict = turn.verdict
+        if self._within:
+            verdict = structs.replace(verdict, headline=self._within.numbered(verdict.headline))
+        lines = verdict_lines(turn.record, verdict, width, 1 + (self.app.size.height > 22))
         if divergence := turn.replay.divergence:
             return [*panes.divergence_lines(divergence, width), lines[0]]
         return lines
@@ -180,7 +256,7 @@ class TurnScreen(TurnActions):
         return panes.scheduler_lines(self._player, self._turn.verdict.running_for, width)
 
     def _draw_call(self, width: int) -> list[Line]:
-        lane = self._timeline.lane or self._turn.lanes[0]
+        lane = self._lane
         state = self._player.state if lane.turn is self._turn.record else lane.turn
         if lane.position is None:
             return panes.response_lines(state, width)
@@ -248,13 +324,11 @@ class TurnScreen(TurnActions):
             open_turn(self, parent.turn_id)
 
     def action_details(self) -> None:
-        lane = self._timeline.lane or self._turn.lanes[0]
+        lane = self._lane
         if lane.call:
-            first = "Error" if lane.call.error else "Output"
-            values = call_values(lane.turn, lane.call)
-            self.open(ViewerScreen(shorten(lane.label, 40), values, first))
+            self.open(call_viewer(lane.turn, lane.call))
         elif lane.turn is self._turn.record:
-            self.open(ViewerScreen("response", response_values(lane.turn), "Assistant"))
+            self.open(ViewerScreen("response", response_values(lane.turn)))
         else:
             open_turn(self, lane.turn.id)
 
@@ -271,6 +345,12 @@ class TurnScreen(TurnActions):
         self._call.redraw()
 
 
-def open_turn(over: TurnActions, turn_id: str, search: str = "") -> None:
-    load = partial(ReplayedTurn, over.session.store, turn_id)
-    over.fetch("turn", load, lambda turn: over.open(TurnScreen(over.session, turn, search)))
+def open_turn(
+    over: Actions, turn_id: str, search: str = "", within: LoadedConversation | None = None
+) -> None:
+    """The cursor starts on the call whose ID `search` holds, else on one that went wrong."""
+
+    def show(turn: ReplayedTurn) -> None:
+        over.open(TurnScreen(over.session, turn, turn.lane_to_start_on(search), within))
+
+    over.fetch("turn", lambda: ReplayedTurn(over.session.store, turn_id), show)

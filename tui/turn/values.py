@@ -6,12 +6,13 @@ from typing import Final
 import msgspec
 
 from ...model import CallRecord, TurnRecord
+from ...model.effects import effect_in_words
 from ...model.report.narration import narrate
-from ...model.report.verdict import EFFECTS, effect_of
 from ...model.text import format_duration
 from ...model.wording import Names, listing, shorten
 from ...tracer.core.results import result_messages, result_of
 from ...wire import FORMATS
+from ...wire.stored import assistant_messages
 from ..cells import Line, Text, joined, labelled, wrap
 from ..document import Document
 from ..marks import MODES, status_label
@@ -48,10 +49,13 @@ def call_values(turn: TurnRecord, call: CallRecord) -> Values:
 
 def response_values(turn: TurnRecord) -> Values:
     values: Values = {}
+    if said := turn.ended and turn.ended.message:
+        values["Text"] = said.text
+    if turn.request:
+        values["Request"] = "\n\n".join(f"[{each.role}]\n{each.text}" for each in turn.request)
     wire, ended = turn.response.format, turn.ended
     if wire and ended and turn.policy and all(_can_rebuild(turn, call) for call in turn.calls):
-        arrivals = [call.arrival for call in turn.calls]
-        values["Assistant"] = lambda: _json(FORMATS[wire].assistant(ended.assistant, arrivals))
+        values["Assistant"] = lambda: _json(assistant_messages(turn))
         if turn.closed:
             values["Results"] = lambda: _json(result_messages(turn))
     return values | {"Context": lambda: _json(turn.context)}
@@ -79,7 +83,7 @@ def call_lines(turn: TurnRecord, call: CallRecord, width: int) -> list[Line]:
         change = {"set": finish.change.set, "delete": finish.change.delete}
         add_text("Context", _json({verb: keys for verb, keys in change.items() if keys}))
     if tags.mode != "read" and call.outcome:
-        add("Effect", [Text(EFFECTS[effect_of(turn, call)])])
+        add("Effect", [Text(effect_in_words(turn, call))])
     for at, sentence in enumerate(_decisions(turn, call)[-_PREVIEW_ROWS:]):
         add("" if at else "Decisions", [Text(sentence)])
     if call.position in turn.emitted and (result := result_text(turn, call)) is not None:
@@ -92,6 +96,8 @@ def call_lines(turn: TurnRecord, call: CallRecord, width: int) -> list[Line]:
     add("Mode", joined([[mode], *([Text(option)] for option in _options(turn, call))]))
     original = call.arrival.original_id
     add("ID", [Text(call.id), Text(f"  (sent as {original})" if original else "", "muted")])
+    if key := call.checked and call.checked.idempotency_key:
+        add("Key", [Text(key), Text("  (for idempotency)", "muted")])
     if traceback:
         add_text("Traceback", traceback)
     return lines
@@ -115,6 +121,12 @@ def _options(turn: TurnRecord, call: CallRecord) -> Iterator[str]:
         yield "aborts siblings"
     if turn.policy:
         yield "cancelled on interrupt" if tags.on_interrupt == "cancel" else "finishes on interrupt"
+    if tags.idempotent and tags.writes:
+        yield "idempotent"
+    if tags.requires:
+        yield f"requires {listing(tags.requires)}"
+    if tags.needs_approval:
+        yield "needs approval"
     if tags.touches:
         yield f"touches {listing([shorten(key, 80) for key in tags.touches])}"
     if call.group is not None:

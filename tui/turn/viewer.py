@@ -9,12 +9,13 @@ from textual.binding import Binding, BindingType
 from textual.strip import Strip
 from textual.widgets import Input
 
+from ...model import CallRecord, TurnRecord
 from ...model.text import printable
-from ...model.wording import count
+from ...model.wording import count, shorten
 from ..cells import Line, Text
 from ..document import Document
 from ..widgets import Scroller, View, paint, tab_title
-from .values import Values
+from .values import Values, call_values
 
 _AT_ONCE: Final = 16_000
 """So many characters are shown straight away; a worker lays out the rest."""
@@ -54,7 +55,7 @@ class ViewerScreen(View):
         Binding("y,c", "copy", "Copy", tooltip="Copy this value"),
     ]
 
-    def __init__(self, breadcrumb: str, values: Values, first: str) -> None:
+    def __init__(self, breadcrumb: str, values: Values, first: str = "") -> None:
         super().__init__(breadcrumb)
         self._values, self._titles = values, [*values]
         self._tab = self._titles.index(first) if first in values else 0
@@ -98,6 +99,7 @@ class ViewerScreen(View):
 
     def _take(self, value: str) -> None:
         self._value = value
+        self.cancel("layout")  # of the value before
         width = self._text.line_width or self.app.size.width - _FRAME
         self._show(Document(value[:_AT_ONCE], width), 0)
         if len(value) > _AT_ONCE:
@@ -165,3 +167,8 @@ class ViewerScreen(View):
             self._text.focus()
         else:
             super().action_back()
+
+
+def call_viewer(turn: TurnRecord, call: CallRecord) -> ViewerScreen:
+    first = "Error" if call.error else "Output"
+    return ViewerScreen(shorten(call.name, 40), call_values(turn, call), first)

@@ -14,7 +14,10 @@ from .lines import Panel, Rows
 
 
 class _Dialog(ModalScreen[str]):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "answer(None)", "Cancel")]
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("escape", "answer(None)", "Cancel"),
+        Binding("ctrl+q", "app.quit"),
+    ]
 
     def action_answer(self, answer: str | None) -> None:
         if self.is_active:
@@ -26,6 +29,7 @@ class Menu(_Dialog):
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "choose"),
+        Binding("q,ctrl+c", "app.quit"),
         *(Binding(str(number), f"pick({number - 1})") for number in range(1, 10)),
     ]
 
@@ -44,7 +48,11 @@ class Menu(_Dialog):
     def _row(self, index: int, width: int) -> Line:
         label, note = self._choices[index]
         padded = cell(label, max(len(label) for label, _ in self._choices) + 2)
-        return [Text(f"{index + 1} ", "primary bold"), *padded, Text(note, "muted")]
+        return [
+            Text(f"{index + 1} " if index < 9 else "  ", "primary bold"),
+            *padded,
+            Text(note, "muted"),
+        ]
 
     def action_pick(self, index: int) -> None:
         if index < len(self._choices):

@@ -1,7 +1,9 @@
 """Widgets that paint lines of styled text. They build only the rows that are on the screen."""
 
-from collections.abc import Callable
+from bisect import bisect_right
+from collections.abc import Callable, Iterable
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any, ClassVar
 
 from rich.segment import Segment
@@ -95,6 +97,10 @@ class Scroller(ScrollView, can_focus=True, inherit_bindings=False):
     def set_height(self, lines: int) -> None:
         self.virtual_size = Size(0, lines)
 
+    def watch_show_vertical_scrollbar(self) -> None:
+        """Textual does not move a scrollbar while it is hidden."""
+        self.vertical_scrollbar.position = self.scroll_y
+
     def scroll_to_line(self, y: int) -> None:
         self.scroll_to(y=y, animate=False, immediate=True, force=True)
 
@@ -134,7 +140,7 @@ class Page(Scroller):
 
 
 class Rows(Scroller):
-    """Any number of rows with a cursor, under an optional header. Both are drawn for a width."""
+    """Any number of items with a cursor, a row each, under an optional header."""
 
     def __init__(
         self,
@@ -146,7 +152,7 @@ class Rows(Scroller):
         moved: Callable[[], object] = lambda: None,
         selectable: Callable[[int], bool] = lambda _: True,
     ) -> None:
-        """`moved` is called when the user has moved the cursor."""
+        """`row` draws a row for a width. `moved` is called when the user has moved the cursor."""
         super().__init__(id=name)
         self.border_title = title
         self._row, self._header, self._moved, self.selectable = row, header, moved, selectable
@@ -154,25 +160,37 @@ class Rows(Scroller):
         self.count = self.cursor = 0
         self._painted: dict[tuple[int, int, bool], Strip] = {}
 
+    def top_of(self, item: int) -> int:
+        """The first row of an item."""
+        return item
+
+    def item_at(self, row: int) -> int:
+        return row
+
     def redraw(self, count: int | None = None) -> None:
         if count is not None:
             self.count = count
             self.cursor = max(min(self.cursor, count - 1), 0)
-            self.set_height(count + self._header_height)
+        self.set_height(self.top_of(self.count) + self._header_height)
         self._painted.clear()
         self.refresh()
 
     def place_cursor(self, index: int) -> None:
         before, self.cursor = self.cursor, max(min(index, self.count - 1), 0)
-        for row in (before, self.cursor):
-            self.refresh_line(row + self._header_height)
-        self.on_resize()
+        for item in (before, self.cursor):
+            top = self.top_of(item)
+            self.refresh_lines(top + self._header_height, self.top_of(item + 1) - top)
+        self._show_cursor()
 
-    def on_resize(self) -> None:
+    def _show_cursor(self) -> None:
         shown = self.size.height - self._header_height
         if shown > 0:
-            top = min(self.scroll_offset.y, self.cursor if self.cursor > 1 else 0)
-            self.scroll_to_line(max(top, self.cursor - shown + 1))
+            first = self.top_of(self.cursor)
+            top = min(self.scroll_offset.y, first if first > 1 else 0)
+            self.scroll_to_line(min(max(top, self.top_of(self.cursor + 1) - shown), first))
+
+    def on_resize(self) -> None:
+        self._show_cursor()
 
     def notify_style_update(self) -> None:
         super().notify_style_update()
@@ -182,15 +200,16 @@ class Rows(Scroller):
         width = self.line_width
         if self._header and y == 0:
             return paint(self, [Text(" "), *self._header(width - 1)], width)
-        index = y - self._header_height + self.scroll_offset.y
-        if index >= self.count:
+        row = y - self._header_height + self.scroll_offset.y
+        if (item := self.item_at(row)) >= self.count:
             return paint(self, [], width)
-        key = (index, width, current := index == self.cursor and self.selectable(index))
+        key = (row, width, current := item == self.cursor and self.selectable(item))
         if key not in self._painted:
             if len(self._painted) > 500:
                 self._painted.clear()
-            line = [Text("▌" if current else " ", "primary"), *self._row(index, width - 1)]
-            self._painted[key] = paint(self, line, width, "on-selection" if current else "")
+            line = self._row(row, width - 1)
+            mark, backdrop = ("▌", "on-selection") if current and line else (" ", "")
+            self._painted[key] = paint(self, [Text(mark, "primary"), *line], width, backdrop)
         return self._painted[key]
 
     def action_move(self, by: int) -> None:
@@ -203,15 +222,73 @@ class Rows(Scroller):
                     self._moved()
                 return
 
+    def action_page(self, direction: int) -> None:
+        row = self.top_of(self.cursor) + direction * max(self.size.height - 2, 1)
+        self.action_move(self.item_at(max(row, 0)) - self.cursor or direction)
+
+    def action_edge(self, direction: int) -> None:
+        self.action_move(direction * self.count)
+
     def on_click(self, event: events.Click) -> None:
-        """A click selects a row, and a click on the selected row is Enter."""
+        """A click selects an item, and a click on the selected item is Enter."""
         at = event.get_content_offset(self)
         if at is None or at.y < self._header_height:
             return
-        index = at.y - self._header_height + self.scroll_offset.y
+        index = self.item_at(at.y - self._header_height + self.scroll_offset.y)
         if index >= self.count or not self.selectable(index):
             return
         if index == self.cursor:
             _app(self).simulate_key("enter")
         else:
             self.action_move(index - self.cursor)
+
+
+class Blocks(Rows):
+    """Items of several rows each. Given their `heights`, only those on the screen are drawn."""
+
+    def __init__(
+        self,
+        draw: Callable[[int, int], list[Line]],
+        heights: Callable[[int], Iterable[int]] | None = None,
+        *,
+        name: str,
+        title: str,
+        moved: Callable[[], object] = lambda: None,
+    ) -> None:
+        super().__init__(self._block_row, name=name, title=title, moved=moved)
+        self._draw, self._heights = lru_cache(maxsize=256)(draw), heights
+        self._tops, self._width = [0], 0
+        self._centre_when_shown = False
+
+    def top_of(self, item: int) -> int:
+        return self._tops[min(item, len(self._tops) - 1)]
+
+    def item_at(self, row: int) -> int:
+        return bisect_right(self._tops, row) - 1 if row < self._tops[-1] else self.count
+
+    def _block_row(self, row: int, width: int) -> Line:
+        item = self.item_at(row)
+        return _line_at(self._draw(item, self._width), row - self._tops[item])
+
+    def redraw(self, count: int | None = None) -> None:
+        """Without a `count`, the items' heights must be as they were."""
+        self._draw.cache_clear()
+        if count is not None and (width := self.line_width - 2) > 0:
+            drawn = (len(self._draw(item, width)) for item in range(count))
+            heights = self._heights(width) if self._heights else drawn
+            self._tops, self._width = [0, *accumulate(heights)], width
+        super().redraw(count)
+
+    def on_resize(self) -> None:
+        if self.line_width - 2 != self._width:
+            self.redraw(self.count)
+        if self._centre_when_shown:
+            self.jump_to(self.cursor)
+
+    def jump_to(self, item: int) -> None:
+        """Move the cursor, and if that takes it off the screen, show what surrounds it too."""
+        top, height = self.top_of(item), self.size.height
+        self._centre_when_shown = not self._width
+        if not self.scroll_offset.y <= top <= self.scroll_offset.y + height - 4:
+            self.scroll_to_line(top - height // 2)
+        self.place_cursor(item)

@@ -140,7 +140,7 @@ class View(Screen[None], inherit_bindings=False):
         name = [Text(" turnscope ", "background on-primary bold"), Text(" ")]
         here = [Text(self.breadcrumb, "bold")]
         status = [*self.status()]
-        room = width - width_of(name + here) - 3
+        room = width - width_of(name + joined([*trail[-1:], here])) - 3
         right = those_that_fit(status, max(room, width_of(status[0]) if status else 0))
         while trail and width_of(joined([*trail, here])) + width_of(name + right) + 3 > width:
             del trail[0]

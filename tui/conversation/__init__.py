@@ -1,0 +1,1 @@
+"""One conversation: its story, the ledger of its writes, and where its values came from."""
