@@ -37,9 +37,16 @@ calls = [
     {"id": "call_2", "name": "charge_card", "args": {"cents": 9900}},
     {"id": "call_3", "name": "send_confirmation", "args": {"to": "customer@example.com"}},
 ]
-model = ScriptedModel(responses=[AIMessage("", tool_calls=calls), AIMessage("Try another card.")])
+retry = [calls[2] | {"id": "call_4"}]
+responses = [AIMessage("", tool_calls=asked) for asked in (calls, retry)]
+model = ScriptedModel(responses=[*responses, AIMessage("Try another card.")])
 
-turnscope = TurnscopeMiddleware(modes={"find_seats": "read", "charge_card": "exclusive"})
+modes = {
+    "find_seats": "read",
+    "charge_card": "exclusive",
+    "send_confirmation": {"requires": "charge_card"},
+}
+turnscope = TurnscopeMiddleware(modes)
 agent = create_agent(model, [find_seats, charge_card, send_confirmation], middleware=[turnscope])
 
 for message in agent.invoke({"messages": "Book a seat on TS100."})["messages"]:

@@ -32,10 +32,16 @@ calls = [
     function_call("charge_card", {"cents": 9900}, call_id="call_2"),
     function_call("send_confirmation", {"to": "customer@example.com"}, call_id="call_3"),
 ]
-model = ScriptedModel([calls, [assistant_message("Try another card.")]])
+retry = [function_call("send_confirmation", {"to": "customer@example.com"}, call_id="call_4")]
+model = ScriptedModel([calls, retry, [assistant_message("Try another card.")]])
 agent = Agent("booking", model=model, tools=[find_seats, charge_card, send_confirmation])
 
-turnscope = TurnscopeHooks(modes={"find_seats": "read", "charge_card": "exclusive"})
+modes = {
+    "find_seats": "read",
+    "charge_card": "exclusive",
+    "send_confirmation": {"requires": "charge_card"},
+}
+turnscope = TurnscopeHooks(modes)
 
 for item in Runner.run_sync(agent, "Book a seat on TS100.", hooks=turnscope).new_items:
     if isinstance(item, ToolCallOutputItem):

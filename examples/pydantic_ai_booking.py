@@ -32,13 +32,19 @@ def scripted_model(messages: list[ModelMessage], _: object) -> ModelResponse:
         ToolCallPart("charge_card", {"cents": 9900}),
         ToolCallPart("send_confirmation", {"to": "customer@example.com"}),
     ]
-    return ModelResponse(calls if len(messages) == 1 else [TextPart("Try another card.")])
+    retry = [ToolCallPart("send_confirmation", {"to": "customer@example.com"})]
+    return ModelResponse([calls, retry, [TextPart("Try another card.")]][len(messages) // 2])
 
 
+modes = {
+    "find_seats": "read",
+    "charge_card": "exclusive",
+    "send_confirmation": {"requires": "charge_card"},
+}
 agent = Agent(
     FunctionModel(scripted_model),
     tools=[find_seats, charge_card, send_confirmation],
-    capabilities=[TurnscopeCapability(modes={"find_seats": "read", "charge_card": "exclusive"})],
+    capabilities=[TurnscopeCapability(modes)],
 )
 
 for message in agent.run_sync("Book a seat on TS100.").all_messages():

@@ -44,6 +44,10 @@ async def mcp_tools(
         raise TurnscopeError(f"modes names {min(unknown)!r}, but the server has no such tool")
     tools: list[AnyTool] = []
     names = _vendor_names([prefix + tool.name for tool in listed])
+    renamed = {
+        tool.name: options_for(tool.name, modes).get("name", name)
+        for tool, name in zip(listed, names, strict=True)
+    }
     for tool, name in zip(listed, names, strict=True):
         read_only = trusted and tool.annotations and tool.annotations.read_only_hint
         options: ToolOptions = {
@@ -53,7 +57,12 @@ async def mcp_tools(
             "mode": "read" if read_only else "write",
             "timeout": timeout,
         }
-        tools.append(_forwarder(client, tool.name, options | options_for(tool.name, modes)))
+        options |= options_for(tool.name, modes)
+        forwarder = _forwarder(client, tool.name, options)
+        if forwarder.requires:
+            options["requires"] = [renamed.get(each, each) for each in forwarder.requires]
+            forwarder = Tool(forwarder.handler, **options)
+        tools.append(forwarder)
     return tools
 
 

@@ -28,6 +28,8 @@ class LedgerEntry(Struct, frozen=True, array_like=True, omit_defaults=True):
     idempotency_key: str | None = None
     finish: CallFinished | None = None
     """Redacted, as the journal holds it."""
+    bookmark: tuple[int, ...] = ()
+    """How far a framework's own counters had come when the write ended."""
 
 
 _decode: Final = msgspec.json.Decoder(LedgerEntry).decode

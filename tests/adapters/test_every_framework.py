@@ -153,7 +153,7 @@ async def test_each_call_gets_a_span_with_its_handlers_own_under_it(framework):
     desk = Desk()
     desk.before[1] = lambda: provider.get_tracer("app").start_span("query").end()
     await framework.run(adapter, desk, "R X! W")
-    *spans, turn = exporter.get_finished_spans()
+    *spans, turn = exporter.get_finished_spans()[:5]  # a turn for the last text may follow
     query = spans.pop(1)
     assert query.parent.span_id == spans[1].context.span_id
     assert "call 1 failed" not in spans[1].to_json()

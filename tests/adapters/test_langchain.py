@@ -115,22 +115,91 @@ def test_an_exception_ends_the_run_before_the_next_write(adapter, invoke, plan, 
         invoke(agent, GO)
     assert desk.started == [0]
     assert len(langchain_results(invoke(agent, None))) == 2
-    assert desk.started[:2] == [0, 0]
+    assert desk.started.count(0) == {"W W": 1, "R W": 2}[plan]  # a write may have taken effect
     assert "the line dropped" in recorded(adapter, tmp_path)[0].calls[0].finish.traceback
 
 
-def test_a_retried_node_is_a_new_turn(adapter, invoke, tmp_path):
-    desk = Desk()
-    desk.before[0] = fails_once()
+@pytest.mark.parametrize("idempotent", [False, True])
+def test_a_retried_node_repeats_only_an_idempotent_write(invoke, idempotent, tmp_path):
+    adapter, desk = TurnscopeMiddleware({"X": {"idempotent": idempotent}}, store=tmp_path), Desk()
+    desk.before[1] = fails_once()
     retry = RetryPolicy(initial_interval=0, jitter=False)
-    invoke(langgraph_graph(adapter, desk, "W W", retry_policy=retry), GO)
-    assert [fates(turn) for turn in recorded(adapter, tmp_path)] == [
-        ["error", "skipped prior_write_failed"],
-        ["ok", "ok"],
-    ]
+    invoke(langgraph_graph(adapter, desk, "W X W", retry_policy=retry), GO)
+    failed = ["ok", "error", "skipped prior_write_failed"]
+    turns = recorded(adapter, tmp_path)
+    assert [fates(turn) for turn in turns] == [failed, ["ok"] * 3 if idempotent else failed]
+    assert desk.started == ([0, 1, 1, 2] if idempotent else [0, 1])
 
 
-def test_a_call_retried_from_outside_is_a_turn_of_its_own(adapter, invoke, tmp_path):
+@pytest.mark.parametrize("stored", [True, False])
+def test_a_resumed_tool_node_gives_finished_writes_their_results(invoke, stored, tmp_path):
+    desk, saver, answers = Desk(), InMemorySaver(), []
+    desk.before = {n: lambda n=n: answers.append((n, interrupt("Go on?"))) for n in (1, 2)}
+    adapter = TurnscopeMiddleware(MODES, store=None)
+    for given in (GO, Command(resume="first"), Command(resume="second")):
+        if stored:  # as in another process
+            adapter.close()
+            adapter = TurnscopeMiddleware(MODES, store=tmp_path)
+        state = invoke(langgraph_graph(adapter, desk, "W W W", checkpointer=saver), given)
+    assert desk.started == [0, 1, 1, 2, 2]
+    assert answers == [(1, "first"), (2, "second")]
+    assert langchain_results(state) == {f"id{n}": f"output {n}" for n in range(3)}
+    assert {message.status for message in state["messages"][2:]} == {"success"}
+    if stored:
+        assert [call.reused for call in recorded(adapter, tmp_path)[2].calls] == [True, True, False]
+
+
+def test_threads_that_get_one_cached_response_each_run_its_writes(adapter):
+    desk, message = Desk(), ai_message([("W", {"n": 0}, "call_Zq81LmNp4Rt7Vx2Kd9Hs")], id="cached")
+    graph = StateGraph(MessagesState).add_node("tools", tool_node(adapter, desk))
+    app = graph.add_edge(START, "tools").compile(InMemorySaver())
+    for thread in "ab":
+        app.invoke({"messages": [message]}, {"configurable": {"thread_id": thread}})
+    assert desk.started == [0, 0]
+
+
+def test_no_write_of_a_tool_node_runs_if_its_ledger_cannot_be_written(adapter, invoke, tmp_path):
+    (tmp_path / "once").write_text("not a folder")
+    desk = Desk()
+    state = invoke(langgraph_graph(adapter, desk, "R W", checkpointer=InMemorySaver()), GO)
+    assert (desk.started, json.loads(langchain_results(state)["id1"])["effect"]) == ([0], "none")
+
+
+@pytest.mark.parametrize("answer", [True, False])
+@pytest.mark.parametrize("build", [langchain_agent, langgraph_graph])
+def test_without_an_approver_modes_interrupt_the_graph(invoke, build, answer, tmp_path):
+    desk, saver = Desk(), InMemorySaver()
+    modes = {"X": {"needs_approval": True, "requires": "W"}}
+    for given in (GO, Command(resume=answer)):
+        with TurnscopeMiddleware(modes, store=tmp_path) as adapter:
+            state = invoke(build(adapter, desk, "W X", checkpointer=saver), given)
+        if given is GO:
+            assert state["__interrupt__"][0].value["name"] == "X"
+    paused, resumed = recorded(adapter, tmp_path)
+    assert fates(paused) == ["ok", "skipped awaiting_approval"]
+    assert fates(resumed)[-1] == ("ok" if answer else "skipped denied")
+    assert desk.started == [0, 1][: 1 + answer]
+    assert (paused.ended.latency is None, resumed.ended.latency) == (build is langgraph_graph, None)
+
+
+def test_one_approval_does_not_serve_a_tool_nodes_next_write(invoke):
+    adapter, desk = TurnscopeMiddleware({"W": {"needs_approval": True}}, store=None), Desk()
+    graph = langgraph_graph(adapter, desk, "W W W", checkpointer=InMemorySaver())
+    for given in (GO, Command(resume=True), Command(resume=False)):
+        state = invoke(graph, given)
+    assert (desk.started, reason(langchain_results(state)["id1"])) == ([0], "denied")
+
+
+def test_a_sub_agent_that_inherits_the_thread_is_its_own_conversation(adapter, invoke, tmp_path):
+    desk = Desk()
+    desk.before[0] = lambda: langchain_agent(adapter, Desk(), "W").invoke(GO)
+    invoke(langchain_agent(adapter, desk, "W"), GO)
+    names = [turn.opened.conversation for turn in recorded(adapter, tmp_path)]
+    assert names == ["booking-42", "booking-42/id0"]
+
+
+def test_a_call_retried_from_outside_is_a_turn_of_its_own(invoke, tmp_path):
+    adapter = TurnscopeMiddleware({"W": {"idempotent": True}}, store=tmp_path)
     desk, retry = Desk(), ToolRetryMiddleware(initial_delay=0, jitter=False)
     desk.before[1] = fails_once()
     invoke(langchain_agent(adapter, desk, "W W W", outer=[retry]), GO)

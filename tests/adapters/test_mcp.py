@@ -55,6 +55,19 @@ async def test_the_booking_turns(client, tmp_path):
     assert [replay(turn).status for turn in Store(tmp_path).records()] == ["identical"] * 5
 
 
+async def test_guards_in_modes_take_the_servers_own_names(client):
+    modes = {
+        "reserve_seat": {"requires": "find_seats", "identity": lambda call: call["seat"]},
+        "send_confirmation": {"needs_approval": True},
+    }
+    executor = Executor(await mcp_tools(client, modes, trusted=True, prefix="air_"), store=None)
+    reserve, find = ("air_reserve_seat", {"seat": "12A"}), ("air_find_seats", {})
+    assert fates(await executor.run(reply([reserve]))) == ["skipped requirement_not_met"]
+    turn = await executor.run(reply([find, reserve, ("air_send_confirmation", {})]))
+    assert fates(turn) == ["ok", "ok", "skipped awaiting_approval"]
+    assert turn.record.calls[1].tags.identity == '"12A"'
+
+
 async def test_a_list_that_never_ends_is_refused():
     async def list_tools(*_):
         return types.ListToolsResult(tools=[], next_cursor="again")

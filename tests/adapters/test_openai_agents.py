@@ -238,10 +238,10 @@ async def resumed_turn(hooks, store, desk, plan, approvals):
 @pytest.mark.parametrize(
     ("plan", "approvals", "expected", "effect"),
     [
-        ("X W X", {"id0": True, "id2": True}, ["ok", *["skipped interrupted"] * 2], "done"),
+        ("X W X", {"id0": True, "id2": True}, ["ok", *["skipped awaiting_approval"] * 2], "done"),
         ("W! X", {"id1": True}, ["error", "skipped prior_write_failed"], "unknown"),
-        ("W! X", {"id1": False}, ["error"], "none"),
-        ("X X", {"id0": True, "id1": False}, ["ok", "error"], "done"),
+        ("W! X", {"id1": False}, ["skipped denied"], "none"),
+        ("X X", {"id0": True, "id1": False}, ["ok", "skipped denied"], "done"),
     ],
 )
 async def test_the_resumed_turn_tells_each_fate(hooks, plan, approvals, expected, effect, tmp_path):
@@ -254,13 +254,14 @@ async def test_a_clean_failure_stays_clean_on_resumption(hooks, tmp_path):
     desk.before[0] = raising(ToolError("Declined."))
     turn = await resumed_turn(hooks, tmp_path, desk, "W X", {"id1": True})
     assert (turn.calls[0].outcome, turn.calls[0].effect) == ("error", "none")
+    assert turn.calls[0].reused
 
 
 @pytest.mark.parametrize(
     ("approvals", "expected"),
     [
         ({"id0": True, "id1": True}, ["ok", "ok"]),
-        ({"id1": True}, ["cancelled", "skipped interrupted"]),
+        ({"id1": True}, ["skipped awaiting_approval"] * 2),
     ],
 )
 async def test_a_paused_agent_tool_goes_on_under_its_turn(approvals, expected, tmp_path):

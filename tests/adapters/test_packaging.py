@@ -26,11 +26,13 @@ def test_the_example_sends_no_email(adapter, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     with ThreadPoolExecutor() as thread:  # some frameworks leave an event loop set on theirs
         thread.submit(runpy.run_path, str(EXAMPLES / f"{adapter}_booking.py")).result()
-    seats, charge, email = capsys.readouterr().out.splitlines()
+    seats, charge, email, *retries = capsys.readouterr().out.splitlines()
     assert seats == "12A, 14C"
     assert "The card was declined." in charge
     assert json.loads(email)["reason"] == "prior_write_failed"
-    assert Store(tmp_path / ".turnscope").count() == 1
+    reasons, turns = ([], 1) if adapter == "mcp" else (["requirement_not_met"], 3)
+    assert [json.loads(retry)["reason"] for retry in retries] == reasons
+    assert Store(tmp_path / ".turnscope").count() == turns
 
 
 @pytest.mark.parametrize(("adapter", "package"), PACKAGES.items())

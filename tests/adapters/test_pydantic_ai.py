@@ -60,7 +60,7 @@ async def test_a_write_does_not_overtake_one_that_awaits_approval(adapter, tmp_p
     assert desk.started == [0, 1]
     assert json.loads(told["id2"])["send_again"] is True
     first, second = recorded(adapter, tmp_path)
-    assert fates(first) == ["ok", "cancelled", "skipped interrupted"]
+    assert fates(first) == ["ok", "skipped awaiting_approval", "skipped awaiting_approval"]
     assert first.calls[1].effect == "none"
     assert fates(second) == ["ok"]
     assert second.opened.conversation == "booking-42"
@@ -98,7 +98,7 @@ async def test_a_tool_may_ask_for_approval_itself(adapter, when):
     agent.tool(name="charge", args_validator=ask if when == "validated" else None)(ask)
     told = pydantic_results(await resume(agent, await agent.run("Go."), {"charge": True}))
     assert told["charge"] is None
-    assert reason(told["id0"]) == "interrupted"
+    assert reason(told["id0"]) == {"validated": "awaiting_approval", "run": "interrupted"}[when]
 
 
 async def test_a_run_resumes_with_nothing_but_an_outside_result(adapter):
@@ -180,7 +180,7 @@ async def test_a_streamed_run_is_governed():
 @pytest.mark.parametrize(
     ("plan", "expected"),
     [
-        ("X W X", ["ok", "skipped interrupted", "skipped interrupted"]),
+        ("X W X", ["ok", "skipped awaiting_approval", "skipped awaiting_approval"]),
         ("X! W X", ["error", "skipped prior_write_failed", "skipped prior_write_failed"]),
         ("X R X", ["ok", "ok"]),
     ],
@@ -215,8 +215,7 @@ async def test_a_returned_failure_still_counts_on_resumption():
 async def test_a_denial_is_recorded_without_its_secret(adapter, tmp_path):
     await approve(adapter, Desk(), [("X", {"n": 1, "door": "open sesame"}, "id")], {"id": False})
     _, turn = recorded(adapter, tmp_path)
-    assert (fates(turn), turn.calls[0].effect) == (["error"], "none")
-    assert "denied" in turn.calls[0].error
+    assert (fates(turn), turn.calls[0].effect) == (["skipped denied"], "none")
     assert "sesame" not in repr(turn.events)
 
 
@@ -233,6 +232,54 @@ async def test_a_response_that_ends_the_run_by_being_cut_is_recorded(adapter, tm
     with pytest.raises(IncompleteToolCall):
         await agent_given(adapter, Desk(), '{"n": 0}', '{"n": ', finish_reason="length").run("Go.")
     assert fates(recorded(adapter, tmp_path)[0]) == ["skipped model_error", "skipped truncated"]
+
+
+@pytest.mark.parametrize(
+    ("finish_reason", "native", "ran"),
+    [
+        ("tool_call", "tool_invoked", [0]),
+        ("stop", "MAX_TOKENS", []),
+        ("error", "STOP", []),
+        (None, "tool_invoked", []),
+    ],
+)
+async def test_an_unfamiliar_native_reason_counts_only_if_it_is_the_only_one(
+    finish_reason, native, ran
+):
+    desk, adapter = Desk(), TurnscopeCapability(store=None)
+    fields = {"finish_reason": finish_reason, "provider_details": {"finish_reason": native}}
+    await agent_given(adapter, desk, '{"n": 0}', **fields).run("Go.")
+    assert desk.started == ran
+
+
+@pytest.mark.parametrize("inline", [False, True])
+@pytest.mark.parametrize(
+    ("answer", "ran", "fate"), [(True, [0, 1], "ok"), (False, [0], "skipped denied")]
+)
+async def test_without_an_approver_modes_pause_the_run(answer, ran, fate, inline, tmp_path):
+    desk, modes = Desk(), {"X": {"needs_approval": True, "requires": "W"}}
+    handler = HandleDeferredToolCalls(lambda *_: DeferredToolResults(approvals={"id1": answer}))
+    result = None
+    for _ in range(1 if inline else 2):  # each with a new adapter, as in another process
+        with TurnscopeCapability(modes, store=tmp_path) as adapter:
+            others = [handler] * inline
+            agent = pydantic_agent(adapter, desk, "W X", others=others, output_type=DEFERRABLE)
+            result = await (resume(agent, result, {"id1": answer}) if result else agent.run("Go."))
+    paused, *resumed = recorded(adapter, tmp_path)
+    assert (desk.started, fates(paused)) == (ran, ["ok", "skipped awaiting_approval"])
+    assert [fates(turn) for turn in resumed] == [[fate]] * (answer or not inline)
+
+
+async def test_a_streamed_answer_is_recorded(adapter, tmp_path):
+    async def stream(*_):
+        yield "Hello"
+        yield " there."
+
+    agent = Agent(FunctionModel(stream_function=stream), capabilities=[adapter])
+    async with agent.run_stream("Hi.") as result:
+        await result.get_output()
+    (turn,) = recorded(adapter, tmp_path, with_text_only=True)
+    assert [message.text for message in turn.messages] == ["Hi.", "Hello there."]
 
 
 async def test_no_call_runs_from_a_stream_with_no_terminal_event(adapter, tmp_path):

@@ -35,7 +35,7 @@ class Desk:
 
     def __init__(self):
         self.started, self.overlaps, self._running = [], set(), set()
-        self.before = {}
+        self.before, self.outputs = {}, {}
         self._lock = threading.Lock()
 
     def meet(self, *positions):
@@ -57,7 +57,7 @@ class Desk:
                     self._running.remove(n)
             if fail:
                 raise error(f"call {n} failed")
-            return f"output {n}"
+            return self.outputs.get(n, f"output {n}")
 
         run.__name__ = name
         return run
@@ -74,14 +74,14 @@ def script(plan):
     return calls(plan) if isinstance(plan, str) else plan
 
 
-def recorded(adapter, store):
-    """Each stored turn, once it is known to be whole and to replay as it ran."""
+def recorded(adapter, store, *, with_text_only=False):
+    """Each stored turn with calls, once all are known to be whole and to replay as they ran."""
     adapter.close()
     turns = list(Store(store).records())
     for turn in turns:
         assert turn.status == "complete"
         assert replay(turn).status == "identical"
-    return turns
+    return [turn for turn in turns if turn.calls or with_text_only]
 
 
 def by_id(results):

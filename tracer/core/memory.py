@@ -63,6 +63,14 @@ class Memory:
         if self._unknown and call.tags.mode != "read":
             self._unknown.pop(self._identify(call), None)
 
+    def outcomes(self) -> dict[str, bool]:
+        """For each required tool, whether its latest call is known to have succeeded."""
+        return {name: succeeded for name, (_, succeeded) in self._latest.items()}
+
+    def note_outcomes(self, outcomes: Mapping[str, bool]) -> None:
+        """For calls that a paused run has made, which no history holds yet."""
+        self._latest |= {name: ("", ok) for name, ok in outcomes.items() if name in self._required}
+
     def note_unknown_effect(
         self, call: CallArrived, key: str | None, now: float, *, retold: bool = False
     ) -> None:

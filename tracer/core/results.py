@@ -95,6 +95,10 @@ def _failure(turn: TurnRecord, call: CallRecord, sentences: Sentences) -> Failur
         caused_by, message = stop.stray, sentences["stray"]
     elif paused:
         message = sentences["paused"]
+    elif stop and stop.rule == "awaiting_approval":
+        # A model hears this only from a framework, which will not come back to the call.
+        paused, message = True, sentences["awaiting_approval"]
+        caused_by = turn.calls[stop.blockers[0]].id if stop.blockers else None
     else:
         if stop and stop.blockers:
             caused_by = turn.calls[stop.blockers[0]].id

@@ -27,7 +27,8 @@ SENTENCES: Final = FORMAT_1_SENTENCES | {
     "Check whether it did, and send it again only if it did not.",
     "requirement_not_met": "Not run: it requires a successful call to {tool} first.",
     "denied": "Not run: approval was denied.",
-    "awaiting_approval": "Not run yet: the turn is waiting for an approval.",
+    "awaiting_approval": "Not run: the turn was paused for an approval. "
+    "Send it again if it still fits.",
     "key_unavailable": "Not run: another call is using the same resource, and cannot be awaited.",
     "not_admitted": "Not run: it could not be recorded that this write starts.",
     "lost_run": "An earlier run started this write, and ended before its result was recorded.",

@@ -35,7 +35,7 @@ class Approvals:
         loop, position = asyncio.get_running_loop(), call.position
         answer = self._given.get(call.call_id)
         if call.call_id in self._given and (was_shown or answer is not True):
-            loop.call_soon(self._submit, _verdict_on(position, answer))
+            loop.call_soon(self._submit, verdict_on(position, answer))
         elif self._approver:
             asking = self._ask_approver(self._approver, position)
             self._asking = loop.create_task(asking, context=variables)
@@ -56,7 +56,7 @@ class Approvals:
             answer = error
         if self._asking is asyncio.current_task():
             self._asking = None
-            self._submit(_verdict_on(position, answer))
+            self._submit(verdict_on(position, answer))
 
     def _stop_turn_if_cancelled(self, task: asyncio.Task[None]) -> None:
         if task is self._asking:
@@ -75,7 +75,7 @@ async def call_approver(approver: Callable[..., object], call: object) -> object
     return await answer if inspect.isawaitable(answer) else answer
 
 
-def _verdict_on(position: int, answer: object) -> ApprovalDecided:
+def verdict_on(position: int, answer: object) -> ApprovalDecided:
     """`answer` is what an approver returned or raised, or a value of `approvals`."""
     if answer is True:
         return ApprovalDecided(None, position, "approved")

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import time
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
 from hashlib import blake2b
 from typing import Final
@@ -12,7 +12,15 @@ from weakref import WeakKeyDictionary
 import msgspec
 from msgspec import structs
 
-from ...model import CallArrived, HistoryFault, Message, RequestRead, ResponseEnded, TurnRecord
+from ...model import (
+    CallArrived,
+    CallFinished,
+    HistoryFault,
+    Message,
+    RequestRead,
+    ResponseEnded,
+    TurnRecord,
+)
 from ...model.failure import NO_RESULT, Failure, read_failure
 from ...wire import (
     MALFORMED,
@@ -53,6 +61,14 @@ class LiveConversation:
         """Equal for the same conversation in every executor of the process."""
         return self if self.name is None else self.name
 
+    def outcomes(self) -> dict[str, bool]:
+        with lock:
+            return self.memory.outcomes()
+
+    def note_outcomes(self, outcomes: Mapping[str, bool]) -> None:
+        with lock:
+            self.memory.note_outcomes(outcomes)
+
 
 class Conversations:
     def __init__(self, toolbox: Toolbox, *, record_messages: bool) -> None:
@@ -62,6 +78,8 @@ class Conversations:
         self._unnamed = WeakKeyDictionary[object, LiveConversation]()
         self._names = Recent[str, str](_MAX_CLUES)
         """The conversation that each call ID, response ID or opening was seen in."""
+        self._witnessed = Recent[Hashable, Failure | None](_MAX_CLUES)
+        """How calls ended whose results a framework words. `None` is a success."""
 
     def find(
         self, name: str | None, history: object, caller: object
@@ -104,6 +122,15 @@ class Conversations:
                 if clue:
                     self._names.put(clue, name)
 
+    def witness(
+        self, conversation: LiveConversation, call_id: str, finish: CallFinished | None
+    ) -> None:
+        """Believe this over a later history. `finish` is `None` for a call that was turned away."""
+        failure = NO_RESULT if finish and finish.effect == "unknown" else _CLEAN_FAILURE
+        succeeded = finish and finish.outcome == "ok"
+        with lock:
+            self._witnessed.put(_call_key(conversation, call_id), None if succeeded else failure)
+
     def _by_caller(self, caller: object) -> LiveConversation:
         """The one conversation of the turns that a task or thread runs with no name or history."""
         return self._unnamed.get(caller) or self._unnamed.setdefault(caller, self._new(None))
@@ -142,7 +169,7 @@ class Conversations:
                 conversation.memory, news = self._new(None).memory, cursor.read(request)
         for entry in news.entries:
             if isinstance(entry, Exchange):
-                self._retell(entry, conversation.memory)
+                self._retell(entry, conversation)
             elif entry.role == "user":
                 conversation.memory.note_user_message()
         messages = tuple(entry for entry in news.entries if isinstance(entry, Message))
@@ -152,12 +179,18 @@ class Conversations:
         request_read = RequestRead(0, messages if self._record_messages else (), news.rewritten)
         return [request_read, *invalid] if request_read.messages or news.rewritten else [*invalid]
 
-    def _retell(self, exchange: Exchange, memory: Memory) -> None:
+    def _retell(self, exchange: Exchange, conversation: LiveConversation) -> None:
+        memory = conversation.memory
         for position, sent in enumerate(exchange.calls):
             prepared = self._toolbox.prepare(sent, position, None)
             call = prepared.arrival
-            failure = _failure_in(exchange.answers.get(position), prepared.tool)
+            result = exchange.answers.get(position)
+            failure = _failure_in(result, prepared.tool)
             with lock:
+                if not (result and read_failure(result.text)):
+                    # An ID such as `call_0` comes again, so what is known of it serves only once.
+                    recall = self._witnessed.get if is_unique(sent.id) else self._witnessed.pop
+                    failure = recall(_call_key(conversation, sent.id), failure)
                 memory.note_call(call)
                 if failure is None:
                     memory.note_success(call)
@@ -177,6 +210,10 @@ def _caller() -> object:
         return asyncio.current_task() or threading.current_thread()
     except RuntimeError:  # no event loop is running
         return threading.current_thread()
+
+
+def _call_key(conversation: LiveConversation, call_id: str) -> Hashable:
+    return call_id if is_unique(call_id) else (conversation.name, call_id)
 
 
 def _failure_in(result: HistoryResult | None, tool: AnyTool | None) -> Failure | None:

@@ -9,12 +9,12 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
-from typing import Any, Final
+from typing import Any
 
 from anyio import CancelScope
 from msgspec import structs
 
-from ...model import CallFinished, Decision, EarlierRun, Input, Interrupted
+from ...model import CallFinished, Decision, Input, Interrupted
 from ...wire import WireCall
 from ..tools.context import Context, TurnContext
 from ..tools.toolbox import Prepared
@@ -26,8 +26,6 @@ from .open_turn import ActiveCall, OpenTurn
 from .outcomes import HandlerEnd
 from .setup import Setup
 from .tasks import HandlerTask, Waiter
-
-_SECONDS_BETWEEN_TRIES: Final = 0.02
 
 
 class Execution(OpenTurn):
@@ -262,14 +260,15 @@ class Execution(OpenTurn):
                 once.note_shown(call)
 
     def _consult_ledger(self, call: Prepared, at: int) -> None:
-        if self._once:
-            self._recall([call], at)
-        elif self.runs_once or self._may_pause(call):
-            self._once = Once(self._setup.ledgers.of(self.record, self._prepared[0].arrival))
+        calls = [call]
+        if not self._once and (self.runs_once or self._may_pause(call)):
+            ledger = self._setup.ledgers.of(self.record, self._prepared[0].arrival)
+            self._once = Once(ledger, self._guards.idempotency_keys, self._try_ledger_in)
             if self._recording:
                 self._recording.observer = self._once.observe
-            if not self._open_ledger(self._once, at):
-                self._feed(EarlierRun(at, pending=True))
+            calls = self._prepared
+        if self._once and (news := self._once.consult((each.arrival for each in calls), at)):
+            self._feed(news)
 
     def _may_pause(self, call: Prepared) -> bool:
         """A paused turn is run again, so even its writes before the pause go in the ledger."""
@@ -279,28 +278,12 @@ class Execution(OpenTurn):
         later_call_may = starts_early and self._setup.toolbox.may_need_approval
         return later_call_may or call.arrival.tags.needs_approval
 
-    def _open_ledger(self, once: Once, at: int | None = None) -> bool:
-        """Without `at`, this is a later try, and the scheduler is waiting to hear of it."""
-        if self.done:
-            return False
-        if not once.try_open():
-            asyncio.get_running_loop().call_later(_SECONDS_BETWEEN_TRIES, self._open_ledger, once)
-            return False
-        self.catch_up(at)
-        self._recall(self._prepared, at or self.now(), awaited=at is None)
-        return True
+    def _try_ledger_in(self, seconds: float) -> None:
+        asyncio.get_running_loop().call_later(seconds, self._try_ledger)
 
-    def _recall(self, calls: list[Prepared], at: int, *, awaited: bool = False) -> None:
-        once, keys = self._once, self._guards.idempotency_keys
-        if not (once and once.is_open):
-            return
-        arrivals = [call.arrival for call in calls if call.arrival.tags.mode != "read"]
-        for call in arrivals:
-            if call.position in keys and (entry := once.earlier(call)):
-                keys[call.position] = entry.idempotency_key
-        ran = tuple(call.position for call in arrivals if once.stored_result(call))
-        if ran or awaited:
-            self._feed(EarlierRun(at, positions=ran))
+    def _try_ledger(self) -> None:
+        if self._once and not self.done and (news := self._once.try_again(self.now())):
+            self.submit(news)
 
     def _submit_stored(self, finish: CallFinished) -> None:
         self.submit(structs.replace(finish, at=self.now()))

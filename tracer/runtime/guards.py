@@ -31,6 +31,7 @@ class TurnGuards:
         "_wake",
         "claims",
         "idempotency_keys",
+        "paused",
     )
 
     def __init__(
@@ -51,6 +52,8 @@ class TurnGuards:
         self.claims: dict[int, Claim] = {}
         self.idempotency_keys: dict[int, str | None] = {}
         """For each call whose tool takes a key: the one that an earlier run of it had, if any."""
+        self.paused: tuple[int, ...] = ()
+        """The calls that a framework paused while they ran. To go on with one is no retry."""
 
     def check(self, position: int) -> CallChecked | None:
         """`None` if there is nothing to tell. A call that may start holds its keys from here on."""
@@ -78,7 +81,8 @@ class TurnGuards:
         """Call it before the scheduler hears of the end, which may start the next call."""
         call = self._record.calls[finish.position]
         with lock:
-            if finish.effect == "unknown" or call.position < self._record.response.withdrawn:
+            is_unknown = finish.effect == "unknown" and call.position not in self.paused
+            if is_unknown or call.position < self._record.response.withdrawn:
                 self._note_unknown(call)
             elif finish.outcome == "ok":
                 self._memory.note_success(call.arrival)

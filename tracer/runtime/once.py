@@ -4,14 +4,14 @@ An approval in a later request rests on the same ledger, which holds the calls t
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Final
 
 import msgspec
 from msgspec import structs
 
-from ...model import CallArrived, CallFinished, Event, TurnRecord
+from ...model import CallArrived, CallFinished, EarlierRun, Event, TurnRecord
 from ...storage import LedgerEntry, LedgerFile, Recorder
 from ...wire.arguments import parsed_or_empty
 from ...wire.call_ids import is_unique
@@ -21,6 +21,7 @@ from .recent import Recent
 from .threads import in_thread
 
 MAX_PAUSED_WITHOUT_A_STORE: Final = 10_000
+_SECONDS_BETWEEN_TRIES: Final = 0.02
 
 logger: Final = logging.getLogger("turnscope")
 _encode: Final = msgspec.json.Encoder(order="sorted").encode
@@ -49,6 +50,9 @@ class LedgerInMemory:
         self._is_open = False
 
 
+Ledger = LedgerFile | LedgerInMemory
+
+
 class Ledgers:
     """Finds the ledger of each response that one executor runs."""
 
@@ -56,10 +60,13 @@ class Ledgers:
         self._recorder = recorder
         self._in_memory = Recent[bytes, LedgerInMemory](MAX_PAUSED_WITHOUT_A_STORE)
 
-    def of(self, turn: TurnRecord, first: CallArrived) -> LedgerFile | LedgerInMemory:
+    def of(self, turn: TurnRecord, first: CallArrived) -> Ledger:
         """A response is known by an ID that is its alone, or else by all that there is to go on."""
         ids = (turn.response_id or "", first.call_id)
         name = _encode(next(filter(is_unique, ids), (turn.opened.conversation, ids, _call(first))))
+        return self.named(name)
+
+    def named(self, name: bytes) -> Ledger:
         if self._recorder:
             return self._recorder.ledger(name)
         with lock:
@@ -67,28 +74,44 @@ class Ledgers:
 
 
 class Once:
-    """One turn's use of its response's ledger."""
+    """One turn's use of its response's ledger. The executor and the adapters both drive it."""
 
-    def __init__(self, ledger: LedgerFile | LedgerInMemory) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        idempotency_keys: dict[int, str | None],
+        try_again_in: Callable[[float], object],
+    ) -> None:
+        """`try_again_in` has `try_again` called in so many seconds."""
         self._ledger = ledger
+        self._idempotency_keys = idempotency_keys
+        self._try_again_in = try_again_in
         self._earlier: dict[str, LedgerEntry] = {}
         self._admitted: dict[int, LedgerEntry] = {}
+        self._waiting: list[CallArrived] | None = None
+        """The calls to look up once another turn, which runs the same response, has ended."""
         self._error: OSError | None = None
-        self.is_open = False
+        self._is_open = False
 
-    def try_open(self) -> bool:
-        """False while another turn runs the response. If the ledger is unusable, no write runs."""
-        try:
-            if (entries := self._ledger.try_open()) is None:
-                return False
-            self._earlier = {entry.call: entry for entry in entries}
-        except OSError as error:
-            self._error = error
-        self.is_open = True
-        return True
+    def consult(self, calls: Iterable[CallArrived], at: int) -> EarlierRun | None:
+        """What the scheduler has to be told before these calls arrive."""
+        if self._waiting is not None:
+            self._waiting += calls
+            return None
+        if self._is_open or self._try_open():
+            return EarlierRun(at, positions=ran) if (ran := self._recall(calls)) else None
+        self._waiting = [*calls]
+        return EarlierRun(at, pending=True)
+
+    def try_again(self, at: int) -> EarlierRun | None:
+        """What the scheduler has to be told, if it waited for another turn that has now ended."""
+        if self._waiting is None or not self._try_open():
+            return None
+        calls, self._waiting = self._waiting, None
+        return EarlierRun(at, positions=self._recall(calls))
 
     def close(self) -> None:
-        if self.is_open:
+        if self._is_open:
             self._ledger.close()
 
     def earlier(self, call: CallArrived) -> LedgerEntry | None:
@@ -118,10 +141,21 @@ class Once:
 
     async def admit(self, call: CallArrived, idempotency_key: str | None) -> None:
         """Put it on the disk that the write starts. If this raises `OSError`, it must not."""
+        self.note_start(call, idempotency_key)
+        await in_thread(self.sync)
+
+    def note_start(self, call: CallArrived, idempotency_key: str | None) -> None:
         entry = LedgerEntry(self._digest(call), "started", idempotency_key)
         self._append(entry)
         self._admitted[call.position] = entry
-        await in_thread(self._ledger.sync)
+
+    def sync(self) -> None:
+        self._ledger.sync()
+
+    def note_bookmark(self, position: int, bookmark: tuple[int, ...]) -> None:
+        """It is stored with the write's end."""
+        if entry := self._admitted.get(position):
+            self._admitted[position] = structs.replace(entry, bookmark=bookmark)
 
     def note_not_started(self, position: int) -> None:
         self._conclude(position, state="waiting")
@@ -131,6 +165,26 @@ class Once:
         for event in stored:
             if type(event) is CallFinished:
                 self._conclude(event.position, state="ended", finish=event)
+
+    def _try_open(self) -> bool:
+        """False while another turn runs the response. If the ledger is unusable, no write runs."""
+        try:
+            if (entries := self._ledger.try_open()) is None:
+                self._try_again_in(_SECONDS_BETWEEN_TRIES)
+                return False
+            self._earlier = {entry.call: entry for entry in entries}
+        except OSError as error:
+            self._error = error
+        self._is_open = True
+        return True
+
+    def _recall(self, calls: Iterable[CallArrived]) -> tuple[int, ...]:
+        """The writes that have a stored result. Any that runs again keeps its idempotency key."""
+        writes = [call for call in calls if call.tags.mode != "read"]
+        for call in writes:
+            if call.position in self._idempotency_keys and (entry := self.earlier(call)):
+                self._idempotency_keys[call.position] = entry.idempotency_key
+        return tuple(call.position for call in writes if self.stored_result(call))
 
     def _conclude(self, position: int, **changes: object) -> None:
         if entry := self._admitted.pop(position, None):

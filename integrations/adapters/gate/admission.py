@@ -6,13 +6,14 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
-from typing import Any, ClassVar, Final, Self, TypedDict, Unpack
+from typing import Any, ClassVar, Final, Generic, Self, TypedDict, TypeVar, Unpack
 
 from ....model import Policy
 from ....model.findings import Rule
 from ....model.wording import listing
 from ....storage import Redaction, Retention
 from ....tracer import Executor, Tracing
+from ....tracer.runtime.once import Ledger
 from ....tracer.runtime.outcomes import finish_of
 from ....tracer.runtime.watcher import OnFinding
 from ....tracer.tools.tool import AnyTool
@@ -20,8 +21,10 @@ from ....wire.arguments import parsed_or_empty
 from .batch import Batch
 from .calls import ANSWERED, KnownEnd, Reply, ToolCall, failed_before
 from .hosted_turn import HostedTurn
-from .modes import Modes, check_modes, stand_in
-from .ticket import Ticket, ending_with
+from .modes import UNTAGGED, Modes, check_modes, stand_in
+from .ticket import CallApprover, Ticket, ending_with
+
+V = TypeVar("V")
 
 logger: Final = logging.getLogger("turnscope")
 
@@ -32,6 +35,8 @@ class ExecutorOptions(TypedDict, total=False):
     redaction: Redaction | None
     retention: Retention | None
     tracing: Tracing | None
+    approver: CallApprover | None
+    record_messages: bool
     on_finding: OnFinding | None
     rules: Iterable[Rule]
     silence: Iterable[str]
@@ -43,7 +48,7 @@ class AdapterOptions(ExecutorOptions, total=False):
 
 
 class Gate(Executor):
-    """An executor with no tools of its own: it says when a framework may run each of its calls."""
+    """An executor whose tools are stand-ins: it says when a framework may run each of its calls."""
 
     def __init__(
         self,
@@ -57,11 +62,12 @@ class Gate(Executor):
             raise ValueError(f"patience must be a positive number of seconds, not {patience!r}")
         self._tagged = {name: stand_in(name, modes) for name in modes or ()}
         self._modes = modes
-        self._unmatched = set(self._tagged)
+        required = {name for tool in self._tagged.values() for name in tool.requires}
+        self._unmatched = {*self._tagged, *required}
         self._known: dict[str, AnyTool] = {}
-        self._untagged = stand_in("", None)
-        super().__init__((), **options)
-        self._setup.keys = None  # a batch cannot yet be woken when another turn lets go of a key
+        others = (stand_in(name, None) for name in required.difference(self._tagged))
+        super().__init__([*self._tagged.values(), *others], **options)
+        self.approver = options.get("approver")
         self._attributes = attributes
         self._patience = patience
         self._open: set[Batch] = set()
@@ -70,10 +76,18 @@ class Gate(Executor):
         weakref.finalize(self, _end_all, self._open)  # at exit, as the watchdog holds a busy gate
 
     def open(self, reply: Reply) -> Batch | None:
-        """Start a turn for the response's calls; `None` if they have all ended before."""
-        if not (calls := self._outstanding(reply)):
+        """Start a turn for the response; `None` if earlier turns have recorded all of it."""
+        calls = self._outstanding(reply)
+        if not (calls or reply.said):
             return None
-        turn = HostedTurn(self._setup, reply, self._attributes)
+        reply = reply._replace(succeeded={**reply.succeeded, **self._ended_before(reply)})
+        try:
+            turn = HostedTurn(self._setup, reply, self._attributes)
+        except TypeError as error:
+            if reply.history is None:
+                raise
+            logger.warning("a turn goes without its history, which cannot be read: %s", error)
+            turn = HostedTurn(self._setup, reply._replace(history=None), self._attributes)
         batch = Batch(turn, reply, calls, self._open.discard)
         with self._lock:
             self._open.add(batch)
@@ -92,6 +106,9 @@ class Gate(Executor):
         while not (batch and (slot := batch.claim(call))):
             batch = self.open(alone()._replace(calls=[call]))
         return Ticket(batch, slot)
+
+    def ledger(self, response: bytes) -> Ledger:
+        return self._setup.ledgers.named(response)
 
     def returned_before(self, name: str, output: object) -> KnownEnd:
         """Judge an output from before a pause: the tool's `failed` may find it a failure."""
@@ -123,12 +140,21 @@ class Gate(Executor):
         _end_all(self._open)
         super().close()
 
-    def _outstanding(self, reply: Reply) -> list[tuple[ToolCall, AnyTool]]:
+    def _ended_before(self, reply: Reply) -> dict[str, bool]:
+        """The history ends before the response, so it lacks the calls from before a pause."""
+        return {
+            call.name: call.known_end == ANSWERED
+            for call in reply.calls
+            if call.known_end and call.known_end.kind in ("answered", "failed", "skipped")
+        }
+
+    def _outstanding(self, reply: Reply) -> list[tuple[ToolCall, AnyTool | None]]:
         """The calls that are not recorded yet, and the earlier writes that may stop them."""
-        calls: list[tuple[ToolCall, AnyTool]] = []
+        calls: list[tuple[ToolCall, AnyTool | None]] = []
         call_to_come = write_to_come = False
         for call in reversed(reply.calls):
-            tool = self._tool(call.name, reply)
+            known = self._tool(call.name, reply)
+            tool = known or UNTAGGED
             match call.known_end and call.known_end.kind:
                 case "answered":
                     belongs = False
@@ -142,14 +168,14 @@ class Gate(Executor):
                     belongs = call_to_come = True
                     write_to_come |= tool.mode != "read"
             if belongs:
-                calls.append((call, tool))
+                calls.append((call, known))
         return calls[::-1]
 
-    def _tool(self, name: str, reply: Reply) -> AnyTool:
+    def _tool(self, name: str, reply: Reply) -> AnyTool | None:
         """Only real tools are remembered, as a model can make up names without end."""
         if name not in self._known and (schema := reply.schema_of(name)):
             self._known[name] = stand_in(name, self._modes, schema)
-        return self._known.get(name) or self._tagged.get(name, self._untagged)
+        return self._known.get(name) or self._tagged.get(name)
 
     def _watch(self) -> None:
         """End stalled batches. Other code can answer a call, which then never reaches the gate."""
@@ -166,6 +192,7 @@ class Gate(Executor):
 def _end_all(batches: set[Batch]) -> None:
     for batch in batches.copy():
         batch.end()
+        batch.wait_for_journal()
 
 
 class Adapter:
@@ -200,13 +227,13 @@ class Adapter:
         self.close()
 
 
-class BatchesByRun:
-    """A table of batches for each run, which lives as long as the run's object does."""
+class ByRun(Generic[V]):
+    """A table for each run, which lives as long as the run's object does."""
 
     def __init__(self) -> None:
-        self._tables: dict[int, dict[Hashable, Batch | None]] = {}
+        self._tables: dict[int, dict[Hashable, V]] = {}
 
-    def of(self, run: object) -> dict[Hashable, Batch | None]:
+    def of(self, run: object) -> dict[Hashable, V]:
         if id(run) not in self._tables:
             weakref.finalize(run, self._tables.pop, id(run), None).atexit = False
         return self._tables.setdefault(id(run), {})

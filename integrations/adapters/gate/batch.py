@@ -11,11 +11,14 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext
 from typing import Final
 
-from ....model import CallFinished, Interrupted
+from msgspec import structs
+
+from ....model import ApprovalDecided, CallFinished, Decision, Interrupted
 from ....model.text import well_formed
 from ....tracer.runtime.open_turn import ActiveCall
 from ....tracer.runtime.outcomes import HandlerEnd, finish_of
 from ....tracer.tools.tool import AnyTool
+from ....tracer.turn import Call
 from .calls import ANSWERED, SKIPPED, KnownEnd, Reply, ToolCall, failed_before
 from .hosted_turn import HostedTurn
 from .slot import Slot
@@ -31,7 +34,7 @@ class Batch:
         self,
         turn: HostedTurn,
         reply: Reply,
-        calls: Iterable[tuple[ToolCall, AnyTool]],
+        calls: Iterable[tuple[ToolCall, AnyTool | None]],
         on_done: Callable[["Batch"], None],
     ) -> None:
         self._turn: HostedTurn | None = turn
@@ -40,21 +43,31 @@ class Batch:
         self._slots: list[Slot] = []
         self._by_id: dict[str, list[Slot]] = {}
         for call, tool in calls:
-            active = turn.add(call, tool)
-            slot = Slot(call, active, active.arrival.tags.mode == "read", call.known_end)
+            active, needs_approver = turn.add(call, tool)
+            position, is_read = active.arrival.position, active.arrival.tags.mode == "read"
+            slot = Slot(call, active, position, is_read, needs_approver, call.known_end)
             self._slots.append(slot)
             self._by_id.setdefault(call.id, []).append(slot)
         self._last_activity = time.monotonic()
         self._reply: Reply | None = reply
         """`None` once the scheduler has been told that the response has ended."""
-        first = next((at for at, slot in enumerate(self._slots) if slot.is_skipped_write), None)
-        self._before_skipped_write = None if first is None else self._slots[:first]
+        self._unreleased: list[Slot] = []
+        self.succeeded = turn.conversation.outcomes
+        """Gives, for each tool that another requires, whether its latest call succeeded."""
+        turn.wake = self.wake
 
     def begin(self) -> None:
         with self._lock:
             if self._reply and not self._reply.possible_error:
                 self._end_response()
             self._advance()
+
+    def wake(self) -> None:
+        """Go on after a wait for another turn's keys, an earlier run or the journal."""
+        with self._lock:
+            if self._turn:
+                self._turn.resume()
+                self._advance()
 
     def claim(self, call: ToolCall) -> Slot | None:
         """The call's slot; `None` if the batch has no such call, or no longer waits for it."""
@@ -96,12 +109,18 @@ class Batch:
             self._stop()
             self._advance()
 
+    def wait_for_journal(self) -> None:
+        while (turn := self._turn) and turn.journal_is_behind:
+            time.sleep(0.001)
+            self.wake()
+
     def end_if_stalled(self, patience: float) -> None:
         """Stop waiting for calls that have not arrived, if nothing has run for so many seconds."""
         with self._lock:
-            idle_for = time.monotonic() - self._last_activity
-            if idle_for < patience or any(slot.running for slot in self._slots):
+            is_busy = any(slot.running or slot.approval == "asked" for slot in self._slots)
+            if is_busy or time.monotonic() - self._last_activity < patience or not self._turn:
                 return
+            self._turn.resume()
             waiting = [at for at, slot in enumerate(self._slots) if slot.waiter]
             if not waiting:
                 self._stop()
@@ -112,13 +131,28 @@ class Batch:
 
     # The methods that `Ticket` calls.
 
-    def decision(self, slot: Slot) -> Future[None] | None:
-        """What to wait for, unless the call has been admitted or refused by now."""
+    def next_step(self, slot: Slot) -> Future[None] | Call | None:
+        """What to wait for or to ask the approver about; `None` once the call is decided."""
         with self._lock:
-            if not (slot.decided or slot.waiter):
+            if slot.released:
+                return None
+            if slot.approval == "wanted" and self._turn:
+                slot.approval = "asked"
+                return Call(self._turn.record.calls[slot.position])
+            if not slot.waiter:
                 slot.waiter = Future()
                 slot.waiter.set_running_or_notify_cancel()  # so that a waiter cannot cancel it
             return slot.waiter
+
+    def give_verdict(self, slot: Slot, verdict: ApprovalDecided) -> None:
+        with self._lock:
+            self._submit_verdict(slot, verdict)
+            self._advance()
+
+    def note_start(self, slot: Slot) -> Callable[[], None] | None:
+        """If the turn keeps a ledger, note the write in it, and give the function that syncs it."""
+        with self._lock:
+            return self._turn and slot.active and self._turn.note_start(slot.active.arrival)
 
     def enter(self, slot: Slot) -> tuple[ActiveCall | None, AbstractContextManager[object]]:
         """The call, unless it has ended, and a context manager that makes its span current."""
@@ -146,8 +180,8 @@ class Batch:
                     self._leave_behind(s for s in self._slots if not s.claimed)
                 self._settle(slot, ending)
             else:
-                at, position = self._turn.now(), slot.active.arrival.position
-                self._submit(slot, finish_of(ending, slot.active.tool, at, position))
+                finish = finish_of(ending, slot.active.tool, self._turn.now(), slot.position)
+                self._submit(slot, finish)
             self._advance()
 
     def answer(self, slot: Slot, error: Exception) -> str:
@@ -162,43 +196,65 @@ class Batch:
     def _advance(self) -> None:
         if not (turn := self._turn):
             return
-        decided: list[Slot] = []
         while decisions := turn.take_decisions():
             for decision in decisions:
-                if decision.action not in ("start", "skip", "reject"):
-                    continue
-                slot = self._slots[decision.position]
-                decided.append(slot)
-                slot.decided = True
-                if decision.action != "start":
-                    slot.active = None
-                    slot.refusal = turn.result_text(decision.position)
-                    slot.ended = SKIPPED if decision.action == "skip" else _REJECTED
-                elif slot.known_end:
-                    self._settle(slot, slot.known_end)
-        turn.commit()  # journal each admission before its call may start
+                self._carry_out(turn, decision)
+        turn.commit()
         self._last_activity = time.monotonic()
+        decided, self._unreleased = self._unreleased, []
         for slot in decided:
-            if slot.waiter:
-                slot.waiter.set_result(None)
-                slot.waiter = None
+            if turn.journal_is_behind and slot.active and not slot.is_read:
+                self._unreleased.append(slot)  # a write's admission is journaled before it starts
+            else:
+                slot.released = True
+                slot.wake()
         if turn.done:
             self._turn = None
             self._on_done(self)
             turn.announce_findings()
 
+    def _carry_out(self, turn: HostedTurn, decision: Decision) -> None:
+        slot = self._slots[decision.position]
+        if decision.rule == "approval":
+            slot.approval = "wanted"
+            self._submit_verdict(slot, slot.known_verdict())
+            slot.wake()
+        if decision.action not in ("start", "reuse", "skip", "reject"):
+            return
+        slot.decided, slot.approval = True, None
+        self._unreleased.append(slot)
+        if decision.action in ("skip", "reject"):
+            slot.active, slot.refusal = None, turn.result_text(slot.position)
+            has_failed = decision.action == "reject" or decision.rule == "denied"
+            slot.ended = _REJECTED if has_failed else SKIPPED
+        elif known_end := slot.known_end or (decision.action == "reuse" and slot.call.known_end):
+            self._settle(slot, known_end)
+        elif decision.action == "reuse" and slot.active:
+            slot.stored = turn.stored_result(slot.active.arrival)
+            self._submit(slot, slot.stored)
+            slot.refusal = turn.result_text(slot.position)
+
+    def _submit_verdict(self, slot: Slot, verdict: ApprovalDecided | None) -> None:
+        """The call may have been skipped while it waited for the verdict."""
+        if not (verdict and slot.approval and (turn := self._turn)):
+            return
+        slot.approval = None
+        turn.catch_up()
+        if turn.record.calls[slot.position].state == "waiting":
+            turn.submit(structs.replace(verdict, at=turn.now()))
+
     def _settle(self, slot: Slot, known_end: KnownEnd) -> None:
         slot.known_end = known_end
         if not (slot.decided and slot.active and self._turn):
+            self._submit_verdict(slot, slot.known_verdict())
             return
         kind, detail, effect = known_end
-        if pauses := kind == "paused" or slot.is_skipped_write:
+        if kind == "paused":  # the call has started, so no verdict can hold it back
             self._interrupt(paused=True)
-        stopped = pauses or kind in ("skipped", "cancelled")
+        stopped = kind in ("paused", "skipped", "cancelled")
         outcome = "cancelled" if stopped else "timeout" if kind == "timeout" else "error"
-        at, position = self._turn.now(), slot.active.arrival.position
-        error = detail and well_formed(detail)
-        self._submit(slot, CallFinished(at, position, outcome, effect=effect, error=error))
+        at, error = self._turn.now(), detail and well_formed(detail)
+        self._submit(slot, CallFinished(at, slot.position, outcome, effect=effect, error=error))
 
     def _submit(self, slot: Slot, finish: CallFinished) -> None:
         assert self._turn
@@ -209,26 +265,17 @@ class Batch:
             slot.ended = ANSWERED
         else:
             slot.ended = failed_before(None if slot.call.known_end else finish.error, finish.effect)
-        self._stop_at_skipped_write()
-        self._turn.submit(finish)
+        self._turn.finish(finish, paused=slot.ended.kind == "paused")
+        if slot.claimed and not slot.released:
+            slot.refusal = self._turn.result_text(slot.position)
 
     def _end_response(self, error: str | None = None) -> None:
         if self._reply and self._turn:
-            self._stop_at_skipped_write()
             self._turn.end_response(self._reply, error)
         self._reply = None
 
-    def _stop_at_skipped_write(self) -> None:
-        """A write that was skipped before a pause is skipped again, with all that is behind it.
-
-        So the turn is interrupted just before the input that would admit that write.
-        """
-        before = self._before_skipped_write
-        if before is not None and all(slot.lets_writes_pass for slot in reversed(before)):
-            self._interrupt(paused=True)
-
     def _interrupt(self, *, paused: bool) -> None:
-        if self._turn and not self._turn.record.interrupts:
+        if self._turn and not (self._turn.record.interrupts or self._turn.is_over):
             self._turn.submit(Interrupted(self._turn.now(), paused=paused))
 
     def _stop(self) -> None:

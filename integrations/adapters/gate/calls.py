@@ -1,14 +1,17 @@
 """What an adapter tells the gate about a model's response."""
 
-from collections.abc import Callable, Sequence
-from typing import Final, Literal, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Final, Literal, NamedTuple, Protocol
 
 from ....model import Effect
 from ....model.events import BreakCause
 from ....model.failure import read_failure
 from ....model.text import well_formed
-from ....wire import Json, break_cause, stop_error
+from ....tracer.runtime.once import Ledger
+from ....wire import Json, Request, break_cause, stop_error
 from ....wire.arguments import BadArgumentsError, as_text, parse_arguments
+from .history import Said
 
 
 def ends_early(arguments: str) -> bool:
@@ -53,13 +56,12 @@ def error_result(text: str, effect: Effect) -> KnownEnd:
     if (failure := read_failure(text)) is None:
         return failed_before(text, effect)
     if failure.outcome == "skipped":
-        return SKIPPED
+        return denied(failure.message) if failure.reason == "denied" else SKIPPED
     return failed_before(text, failure.effect or "none")
 
 
-def denied(detail: object = None) -> KnownEnd:
-    said = "Its approval was denied."
-    return KnownEnd("denied", f"{said} {detail}" if detail else said)
+def denied(why: str | None = None) -> KnownEnd:
+    return KnownEnd("denied", why)
 
 
 def unknown_tool(name: str) -> KnownEnd:
@@ -71,6 +73,8 @@ class ToolCall(NamedTuple):
     name: str
     arguments: str
     known_end: KnownEnd | None = None
+    approved: bool = False
+    """Whether the framework held the call for an approval, and has got it."""
 
     @classmethod
     def of(
@@ -79,10 +83,23 @@ class ToolCall(NamedTuple):
         return cls(call_id or "", name, as_text(arguments), known_end)
 
 
+class Rerun(Protocol):
+    """For a framework that may run all of a response's calls again, finished ones included."""
+
+    def ledger(self) -> Ledger: ...
+
+    def bookmark(self) -> tuple[int, ...]:
+        """How far the framework's own counters have come. It is taken as a write ends."""
+        ...
+
+    def go_to(self, bookmark: tuple[int, ...]) -> None:
+        """Set those counters as if the write had run again."""
+
+
 class Reply(NamedTuple):
     calls: Sequence[ToolCall]
     """In the model's order."""
-    conversation: str | None = None
+    conversation: str
     response_id: str | None = None
     model: str | None = None
     stop_reason: str | None = None
@@ -90,11 +107,18 @@ class Reply(NamedTuple):
     """A tool's JSON schema by name, which says which of its arguments are secret."""
     possible_error: str | None = None
     """Why the framework may reject the whole response. The first call to arrive rules that out."""
+    history: Request | None = None
+    """The messages before the response."""
+    said: Said | None = None
+    """`None` if an earlier turn has recorded the response, so that its tokens count once."""
+    succeeded: Mapping[str, bool] = MappingProxyType({})
+    """By tool, whether its latest call succeeded, where the history does not say."""
+    rerun: Rerun | None = None
 
     @property
     def cut_call(self) -> ToolCall | None:
         """The last call, if its JSON ends early. Not every framework gives a stop reason."""
-        return self.calls[-1] if ends_early(self.calls[-1].arguments) else None
+        return next((call for call in self.calls[-1:] if ends_early(call.arguments)), None)
 
     @property
     def breakage(self) -> tuple[str, BreakCause] | None:

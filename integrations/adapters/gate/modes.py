@@ -3,7 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Final, cast
 
-from ....model import Mode
+from msgspec import structs
+
+from ....model import Mode, Tags
 from ....tracer.tools.tool import AnyTool, Tool, ToolOptions
 from ....wire import Json
 
@@ -36,4 +38,15 @@ def stand_in(name: str, modes: Modes | None, schema: Json | None = None) -> AnyT
     return Tool(_any_arguments, **(options | {"name": name, "schema": schema or {}}))
 
 
+def tags_in_doubt(tool: AnyTool) -> Tags:
+    """For arguments that cannot be read. Each guard that the tool may have applies."""
+    needs_approval = bool(tool.options.get("needs_approval"))
+    return structs.replace(
+        tool.doubtful_tags, requires=tool.requires, needs_approval=needs_approval
+    )
+
+
 def _any_arguments(**arguments: Any) -> None: ...
+
+
+UNTAGGED: Final = stand_in("", None)

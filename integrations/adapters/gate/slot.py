@@ -2,7 +2,10 @@
 
 from concurrent.futures import Future
 from dataclasses import dataclass
+from typing import Literal
 
+from ....model import ApprovalDecided, CallFinished
+from ....model.text import well_formed
 from ....tracer.runtime.open_turn import ActiveCall
 from .calls import KnownEnd, ToolCall
 
@@ -14,21 +17,39 @@ class Slot:
     call: ToolCall
     active: ActiveCall | None
     """`None` once the call has ended."""
+    position: int
     is_read: bool
+    needs_approver: bool
+    """Whether `modes` asks for approval, for which the framework's own does not stand in."""
     known_end: KnownEnd | None
     ended: KnownEnd | None = None
     """How it ended, for when the run resumes."""
     claimed: bool = False
+    approval: Literal["wanted", "asked"] | None = None
+    """Set while the scheduler waits for a verdict on the call."""
     decided: bool = False
+    released: bool = False
+    """Whether its ticket may act on the decision. A write's admission is journaled first."""
     running: bool = False
     refusal: str | None = None
+    stored: CallFinished | None = None
+    """What an earlier run of this write came to. `refusal` is then its result."""
     waiter: Future[None] | None = None
 
-    @property
-    def is_skipped_write(self) -> bool:
-        """Whether it is a write that was skipped before the run was paused."""
-        return self.known_end is not None and self.known_end.kind == "skipped" and not self.is_read
+    def known_verdict(self) -> ApprovalDecided | None:
+        """The verdict that the framework has given; `None` if the approver is to be asked."""
+        match self.known_end:
+            case None if self.needs_approver:
+                return None
+            case None:
+                verdict = "approved" if self.call.approved else "deferred"
+                return ApprovalDecided(None, self.position, verdict)
+            case KnownEnd("paused" | "skipped"):
+                return ApprovalDecided(None, self.position, "deferred")
+            case KnownEnd(detail=why):
+                return ApprovalDecided(None, self.position, "denied", why and well_formed(why))
 
-    @property
-    def lets_writes_pass(self) -> bool:
-        return self.ended is not None and (self.is_read or self.ended.kind == "answered")
+    def wake(self) -> None:
+        if waiter := self.waiter:
+            self.waiter = None
+            waiter.set_result(None)

@@ -1,12 +1,12 @@
 """Calls that wait for approval, and what their batch was when the run resumes.
 
-A hook sees nothing of a resumed run's past but its approval decisions. So a note on the batch
-travels in the `RunState` as the message of a rejected call to a tool named `turnscope`.
+A hook sees nothing of a resumed run's past but its approval decisions. So notes on the run and on
+its batch travel in the `RunState`, as the messages of rejected calls to a tool named `turnscope`.
 """
 
 import json
 from collections.abc import Collection, Sequence
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from agents import Agent, FunctionTool, RunContextWrapper, ToolApprovalItem
 from agents.tool_context import ToolContext
@@ -14,6 +14,7 @@ from agents.util._approvals import evaluate_function_tool_approval
 from openai.types.responses import ResponseFunctionToolCall
 
 from ..gate.calls import ANSWERED, PAUSED, SKIPPED, KnownEnd, denied, failed_before
+from ..gate.hosted_turn import new_conversation_name
 
 AgentContext = RunContextWrapper[Any]
 NotedCall = tuple[ResponseFunctionToolCall, KnownEnd | None]
@@ -22,6 +23,7 @@ PAUSED_WITHIN: Final = PAUSED._replace(effect="unknown")
 """An agent that is used as a tool waits for an approval, and may have done some of its work."""
 
 _NOTE: Final = "turnscope"
+_RUN_NOTE: Final = "turnscope-run"
 _ENDINGS: Final = {
     "skipped": SKIPPED,
     "paused": PAUSED_WITHIN,
@@ -29,6 +31,30 @@ _ENDINGS: Final = {
     "unknown": failed_before(),
 }
 """The note names a call's end by its kind, or a failure's by its effect. It has no error text."""
+
+
+class RunNote(NamedTuple):
+    conversation: str
+    """The name of the run's conversation, for when the program gives it none."""
+    succeeded: dict[str, bool]
+    """For each tool that another requires, whether its latest call succeeded."""
+
+
+def run_note(context: AgentContext, agent: Agent[Any]) -> RunNote:
+    if noted := context.get_rejection_message(_NOTE, _RUN_NOTE):
+        return RunNote(*json.loads(noted))
+    note = RunNote(new_conversation_name(), {})
+    _write(context, agent, note, _RUN_NOTE)
+    return note
+
+
+def note_outcomes(context: AgentContext, agent: Any, succeeded: dict[str, bool]) -> None:
+    if succeeded:
+        _write(context, agent, run_note(context, agent)._replace(succeeded=succeeded), _RUN_NOTE)
+
+
+def was_approved(context: AgentContext, agent: Agent[Any], item: ResponseFunctionToolCall) -> bool:
+    return _decision(context, agent, item) is True
 
 
 async def why_held(
@@ -50,7 +76,7 @@ def note_batch(
     known_ends: Sequence[KnownEnd | None],
 ) -> None:
     """Until `note_ending` says otherwise, each call that is to run counts as failed."""
-    if PAUSED in known_ends or _read(context, items[0]):
+    if PAUSED in known_ends or (items and _read(context, items[0])):
         entries = [
             {
                 "call": item.model_dump(exclude_none=True),
@@ -119,9 +145,11 @@ def _decision(
     )
 
 
-def _write(context: AgentContext, agent: Any, entries: list[Any]) -> None:
-    call = ResponseFunctionToolCall(type="function_call", name=_NOTE, call_id=_NOTE, arguments="{}")
-    context.reject_tool(ToolApprovalItem(agent, call), rejection_message=json.dumps(entries))
+def _write(context: AgentContext, agent: Any, note: object, call_id: str = _NOTE) -> None:
+    call = ResponseFunctionToolCall(
+        type="function_call", name=_NOTE, call_id=call_id, arguments="{}"
+    )
+    context.reject_tool(ToolApprovalItem(agent, call), rejection_message=json.dumps(note))
 
 
 def _read(context: AgentContext, about: ResponseFunctionToolCall | None = None) -> list[Any]:

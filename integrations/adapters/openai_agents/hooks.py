@@ -1,5 +1,6 @@
 """Opens a turn when the model has answered, and holds each call until it is admitted."""
 
+import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any, Final, Unpack
@@ -19,14 +20,18 @@ from agents.tool_context import ToolContext
 from openai.types.responses import ResponseFunctionToolCall
 
 from ....tracer.runtime.open_turn import current_call
-from ..gate.admission import Adapter, AdapterOptions, BatchesByRun
+from ....wire import Request
+from ..gate.admission import Adapter, AdapterOptions, ByRun
 from ..gate.batch import Batch
 from ..gate.calls import ANSWERED, KnownEnd, Reply, ToolCall, unknown_tool
 from ..gate.modes import Modes
 from . import approvals, wrappers
 from .approvals import AgentContext
+from .history import history_of, said_by
 
-_batches: Final = BatchesByRun()
+_batches: Final = ByRun[Batch | None]()
+_requests: Final = ByRun[tuple[Request, int]]()
+"""By hooks, the history that the model is answering, and when it was sent."""
 
 
 class TurnscopeHooks(Adapter, RunHooks[Any]):
@@ -42,6 +47,11 @@ class TurnscopeHooks(Adapter, RunHooks[Any]):
         **options: Unpack[AdapterOptions],
     ) -> None:
         super().__init__(modes, **options)
+        if self._gate.toolbox.may_need_approval and not self._gate.approver:
+            raise ValueError(
+                "`needs_approval` in modes needs an `approver=`, as a hook cannot pause a run. "
+                "To pause it, use the SDK's `function_tool(needs_approval=...)`."
+            )
         self._conversation = conversation
         wrappers.patch(vars(tool_execution)["_FunctionToolBatchExecutor"], "execute", _execute)
 
@@ -53,6 +63,7 @@ class TurnscopeHooks(Adapter, RunHooks[Any]):
         input_items: list[Any],
     ) -> None:
         await self._record_denials(context, agent)
+        _requests.of(context)[self] = history_of(system_prompt, input_items), time.perf_counter_ns()
 
     async def on_handoff(
         self, context: AgentContext, from_agent: Agent[Any], to_agent: Agent[Any]
@@ -66,11 +77,11 @@ class TurnscopeHooks(Adapter, RunHooks[Any]):
         self, context: AgentContext, agent: Agent[Any], response: ModelResponse
     ) -> None:
         items = [item for item in response.output if isinstance(item, ResponseFunctionToolCall)]
-        if not items:
-            return
+        history, sent_ns = _requests.of(context).pop(self, (None, None))
+        said = said_by(response, sent_ns and (time.perf_counter_ns() - sent_ns) // 1000)
         tools = await _function_tools(context, agent, items)
         own = _own_tools(agent)
-        if not agent.mcp_servers or tools.keys() - own.keys():  # the servers' tools were listed
+        if items and (not agent.mcp_servers or tools.keys() - own.keys()):  # all tools are listed
             self._gate.check_names(own | tools)
         calls: list[ToolCall] = []
         for item in items:
@@ -82,7 +93,10 @@ class TurnscopeHooks(Adapter, RunHooks[Any]):
             calls.append(_call(item, known_end))
         reply = self._reply(context, agent, tools, calls)
         reply = reply._replace(
-            response_id=response.response_id, possible_error=_possible_error(calls)
+            response_id=response.response_id,
+            possible_error=_possible_error(calls),
+            history=history,
+            said=said,
         )
         batch = self._open(context, agent, items, reply)
         # Runs of agents as tools share a `usage`, and may share call IDs too.
@@ -99,13 +113,14 @@ class TurnscopeHooks(Adapter, RunHooks[Any]):
             batch = _batch_of(context) or await self._resume(context, agent, item)
             alone = partial(self._reply, context, agent, {_name(item): tool}, [])
             ticket = self._gate.ticket(batch, _call(item), alone)
-            wrappers.expect(context, tool, ticket, await ticket.refusal())
+            wrappers.expect(context, tool, ticket, await ticket.refusal(self._gate.approver))
 
     async def on_tool_end(
         self, context: AgentContext, agent: Agent[Any], tool: Tool, result: object
     ) -> None:
         if isinstance(context, ToolContext) and (batch := _batch_of(context)):
             approvals.note_ending(context, batch.ending(context.tool_call_id))
+            approvals.note_outcomes(context, agent, batch.succeeded())
 
     async def _record_denials(self, context: AgentContext, agent: Agent[Any]) -> None:
         """No hook is called for a denied call, so this waits for the run's next step."""
@@ -124,7 +139,12 @@ class TurnscopeHooks(Adapter, RunHooks[Any]):
         )
         items = [item for item, _ in noted]
         tools = await _function_tools(context, agent, items)
-        reply = self._reply(context, agent, tools, [_call(*each) for each in noted])
+        calls = [
+            _call(item, why)._replace(approved=approvals.was_approved(context, agent, item))
+            for item, why in noted
+        ]
+        succeeded = approvals.run_note(context, agent).succeeded
+        reply = self._reply(context, agent, tools, calls)._replace(succeeded=succeeded)
         # Another approved call may have opened the batch during that wait.
         return _batch_of(context) or self._open(context, agent, items, reply)
 
@@ -137,7 +157,8 @@ class TurnscopeHooks(Adapter, RunHooks[Any]):
     ) -> Reply:
         schemas = {name: tool.params_json_schema for name, tool in tools.items()}
         model = agent.model if isinstance(agent.model, str) else getattr(agent.model, "model", None)
-        return Reply(calls, self._conversation(context), model=model, schema_of=schemas.get)
+        name = self._conversation(context) or approvals.run_note(context, agent).conversation
+        return Reply(calls, str(name), model=model, schema_of=schemas.get)
 
     def _open(
         self,
@@ -147,7 +168,8 @@ class TurnscopeHooks(Adapter, RunHooks[Any]):
         reply: Reply,
     ) -> Batch | None:
         approvals.note_batch(context, agent, items, [call.known_end for call in reply.calls])
-        batch = self._gate.open(reply)
+        if batch := self._gate.open(reply):
+            approvals.note_outcomes(context, agent, batch.succeeded())
         _batches.of(context.usage).update((_key(item.call_id), batch) for item in items)
         return batch
 

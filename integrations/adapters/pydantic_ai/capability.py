@@ -14,16 +14,20 @@ from pydantic_ai.capabilities.abstract import (
     NodeResult,
     RawToolArgs,
     ValidatedToolArgs,
+    WrapModelRequestHandler,
     WrapRunHandler,
     WrapToolExecuteHandler,
     WrapToolValidateHandler,
 )
-from pydantic_ai.messages import ToolCallPart, ToolReturnPart
+from pydantic_ai.messages import ModelResponse, ToolCallPart, ToolReturnPart
+from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.tools import ToolApproved, ToolDefinition
 
 from ....tracer import ToolError
 from ..gate.admission import Adapter, Gate
 from ..gate.calls import PAUSED, KnownEnd
+from ..gate.ticket import Ticket
+from .history import RunHistory
 from .response_state import ResponseState, call_of, empty_reply
 from .results import ERROR_RESULTS, describe, failure_of, known_end_of, report_result
 
@@ -46,7 +50,8 @@ class TurnscopeCapability(Adapter, _Outermost):
 class _GovernedRun(_Outermost):
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
-        self._state = ResponseState(gate, -1)
+        self._history = RunHistory()
+        self._state = ResponseState(gate, self._history, -1)
 
     async def wrap_run(
         self, ctx: RunContext[Any], *, handler: WrapRunHandler
@@ -55,6 +60,17 @@ class _GovernedRun(_Outermost):
             return await handler()
         finally:
             self._state.end()
+
+    async def wrap_model_request(
+        self,
+        ctx: RunContext[Any],
+        *,
+        request_context: ModelRequestContext,
+        handler: WrapModelRequestHandler,
+    ) -> ModelResponse:
+        response = await handler(request_context)
+        self._current(ctx).note_response(ctx, response)
+        return response
 
     async def before_node_run(
         self, ctx: RunContext[Any], *, node: AgentNode[Any]
@@ -71,8 +87,10 @@ class _GovernedRun(_Outermost):
             for call in node.model_response.tool_calls:
                 call_id = call.tool_call_id
                 result = node.tool_call_results.get(call_id)
-                if isinstance(result, ToolApproved) and result.override_args is not None:
-                    state.edits[call_id] = result.override_args
+                if isinstance(result, ToolApproved):
+                    state.approved.add(call_id)
+                    if result.override_args is not None:
+                        state.edits[call_id] = result.override_args
                 if result is not None:
                     known = history.get(call_id) if result == "skip" else result
                     state.note(call_id, known_end_of(self._gate, call.tool_name, known))
@@ -110,6 +128,7 @@ class _GovernedRun(_Outermost):
         if ctx.tool_call_approved and state.known_ends.get(call.tool_call_id) == PAUSED:
             state.resume_inline(ctx)
         if ctx.tool_call_approved:
+            state.approved.add(call.tool_call_id)
             state.edits[call.tool_call_id] = args
         elif tool_def.kind == "unapproved":
             state.asked_for_approval.add(call.tool_call_id)
@@ -139,7 +158,7 @@ class _GovernedRun(_Outermost):
         state = self._current(ctx)
         state.advance_to(ctx, call.tool_call_id)
         ticket = self._gate.ticket(state.batch, call_of(call), lambda: empty_reply(ctx))
-        if refusal := await ticket.refusal():
+        if refusal := await self._refusal(ctx, ticket, call.tool_call_id):
             raise errors.ToolFailed(refusal)  # unlike `ModelRetry`, it spends none of the retries
         with ticket.running():
             try:
@@ -162,8 +181,25 @@ class _GovernedRun(_Outermost):
             report_result(ticket, result)
             return result
 
+    async def _refusal(self, ctx: RunContext[Any], ticket: Ticket, call_id: str) -> str | None:
+        """With no approver, a call that needs approval pauses the run as pydantic-ai's own do."""
+        if self._gate.approver:
+            return await ticket.refusal(self._gate.approver)
+
+        async def pause_until_approved(_: object) -> bool:
+            if not ctx.tool_call_approved:
+                raise errors.ApprovalRequired
+            return True
+
+        try:
+            return await ticket.refusal(pause_until_approved, (errors.ApprovalRequired,))
+        except errors.ApprovalRequired:
+            self._state.asked_for_approval.add(call_id)
+            self._state.note(call_id, PAUSED)
+            raise
+
     def _current(self, ctx: RunContext[Any]) -> ResponseState:
         if self._state.run_step != ctx.run_step:
             self._state.end()
-            self._state = ResponseState(self._gate, ctx.run_step)
+            self._state = ResponseState(self._gate, self._history, ctx.run_step)
         return self._state

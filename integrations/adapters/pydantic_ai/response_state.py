@@ -9,16 +9,18 @@ from pydantic_ai.messages import ModelResponse, ToolCallPart
 from pydantic_ai.tools import ToolDefinition
 from pydantic_ai.toolsets import ToolsetTool
 
-from ....wire import Json, stop_reason_among
+from ....wire import Json
 from ..gate.admission import Gate
 from ..gate.batch import Batch
 from ..gate.calls import ANSWERED, PAUSED, KnownEnd, Reply, ToolCall, failed_before, unknown_tool
+from ..gate.hosted_turn import new_conversation_name
+from .history import RunHistory, said_by, stop_reason_of
 
 
 class ResponseState:
     """One response's calls. pydantic-ai validates a call before it runs that one or any later."""
 
-    def __init__(self, gate: Gate, run_step: int) -> None:
+    def __init__(self, gate: Gate, history: RunHistory, run_step: int) -> None:
         self.run_step = run_step
         self.batch: Batch | None = None
         self.known_ends: dict[str, KnownEnd | None] = {}
@@ -26,10 +28,20 @@ class ResponseState:
         self.edits: dict[str, RawToolArgs] = {}
         """The arguments of approved calls, which an approver may have changed."""
         self.asked_for_approval: set[str] = set()
+        self.approved: set[str] = set()
         self.resumed = False
         self.validated_in: RunContext[Any] | None = None
         self._gate = gate
+        self._history = history
+        self._unrecorded: Reply | None = None
+        """The model's response without its calls, until a turn has recorded it."""
         self._unseen: dict[str, str] = {}
+
+    def note_response(self, ctx: RunContext[Any], response: ModelResponse) -> None:
+        self.end()
+        self._unrecorded = self._without_calls(ctx, response)._replace(said=said_by(response))
+        if not response.tool_calls:
+            self.end()
 
     def note(self, call_id: str, known_end: KnownEnd | None) -> None:
         self.known_ends[call_id] = known_end
@@ -42,7 +54,7 @@ class ResponseState:
             if call_id is None:  # the rest were skipped for a final result
                 reply = reply._replace(calls=[call for call in reply.calls if call.known_end])
             self._unseen = {call.id: call.name for call in reply.calls if not call.known_end}
-            self.batch = self._gate.open(reply)
+            self._open(reply)
         while call_id in self._unseen:
             earlier = next(iter(self._unseen))
             name = self._unseen.pop(earlier)
@@ -68,32 +80,40 @@ class ResponseState:
         """The run failed. Record the response if it is broken, as no call of it has arrived."""
         reply = self.batch is None and self.validated_in and self._reply(self.validated_in)
         if reply and reply.calls and reply.breakage:
-            self.batch = self._gate.open(reply)
+            self._open(reply)
         self.end()
 
     def end(self) -> None:
         if self.batch:
             self.batch.end()
+        if reply := self._unrecorded:
+            self._unrecorded = None
+            self._gate.open(reply)
+
+    def _open(self, reply: Reply) -> None:
+        unrecorded, self._unrecorded = self._unrecorded, None
+        self.batch = self._gate.open(reply._replace(said=unrecorded and unrecorded.said))
 
     def _reply(self, ctx: RunContext[Any]) -> Reply | None:
-        if (response := _last_response(ctx)) is None:
+        if not ((response := _last_response(ctx)) and response.tool_calls):
             return None
-        if response.tool_calls:
-            tools = _tools(ctx).items()
-            self._gate.check_names([name for name, t in tools if t.tool_def.kind != "output"])
-        edited = (
-            replace(p, args=self.edits.get(p.tool_call_id, p.args)) for p in response.tool_calls
-        )
-        raw_reason = (response.provider_details or {}).get("finish_reason")
-        unended = response.state == "incomplete" and response.finish_reason is None
+        tools = _tools(ctx).items()
+        self._gate.check_names([name for name, t in tools if t.tool_def.kind != "output"])
+        calls = [self._call(ctx, part) for part in response.tool_calls]
+        return self._without_calls(ctx, response)._replace(calls=calls)
+
+    def _without_calls(self, ctx: RunContext[Any], response: ModelResponse) -> Reply:
         return empty_reply(ctx)._replace(
-            calls=[call_of(part, self._expected_end(ctx, part)) for part in edited],
             response_id=response.provider_response_id,
             model=response.model_name,
-            stop_reason=stop_reason_among(
-                response.finish_reason, raw_reason, unended and "incomplete"
-            ),
+            stop_reason=stop_reason_of(response),
+            history=self._history.before(response, ctx.messages),
         )
+
+    def _call(self, ctx: RunContext[Any], part: ToolCallPart) -> ToolCall:
+        edited = replace(part, args=self.edits.get(part.tool_call_id, part.args))
+        call = call_of(edited, self._expected_end(ctx, part))
+        return call._replace(approved=part.tool_call_id in self.approved)
 
     def _expected_end(self, ctx: RunContext[Any], call: ToolCallPart) -> KnownEnd | None:
         definition = _definition(ctx, call.tool_name)
@@ -126,7 +146,7 @@ def empty_reply(ctx: RunContext[Any]) -> Reply:
         definition = _definition(ctx, name)
         return definition and definition.parameters_json_schema
 
-    return Reply([], ctx.conversation_id, schema_of=schema_of)
+    return Reply([], ctx.conversation_id or new_conversation_name(), schema_of=schema_of)
 
 
 def _last_response(ctx: RunContext[Any]) -> ModelResponse | None:

@@ -10,7 +10,7 @@ from ..gate.admission import Gate
 from ..gate.calls import SKIPPED, KnownEnd, denied, error_result, failed_before
 from ..gate.ticket import Ticket
 
-_TIMED_OUT = "Timed out after"
+TIMED_OUT = "Timed out after"
 ERROR_RESULTS = (
     errors.ModelRetry,
     errors.ToolRetryError,
@@ -31,7 +31,7 @@ def report_result(ticket: Ticket, result: object) -> None:
 def failure_of(error: Exception) -> KnownEnd:
     """These errors are clean failures like `ToolError`, unless they report a timeout."""
     said = describe(error)
-    if said.startswith(_TIMED_OUT):
+    if said.startswith(TIMED_OUT):
         return KnownEnd("timeout", said, "unknown")
     return KnownEnd("failed", said, "unknown" if isinstance(error, ValidationError) else "none")
 
@@ -52,7 +52,7 @@ def known_end_of(gate: Gate, name: str, result: object) -> KnownEnd | None:
         case ToolReturnPart(outcome="skipped"):
             return SKIPPED
         case ToolReturnPart(outcome="failed" | "retried" | "denied", content=str(said)):
-            return error_result(said, "unknown" if said.startswith(_TIMED_OUT) else "none")
+            return error_result(said, "unknown" if said.startswith(TIMED_OUT) else "none")
         case ToolReturnPart(content=detail):
             return failed_before(detail)
         case errors.ModelRetry() | errors.ToolFailed():
