@@ -14,7 +14,7 @@ from .inbox import Inbox
 from .privacy import InboxRedactor
 
 MAX_WAITING_SPANS: Final = 10_000
-MAX_WAITING_BYTES: Final = 32 * 2**20
+MAX_WAITING_BYTES: Final = 16 * 2**20
 SECONDS_FOR_ROOM: Final = 2.0
 LINGER_SECONDS: Final = 0.2
 """Between two writes. It gathers small requests, and leaves the database to its readers."""
