@@ -72,6 +72,11 @@ def test_the_pages_do_what_they_say(shell):
     for language, text in blocks("replay.md"):
         if language == "python":
             exec(text, {})
+    _, opening = blocks("replay.md")[0]
+    differences, what_if, pinned = map(shell, opening.splitlines()[1:])
+    assert "A has a call to refund that B lacks" in differences
+    assert "no retry_after_unknown_effect" in what_if
+    assert "no effect from the repeat at 3:0" in pinned
     for language, text in blocks("findings.md"):
         if language == "console":
             assert all("write_after_failure" in shell(line) for line in text.splitlines())
