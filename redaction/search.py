@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache, partial
-from operator import itemgetter
 from typing import Final
 
 from ..model.text import LONG
@@ -80,8 +79,9 @@ class Search:
         in_json = is_json(text)
         for pattern in () if in_json else self._patterns:
             group = "secret" if "secret" in pattern.groupindex else 0
-            matches = filter(itemgetter(group), pattern.finditer(text))
-            yield from (Found(*match.span(group), match[group], True) for match in matches)
+            for match in pattern.finditer(text):
+                if secret := match[group]:
+                    yield Found(match.start(group), match.end(group), secret, is_declared=True)
         if depth < _DEEPEST and (in_json or '"' in text):
             for literal in LITERAL.finditer(text):
                 if literal[1] or in_json:
