@@ -44,6 +44,17 @@ class Scanner:
             return True
         return False
 
+    def matching(self, data: bytes) -> set[int]:
+        """The indexes of the patterns that match."""
+        indexes: set[int] = set()
+
+        def note(index: int, *_: object) -> None:
+            indexes.add(index)
+
+        database, scratch = getattr(self._threads, "parts", None) or self._parts()
+        database.scan(data, note, 0, None, scratch)
+        return indexes
+
     def hits(self, text: str, offset: int) -> list[tuple[int, int]]:
         """Where each match in the next `LONG` characters ends, and the index of its pattern."""
         start = max(offset - _OVERLAP, 0)

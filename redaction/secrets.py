@@ -36,7 +36,6 @@ class Secrets:
         self.spellings: dict[str, str] = {}
         """The secret that each spelling stands for, oldest first."""
         self.size = 0
-        self._is_final = False
         self._anchors: dict[str, tuple[int, ...]] = {}
         """By the end of a spelling's longest word: where that word ends, and the whole length.
 
@@ -54,8 +53,6 @@ class Secrets:
 
     def may_be_in(self, data: bytes) -> bool:
         """False only for JSON that holds no copy."""
-        if self._is_final and len(self.spellings) > 2:
-            return self._scanner.matches(data)
         anchors = self._anchors
         return len(anchors) > _FEW or any(anchor.encode() in data for anchor in anchors)
 
@@ -79,16 +76,26 @@ class Secrets:
             for spelling in islice(order, _BYTES_A_CONVERSATION // _OVERHEAD):
                 if both.size + len(spelling) + _OVERHEAD <= limit:
                     both._add(spelling, spellings[spelling])
-        both._is_final = True
         return both
 
+    def seen_in(self, data: bytes) -> "Secrets | None":
+        """Those that this JSON may hold. Faster than `may_be_in`, for a set that stays as it is."""
+        scanner, spellings = self._scanner
+        if not (indexes := scanner.matching(data)):
+            return None
+        seen = Secrets()
+        for index in sorted(indexes):
+            seen._add(spellings[index], self.spellings[spellings[index]])
+        return seen
+
     @cached_property
-    def _scanner(self) -> "Scanner":
+    def _scanner(self) -> tuple["Scanner", list[str]]:
         """Looks for the longest part of each spelling that JSON encoding leaves as it is."""
         from .scanner import Scanner  # here, as a program that only reads has no use for it
 
-        parts = {max(re.split(r'["\\\x00-\x1f]', text), key=len)[:64] for text in self.spellings}
-        return Scanner(["".join(f"\\x{byte:02x}" for byte in part.encode()) for part in parts])
+        parts = (max(re.split(r'["\\\x00-\x1f]', text), key=len)[:64] for text in self.spellings)
+        patterns = ["".join(f"\\x{byte:02x}" for byte in part.encode()) for part in parts]
+        return Scanner(patterns), [*self.spellings]
 
     def _add(self, spelling: str, secret: str) -> None:
         if spelling in self.spellings:

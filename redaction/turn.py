@@ -104,9 +104,8 @@ class TurnRedactor:
             encoded = _encode(stored)
         if deadline and (len(encoded) > LONG or self._search.scanner.is_compiling):
             raise OutOfTimeError
-        earlier = _conversations.get((self._key, self._conversation))
-        if earlier and not earlier.may_be_in(encoded):
-            earlier = None
+        known = _conversations.get((self._key, self._conversation))
+        earlier = known and known.seen_in(encoded)
         if not (
             earlier
             or self._withheld

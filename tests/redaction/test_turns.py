@@ -232,8 +232,8 @@ def test_conversations_forget_the_middle_of_many_secrets_and_then_the_idlest_con
     known = conversations.get(69).spellings
     assert {f"{TAIL}0000", f"{TAIL}1999"} < known.keys()
     assert len(known) < 600
-    assert conversations.get(69).may_be_in(f"up {TAIL}1999".encode())
-    assert not conversations.get(69).may_be_in(f"up {TAIL}1000".encode())
+    assert conversations.get(69).seen_in(f"up {TAIL}1999".encode())
+    assert not conversations.get(69).seen_in(f"up {TAIL}1000".encode())
     assert conversations.get(0) is None
 
 

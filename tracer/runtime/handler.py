@@ -88,7 +88,7 @@ class HandlerRun:
             if self._timer:
                 self._timer.cancel()
             ending = self.ending
-            if ending and type(text := ending.value) is str and len(text) > 8 * LONG:
+            if ending and type(text := ending.value) is str and len(text) > LONG:
                 ending.rendered = ending.rendered or await in_thread(partial(render_output, text))
         self._host.call_finished(self, self.finish())
 

@@ -34,12 +34,14 @@ time_spent: Final = _Clock()
 class Recording:
     __slots__ = (
         "_altered",
+        "_digest",
+        "_is_done",
         "_later",
         "_log",
-        "_outcome",
         "_record",
         "_spans",
         "_stored",
+        "_was_large",
         "_written",
         "is_behind",
         "is_large",
@@ -55,10 +57,10 @@ class Recording:
         self._spans = spans
         self._stored: list[Event] = []
         self._written = 0
-        self._altered = False
-        self._outcome: tuple[Sequence[Event], Sequence[Event]] | None = None
-        """The events that a thread has written, and their stored form."""
+        self._altered = self._was_large = self._is_done = False
+        self._digest: str | None = None
         self._later: list[Callable[[], None]] = []
+        """What is to be done once the thread has ended."""
         self.is_behind = False
         """Whether a thread is writing. Later events then wait for a later `flush`."""
         self.is_large = False
@@ -102,6 +104,9 @@ class Recording:
     def may_close(self) -> bool:
         """False while the journal is behind. From then on, no event is left to a thread."""
         self.flush()
+        if self._was_large and self.on_caught_up and len(self._stored) == self._written:
+            self._was_large = False
+            self._in_background(self._work_out_digest)
         if not self.is_behind:
             self.on_caught_up = None
         return not self.is_behind
@@ -111,13 +116,17 @@ class Recording:
         self.flush()
         if len(self._stored) != self._written:
             return TurnClosed(at, None, incomplete=True)
-        stored = TurnRecord.from_events(self._stored) if self._altered else self._record
         span_ids = self._spans.span_ids() if self._spans else ()
-        return TurnClosed(at, results_digest(stored), self._log.failed, span_ids)
+        return TurnClosed(at, self._digest or self._work_out_digest(), self._log.failed, span_ids)
 
     def write_late(self, finish: CallFinished) -> None:
         """Called from a stray write's thread, perhaps long after the turn closed."""
         self._log.write([LateOutcome(finish.at, finish)])
+
+    def _work_out_digest(self) -> str:
+        stored = TurnRecord.from_events(self._stored) if self._altered else self._record
+        self._digest = results_digest(stored)
+        return self._digest
 
     def _note(self, events: Sequence[Event], stored: Sequence[Event]) -> None:
         self._stored += stored
@@ -136,18 +145,26 @@ class Recording:
 
     def _write_in_background(self, events: Sequence[Event]) -> None:
         def write() -> None:
-            self._outcome = events, self._log.write(events)
-            if self.on_caught_up:
-                self.on_caught_up()
+            self._later.insert(0, partial(self._note, events, self._log.write(events)))
 
-        self.is_behind, self.is_large = True, False
-        in_background(write)
+        self._was_large |= self.is_large
+        self.is_large = False
+        self._in_background(write)
+
+    def _in_background(self, work: Callable[[], object]) -> None:
+        def work_and_report() -> None:
+            try:
+                work()
+            finally:
+                self._is_done = True
+                if report := self.on_caught_up:
+                    report()
+
+        self.is_behind, self._is_done = True, False
+        in_background(work_and_report)
 
     def _caught_up(self) -> bool:
-        if not (outcome := self._outcome):
-            return False
-        self.is_behind, self._outcome = False, None
-        self._note(*outcome)
-        while self._later:
+        self.is_behind = not self._is_done
+        while self._later and not self.is_behind:
             self._later.pop(0)()
-        return True
+        return not self.is_behind
