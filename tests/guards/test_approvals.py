@@ -98,7 +98,8 @@ async def test_a_paused_turn_goes_on_in_a_later_request(tmp_path, policy, stored
             executor = shop.executor(refund=ASKS, policy=policy, store=tmp_path)
         turn = await run_response(executor, response, approvals={paused.pending[0].id: True})
         assert (fates(turn), turn.pending) == (["ok"] * 4, [])
-        assert shop.done == ["charge", "refund", "email"]
+        ordered = sorted if policy == "gather" else list  # `gather` starts its writes together
+        assert ordered(shop.done) == ordered(["charge", "refund", "email"])
     assert [call.output for call in turn.calls] == ["charged", {"refunded": "O-17"}, "sent", "paid"]
     if stored:
         assert Store(tmp_path).load(turn.id).calls == turn.record.calls

@@ -35,6 +35,13 @@ def test_a_bundle_opens_whole(turns):
     assert turns["rejected"].calls[-1].reason == "exclusive_collapsed"
 
 
+def test_turns_that_an_adapter_paused_with_an_interrupt_replay_as_identical(tmp_path):
+    assert main(["import", str(FOLDER / "paused.bundle"), "--store", str(tmp_path)]) == 0
+    paused = list(Store(tmp_path).records())
+    assert [turn.interrupts[0].paused for turn in paused] == [True, True]
+    assert [replay(turn).status for turn in paused] == ["identical"] * 2
+
+
 @pytest.mark.parametrize("app", [None, "shop:tools"])
 @pytest.mark.parametrize("name", ["declined", "gathered", "timed_out", "stray", "rejected"])
 def test_its_turns_replay_as_identical(turns, name, app):
