@@ -349,3 +349,12 @@ def test_a_failure_keeps_its_effect_on_resumption(adapter, clean, effect, tmp_pa
     for given in (GO, Command(resume="yes")):
         agent.invoke(given, THREAD)
     assert [turn.calls[0].effect for turn in recorded(adapter, tmp_path)] == [effect] * 2
+
+
+def test_a_thread_replayed_from_a_checkpoint_repeats_only_reads(adapter):
+    desk = Desk()
+    graph = langgraph_graph(adapter, desk, "R W", checkpointer=InMemorySaver())
+    graph.invoke(GO, THREAD)
+    before_tools = next(s for s in graph.get_state_history(THREAD) if s.next == ("tools",))
+    assert langchain_results(graph.invoke(None, before_tools.config))["id1"] == "output 1"
+    assert desk.started == [0, 1, 0]
