@@ -2,9 +2,10 @@
 
 import pytest
 
-from support.shop import CHARGE, DECLINED, EMAIL, Shop, fates, run, told, user
+from support.shop import CHARGE, DECLINED, EMAIL, REFUND, Shop, fates, run, told, user
 from support.stage import Stage, response, started
 from turnscope.tracer import tool
+from turnscope.tracer.scripted import reply
 
 UNMET = "requirement_not_met"
 NEEDS_CHARGE = {"requires": "charge"}
@@ -80,3 +81,13 @@ def test_a_mistaken_requirement_is_refused_at_start_up():
         Shop().executor(email={"requires": "chrage"})
     with pytest.raises(TypeError, match="a tool's name or a list of names"):
         tool(lambda: None, name="email", requires=print)
+
+
+async def test_a_resumed_response_does_not_count_its_own_later_calls_as_earlier():
+    shop = Shop()
+    executor = shop.executor(email=NEEDS_CHARGE, refund={"needs_approval": True})
+    await run(executor, CHARGE, conversation="c")
+    paused = reply([REFUND, EMAIL, CHARGE])
+    (asked,) = (await executor.run(paused, conversation="c")).pending
+    await executor.run(paused, conversation="c", approvals={asked.id: True})
+    assert shop.done == ["charge", "refund", "email", "charge"]

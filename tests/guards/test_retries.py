@@ -142,3 +142,11 @@ async def test_another_process_takes_the_key_from_the_history(call_id):
         ).messages
     assert len({*shop.keys[:3]}) == 1
     assert shop.keys[3] != shop.keys[0]
+
+
+async def test_a_write_after_its_successful_retry_gets_a_new_key_in_the_same_response():
+    shop = Shop(ConnectionError())
+    executor = shop.executor(keyed=True)
+    await run(executor, REFUND, conversation="c")
+    await run(executor, REFUND, REFUND, conversation="c")
+    assert shop.keys[0] == shop.keys[1] != shop.keys[2]

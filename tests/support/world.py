@@ -138,8 +138,8 @@ class Talk:
         if world.once and chance.random() < 0.15:
             self.is_repeated = True
             async with asyncio.TaskGroup() as group:
-                group.create_task(self._turn(executor, response, streamed=False))
-                turn = await self._turn(executor, response, streamed=False)
+                both = [group.create_task(self._turn(executor, response, False)) for _ in range(2)]
+            turn = both[1].result()  # it waited for the first, so its results are the later
         else:
             turn = await self._turn(executor, response, streamed=chance.random() < 0.3)
         arrived = {call.id for call in turn.calls}
@@ -213,6 +213,9 @@ class Talk:
         elif ending == "unknown":
             self.unconfirmed[call.write] = call
             self.unsettled_keys[call.write] = key
+        elif len(call.endings) > 1:  # a history will hold only this ending, so either key is right
+            self.unsettled_keys.pop(call.write, None)
+            self.keys.pop(key, None)
 
     def _broken_by_starting(self, call, key):
         if call.tool == "transfer" and not call.approved:

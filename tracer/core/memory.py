@@ -10,6 +10,7 @@ from typing import Final
 from msgspec import Struct
 
 from ...model import CallArrived, CallChecked
+from ...wire.call_ids import is_unique
 
 HOLD_SECONDS: Final = 300
 MAX_UNCONFIRMED_WRITES: Final = 1000
@@ -31,7 +32,15 @@ _NO_HOLDS: Final[Holds] = {}
 
 
 class Memory:
-    __slots__ = ("_identify", "_latest", "_required", "_unknown", "holds")
+    __slots__ = (
+        "_identify",
+        "_latest",
+        "_met_at_first",
+        "_required",
+        "_response",
+        "_unknown",
+        "holds",
+    )
 
     def __init__(self, required: Container[str], identify: Identify) -> None:
         """`required` names the tools that another tool requires. Only those are tracked."""
@@ -39,6 +48,9 @@ class Memory:
         self._identify = identify
         self._latest: dict[str, tuple[str, bool]] = {}
         """By tool: the ID of its latest call, and whether that is known to have succeeded."""
+        self._response: str | None = None
+        self._met_at_first: dict[str, tuple[str, ...]] = {}
+        """By call ID, for the latest response: the requirements that were met when it first ran."""
         self._unknown: dict[Hashable, Attempt] = {}
         self.holds = _NO_HOLDS
         """The attempts since which nothing was checked. It is replaced, never changed in place."""
@@ -47,11 +59,20 @@ class Memory:
         """A what-if plays one turn many times from the same start."""
         other = Memory(self._required, self._identify)
         other._latest, other._unknown = self._latest.copy(), self._unknown.copy()
+        other._response, other._met_at_first = self._response, self._met_at_first.copy()
         other.holds = self.holds
         return other
 
-    def note_call(self, call: CallArrived) -> None:
-        """For a call that starts or is turned away. Until it succeeds, it meets no requirement."""
+    def note_call(self, call: CallArrived, response: str | None = None) -> None:
+        """For a call that starts or is turned away. Until it succeeds, it meets no requirement.
+
+        `response` is the ID of its response's first call, if that response may be run again. The
+        calls that follow this one there must then not count as having come before it.
+        """
+        if response != self._response:
+            self._response, self._met_at_first = response, {}
+        if call.tags.requires and response and is_unique(call.call_id):
+            self._met_at_first.setdefault(call.call_id, self._met(call))
         if call.name in self._required:
             self._latest[call.name] = call.call_id, False
 
@@ -96,8 +117,7 @@ class Memory:
         `held_before` is `holds` as it was when the call's turn opened. A model that asks for a
         check and a retry in one response has not seen the check, so its retry is still blind.
         """
-        latest = self._latest
-        met = tuple(name for name in call.tags.requires if name in latest and latest[name][1])
+        met = self._met(call) if call.tags.requires else ()
         if call.tags.mode == "read" or not (self._unknown or held_before):
             return CallChecked(None, call.position, met)
         write = self._identify(call)
@@ -106,3 +126,11 @@ class Memory:
         attempt = self._unknown.get(write)
         key = attempt and attempt.idempotency_key
         return CallChecked(None, call.position, met, unconfirmed, idempotency_key=key)
+
+    def _met(self, call: CallArrived) -> tuple[str, ...]:
+        latest, at_first = self._latest, self._met_at_first.get(call.call_id, ())
+        return tuple(
+            name
+            for name in call.tags.requires
+            if name in at_first or (name in latest and latest[name][1])
+        )

@@ -96,10 +96,11 @@ class TurnGuards:
                     self._note_unknown(call)
 
     def note_decisions(self, decisions: Sequence[Decision]) -> None:
+        calls = self._record.calls
         with lock:
             for decision in decisions:
                 if decision.action in ("start", "reuse", "skip", "reject"):
-                    self._memory.note_call(self._record.calls[decision.position].arrival)
+                    self._memory.note_call(calls[decision.position].arrival, calls[0].id)
                 if decision.action == "skip":
                     self._release(decision.position)
 
