@@ -75,7 +75,7 @@ BUGS = {
     "circle": (Claim, "is_hopeless", lambda _: False, "deadlocked"),
     "approval": (
         approvals,
-        "_verdict_on",
+        "verdict_on",
         lambda verdict_on: lambda position, _: verdict_on(position, True),
         "without approval",
     ),
