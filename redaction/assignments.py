@@ -111,7 +111,11 @@ def _needed_in_quotes(mention: Mention, sign: re.Match[str], value: str) -> Look
         return Look.RANDOM
     # Tokens and cookies are generated, so a word that code assigns to one is its name or kind.
     is_generated = " = " in sign[0] and mention.name.words.endswith(("token", "cookie"))
-    return Look.CHOSEN if is_generated and re.fullmatch(r"[a-z_]+|\S+/\S+", value) else Look.WORD
+    return (
+        Look.CHOSEN
+        if is_generated and re.fullmatch(r"[a-z_]+|[A-Z_]+|\S+/\S+", value)
+        else Look.WORD
+    )
 
 
 def _bare(mention: Mention, sign: re.Match[str], value: re.Match[str]) -> tuple[Span, Look]:
@@ -138,9 +142,10 @@ def _bare(mention: Mention, sign: re.Match[str], value: re.Match[str]) -> tuple[
     if word.isdigit() and (len(word) > 2 or name.kind == "own"):
         return (start, end), Look.WORD
     fills_line = mention.starts_line and text[end : end + 1] in '\r\n"' and not is_statement
+    is_annotation = before.startswith("    ") and word.istitle() and name.kind != "password"
     is_setting = fills_line and name.kind == "password" and (sign["sign"] == ":" or "_" not in word)
     is_variable = may_be_code and not is_setting and _VARIABLE.fullmatch(word[:80])
-    if sign["closed"] or is_variable or _TYPE.fullmatch(word):
+    if sign["closed"] or is_variable or is_annotation or _TYPE.fullmatch(word):
         is_code = "_" in word and (is_argument or is_statement or sign["closed"])
         needs = Look.RANDOM if is_code else Look.WORD if name.kind == "own" else Look.CHOSEN
         return (start, end), needs
@@ -168,7 +173,11 @@ def adjacent(mention: Mention) -> Iterator[Span]:
     elif (gap := _GAP.match(text, end)) and (value := glimpse(_VALUE, text, gap.end())):
         start, stop = value.span(_group(value))
         if value["bare"]:
-            if _CALL.match(value[0]) or re.search(r"[(\[*]|, ", gap[0]) or _KEYWORD.match(value[0]):
+            if (
+                _CALL.match(value[0])
+                or re.search(r"[(\[*]|,\s", gap[0])
+                or _KEYWORD.match(value[0])
+            ):
                 return  # code
             stop = start + len(re.split(r"[,|(]", value[0])[0].rstrip(".;:)]}"))
         if mention.hides((start, stop), _needed_after(mention, gap[0], value)):

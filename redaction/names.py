@@ -45,7 +45,8 @@ _HARMLESS: Final = re.compile(
     r"\b(?:page|next|pagination|continuation|sync|idempotency|cancell?ation|max|per|first|last|has"
     r"|eos|bos|pad|unk|sep|cls|mask|stop|start|end|input|output|client request|change|unexpected"
     r"|pub|public|public key|publishable|cache|partition|sort|object|row|foreign|dedup\w*|routing"
-    r"|recv|creation|purchase|host|site|fencing|resume) ?(?:token|key)s?\Z|\bhas \w+\Z"
+    r"|recv|creation|purchase|host|site|fencing|resume) ?(?:token|key)s?\Z"
+    r"|\bhas \w+\Z|\bno ?password\Z"
     r"|(?:by|com)pass\Z|\b(?<!access )(?<!api )(?<!auth )tokens\Z"
 )
 _DESCRIBING: Final = re.compile(
@@ -54,7 +55,7 @@ _DESCRIBING: Final = re.compile(
     r"|mode|method|version|fingerprint|digest|checksum|etag|policy|algorithm|alg|prefix|pattern"
     r"|created|updated|expires|expiry|date|time|length|region|provider|host|port|shape|email|max"
     r"|min|sha(?: [0-9]+)?|location|integrity|license|resolved|source|target|operation"
-    r"|required)s?\Z"
+    r"|required|json|yaml|txt|expiration)s?\Z"
 )
 _WORD: Final = re.compile(r"[A-Z]{2,}s(?![a-z])|[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|[0-9]+")
 _ESCAPED_BRACKET: Final = re.compile("%5[BDbd]")
@@ -69,6 +70,7 @@ LINE_NUMBER: Final = r"(?: *[0-9]+[→\t])"
 _LINE_START: Final = re.compile(rf"{LINE_NUMBER}?[ \t+-]*[\"'\[]?")
 _NAME_CHARACTERS: Final = string.ascii_letters + string.digits + "_.%-"
 _NAME_END: Final = re.compile(r"(?:[\w-]|%5[BD]|\.(?=\w)|\[[0-9]+\]| [0-9](?=:)){0,80}+")
+_NAMESPACE: Final = re.compile(r"[A-Za-z0-9]::\Z")
 _LOOK_BACK: Final = 160
 
 
@@ -153,7 +155,8 @@ class Names:
         before = line.rstrip(_NAME_CHARACTERS)
         rest = _NAME_END.match(text, word[1])
         start, end = word[0] - len(line) + len(before), rest.end() if rest else word[1]
-        name = self.read(text[start:end])
+        # `AWS::IAM::AccessKey` is a type.
+        name = None if _NAMESPACE.search(before[-4:]) else self.read(text[start:end])
         return end, name and Mention(name, text, start, end, before)
 
     def is_kept(self, name: str) -> bool:

@@ -79,7 +79,7 @@ class Records:
                 or (opening == "(" and text[span[0] - 1] not in "\"'")
             ):
                 needs = Look.RANDOM
-            elif opening == "(" or (len(path) != 1 and (value.istitle() or value.isupper())):
+            elif opening == "(" or (len(path) != 1 and value[:1].isupper()):
                 needs = max(needs, Look.CHOSEN)
             if mention.hides(span, needs):
                 yield span

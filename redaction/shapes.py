@@ -10,7 +10,7 @@ from .values import Look, glimpse, in_full, look_of
 
 compiled: Final = cache(re.compile)
 """Most programs meet few of the shapes, so each is compiled when it is first needed."""
-_NOT_WITHIN_A_WORD: Final = r"(?:(?<![\w+-])|(?<=%[0-9A-F]{2})|(?=\W))"
+_NOT_WITHIN_A_WORD: Final = r"(?!(?<=:)\*)(?:(?<![\w+-])|(?<=%[0-9A-F]{2})|(?=\W))"
 
 
 class Shape(NamedTuple):

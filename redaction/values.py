@@ -34,18 +34,18 @@ QUOTED: Final = rf"""(?:[bfru]|"")? (?!{_ENDS_A_JSON_STRING}) (?P<quote>["'`])
 """For a verbose pattern: a string in quotes. It may be cut short, or be long and never closed."""
 
 _PLACEHOLDER: Final = re.compile(
-    r"""(?isx) null | none | nil | true | false | undefined | str | string | your[ _-].*
+    r"""(?isx) null | none | nil | true | false | undefined | str | string | your[ _-].* | arn:aws.*
     | [\W_]* | (?:[\w ]{0,20}[_-])?x{3,} | .*(?:\.\.\.|x{12})  # a mask
     | \W*(?:redacted|hidden|masked)\W*
     | .*REDACTED:[0-9a-f]{12}\].* | (?:basic|bearer)[ ]?(?:[<{$%].*|x+|xyz|token)?
     | .*\$\{\w+\}.* | \$\(.* | \$?\{\{.* | \{[a-z_.]+\[.* | %[sqv] | %\(\w+\)s  # a template
-    | [\^~]?[0-9]+\.[0-9]+\.[0-9]+  # a version
+    | [\^~]?[0-9]+\.[0-9]+\.[0-9]+ | \d{4}-\d\d-\d\dT[\d:.+-]+Z?  # a version, or a time
     | (?=.*(?:pass|token|secret|key|credential)|.{150}) (?-i:[A-Z][a-z]+) (?:[ ][\w']+){2}
         (?:.*[.?]|.{130,})  # a sentence about a secret"""
 )
 _TEMPLATE: Final = re.compile(r"""(?:[\w :-]*+\{([^{}"]*)\})+[\w -]*|<([^<>]*)>""")
 _IDENTIFIER: Final = re.compile(
-    r"""(?sx) \w+://.* | arn:.* | [a-z0-9-]+:(?:[A-Z0-9]{1,4}[a-z]{2,})+\*?  # a resource or action
+    r"""(?sx) \w+://.* | [a-z0-9-]+:(?:[A-Z0-9]{1,4}[a-z]{2,})+[A-Z*]{0,3}  # a URL or an action
     | [\w.-]*(?:Key|Token|Secret|Credentials?|Error|Exception) | Test[A-Z]\S+ | (?:[a-z_]+\.){2,}\w+
     | [A-Z][A-Z0-9]*(?:_[A-Z0-9]{1,12}){2,} | -?0[xX][0-9a-fA-F]{1,8}[uUlL]* | \*?u?int[0-9]+
     | (?:[a-z]+\.)?[A-Z][a-z]+\[[A-Z][\w\[\] |,.]*\] | \w+Types? | object
@@ -58,6 +58,7 @@ _NAME: Final = re.compile(
     | (?i:pass(?:w(?:or)?d|phrase)?|(?:my|some)?_?(?:token|key)|value|tiger|abc|foo|bar)
     | [a-z ]+[ ](?:password|token|key)\.?  # what manuals write
     | [A-Za-z_]+[0-9]?(?:\.[A-Za-z_]\w*)+ | [A-Z]+[0-9]?(?:_[A-Z]+[0-9]?)+  # a variable
+    | \{"\w+":?
     | --[a-z-]+ | \#[0-9a-fA-F]{6} | \w+[ ]\|[ ]None | .*\[[^\]]*-[^\]]*\][+*?].*  # other code
     | (?:[a-z]+[_-])* (?i:sha|md|argon|pbkdf|utf|latin|base|oauth|ed|aes|rsa|[hre]s|x|v)
         -?[0-9][a-z0-9_-]*  # an algorithm, or a version

@@ -147,6 +147,8 @@ COMMON = [
     "550e8400-e29b-41d4-a716-446655440000 9f86d081884c7d659a2feaa0c55ad015a3bf4f1b",
 ]
 LOOK_ALIKES = [
+    '["arn:aws:autoscaling:*:*:autoScalingGroup:*:autoScalingGroupName/shop-*"]',
+    '{"AWS::ApiGateway::ApiKey": "48205d4ffd7feba3", "Credentials": "arn:aws:iam::1:role/a"}',
     "services:\n  db:\n    secrets:\n      - db_password\n    image: postgres16",
     "secrets:\n  db:\n    file: ./db.txt\n    external: true\n  ci: ${{ secrets.CI }}",
     "secret:\n  secretName: db-creds\n  defaultMode: 0400\nport: 5432",
