@@ -24,7 +24,7 @@ from .widgets import Menu, Prompt, View
 WHAT_IF: Final = Binding("w", "what_if", "What if", tooltip="What if: try a change")
 EXPLORE: Final = Binding("x", "explore", "Explore", tooltip="Explore other schedules")
 SHARED_KEYS: Final = [
-    Binding("d", "diff", "Diff", tooltip="Diff: mark one, then another"),
+    Binding("d", "diff", "Diff", tooltip="Diff: mark two of them"),
     Binding("y,c", "copy", "Copy", tooltip="Copy ID, JSON or Markdown"),
     Binding("p", "pin", "Pin", tooltip="Pin as a pytest"),
     Binding("e", "export", "Export", tooltip="Export the turns"),

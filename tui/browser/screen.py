@@ -42,7 +42,7 @@ class BrowserScreen(Actions):
         WHAT_IF,
         EXPLORE,
         *SHARED_KEYS,
-        Binding("F", "follow", "Follow", tooltip="Follow new turns, or stop"),
+        Binding("F", "follow", "Follow", tooltip="Follow the store, or stop"),
         Binding("ctrl+r", "reload", "Reload", tooltip="Reload", show=False),
         Binding("escape", "back", "Clear", key_display="esc", tooltip="Clear the filter"),
         Binding("q", "app.quit", "Quit"),

@@ -6,7 +6,7 @@ from textual.app import ComposeResult
 
 from ...model.wording import count, listing, shorten
 from ...replay.alignment import ConversationDiff, PlacedCall, diff_conversations
-from ..cells import Line, Text, cell, fit, labelled, wrap
+from ..cells import Line, Text, cell, fit, wrap
 from ..loaded import LoadedConversation
 from ..marks import MODES, STATUSES
 from ..widgets import Page, Panel, Rows, View
@@ -56,7 +56,7 @@ class ConversationDiffScreen(View):
             totals = f"  {count(side.calls, 'call')}, {count(side.writes, 'write')}"
             found = Text(f"  {listing(side.findings)}", "warning")
             about = [Text(shorten(side.conversation or "one turn", 40)), Text(totals, "muted")]
-            lines += labelled(name, [*about, found], width, 3)[:1]
+            lines.append([Text(f"{name}  ", "muted"), *about, found])
         return lines
 
     def _draw_writes(self, width: int) -> list[Line]:

@@ -178,7 +178,7 @@ class TurnScreen(Actions):
             self._within = loaded
             then(loaded)
 
-        if self._within:
+        if self._within and self.version in (None, self._within.version):
             keep(self._within)
         else:
             name = record.opened.conversation or record.id
