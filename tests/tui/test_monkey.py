@@ -1,5 +1,6 @@
 import random
 
+import pytest
 from textual import events
 from textual.geometry import Size
 
@@ -17,6 +18,7 @@ KEYS = [
 SIZES = [(80, 24), (80, 24), (100, 30), (120, 36), (200, 60), (40, 10), (12, 4), (1, 1)]
 
 
+@pytest.mark.slow
 async def test_two_thousand_random_keys_and_resizes(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     first = turn(1, DECLINED, "gather", conversation="a")
