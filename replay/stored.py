@@ -24,6 +24,13 @@ _ROW: Final = (
 )
 
 
+def conversation_of(store: Store, found: TurnRecord | Conversation) -> Conversation:
+    """A turn stands for the conversation that it is in."""
+    if isinstance(found, Conversation):
+        return found
+    return store.conversation(found.opened.conversation or found.id)
+
+
 def earlier_turns(store: Store, record: TurnRecord) -> list[TurnRecord] | None:
     """The turns of its conversation that came before this one; `None` if it names none."""
     if (name := record.opened.conversation) is None:

@@ -237,17 +237,20 @@ class Store:
         params: Sequence[object] | Mapping[str, object] = (),
         *,
         filter: TurnFilter | None = None,
+        max_rows: int | None = None,
+        max_memory: int | None = None,
     ) -> tuple[list[str], list[Row]]:
         """The columns and rows of one query. It can neither change the store nor touch a file.
 
         With a `filter`, the table `matching` holds the `turn_id` of each turn that it takes.
+        Rows after `max_rows` are not fetched, and `max_memory` is DuckDB's limit in bytes.
         """
         with self._reader.connect(private=True) as db:
             if filter is not None:
                 where = Conditions(filter)
                 matching = f"SELECT turn_id FROM data.turns WHERE {where}"
                 db.execute(f"CREATE TEMP TABLE matching AS {matching}", where.parameters)
-            return sql.run(db, well_formed(query), params)
+            return sql.run(db, well_formed(query), params, max_rows, max_memory)
 
     def revisions(self, *, content: bool) -> dict[str, str]:
         """By the ID of each turn that has ended, a text that changes when a better copy is stored.

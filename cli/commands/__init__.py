@@ -22,4 +22,5 @@ COMMANDS: Final[dict[str, str]] = {
     "export": "Send turns to Jaeger, Honeycomb or any OTLP endpoint, or write them to a file.",
     "pull": "Fetch turns from Jaeger or ClickHouse.",
     "serve": "Receive OTLP from running agents.",
+    "mcp": "Serve the store, read-only, to a coding agent.",
 }

@@ -1,8 +1,7 @@
-from msgspec import structs
-
 from ...model import TurnRecord
-from ...model.conversation import Conversation
 from ...replay import diff, diff_conversations
+from ...replay.json_form import diff_as_data
+from ...replay.stored import conversation_of
 from ...storage import Store
 from ..options import FullOption, JsonOption, StoreOption
 from ..output import print_json
@@ -37,18 +36,13 @@ def run(
     if isinstance(before, TurnRecord) and isinstance(after, TurnRecord):
         difference = diff(before, after, (source.findings(before.id), source.findings(after.id)))
         if json:
-            print_json({"same": difference.same, **structs.asdict(difference)})
+            print_json(diff_as_data(difference))
         else:
             print_diff(Page(full=full), difference, before, after)
         return
-    aligned = diff_conversations(_turns_of(source, before), _turns_of(source, after))
+    sides = (conversation_of(source, side).all_turns for side in (before, after))
+    aligned = diff_conversations(*sides)
     if json:
-        print_json({"same": aligned.same, "headline": aligned.headline, **structs.asdict(aligned)})
+        print_json(diff_as_data(aligned))
     else:
         print_conversation_diff(Page(full=full), aligned)
-
-
-def _turns_of(store: Store, found: TurnRecord | Conversation) -> list[TurnRecord]:
-    if isinstance(found, TurnRecord):
-        found = store.conversation(found.opened.conversation or found.id)
-    return found.all_turns

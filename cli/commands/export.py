@@ -11,9 +11,10 @@ from cyclopts import Group, Parameter
 from msgspec import structs
 
 from ...integrations.backends.files import FILE_TYPES, STANDARD_OUTPUT, Selection, export_file
+from ...model import TurnRecord
 from ...model.text import printable
 from ...model.wording import count
-from ...storage import Store
+from ...storage import Store, TurnFilter
 from ...tracer.spans.otlp.destination import Destination, Protocol, parse_headers
 from ..options import NO_FILTERS, Filters, JsonOption, StoreOption, UsageError
 from ..output import console, print_json
@@ -85,7 +86,7 @@ def run(
     Parameters
     ----------
     turn
-        Only this turn, or this trace's turns. Default: all that pass the filters.
+        Only this turn, conversation or trace. Default: all that pass the filters.
     output
         The file to write; - is standard output.
     content
@@ -94,7 +95,7 @@ def run(
         The spans' service.name. Default: as recorded, else $OTEL_SERVICE_NAME, else turnscope.
     """
     opened = Store(store)
-    turns = replace(filters.to_filter(), id=turn and _whole_id(opened, turn))
+    turns = _narrowed(opened, filters.to_filter(), turn) if turn else filters.to_filter()
     if output is None and format is None:
         from ...integrations.backends.export import export
 
@@ -136,10 +137,17 @@ def _format_of(path: Path) -> str:
     return next((name for name, kind in FILE_TYPES.items() if suffix in kind.suffixes), suffix)
 
 
-def _whole_id(store: Store, text: str) -> str:
-    found = store.find(text)
-    is_trace = bool(found) and all(turn.trace_id == text for turn in found)
-    return text if is_trace else store.resolve(text).id
+def _narrowed(store: Store, turns: TurnFilter, wanted: str) -> TurnFilter:
+    """The filter, narrowed to the trace, the turn or the conversation with this ID."""
+    matches = store.find(wanted)
+    if matches and all(turn.trace_id == wanted for turn in matches):
+        return replace(turns, id=wanted)
+    found = store.look_up(wanted)
+    if isinstance(found, TurnRecord):
+        return replace(turns, id=found.id)
+    if turns.conversation not in (None, found.id):
+        raise UsageError("give either a conversation's ID or --conversation")
+    return replace(turns, conversation=found.id)
 
 
 def _destination(sending: Sending) -> Destination:

@@ -6,18 +6,15 @@ from functools import partial
 from typing import Annotated, Any, Final
 
 from cyclopts import Parameter
-from msgspec import structs
 
+from ...integrations.listing import searching, summary_as_data
 from ...model.wording import count
-from ...storage import ConversationSummary, Sort, Store, TurnFilter, TurnSummary
-from ...storage.query.filters import as_datetime
+from ...storage import Sort, Store
 from ..options import NO_FILTERS, Filters, JsonOption, StoreOption
 from ..output import print_json
 from ..reports.listing import print_conversations, print_turns
 
 _SCREENFUL: Final = 50
-_SHORTEST_NUMERIC_ID: Final = 8
-_JSON_NAMES: Final = {"conversation": "conversation_id", "duration": "duration_us"}
 
 
 def run(
@@ -57,7 +54,7 @@ def run(
     wanted = filters.to_filter()
     wanted = replace(wanted, policy=policy or wanted.policy)
     if search is not None:
-        wanted = _searching(opened, wanted, search)
+        wanted = searching(opened, wanted, search)
     if limit is None and not json:
         limit = _SCREENFUL
     page: dict[str, Any] = {"limit": limit or None, "offset": offset, "sort": sort}
@@ -69,27 +66,10 @@ def run(
         listed = opened.turns(wanted, descending=not reverse, **page)
         noun, total, show = "turn", opened.count, partial(print_turns, listed)
     if json:
-        print_json([_as_data(each) for each in listed])
+        print_json([summary_as_data(each) for each in listed])
     elif not listed:
         print(f"No {noun}s match.", file=sys.stderr)
     else:
         show()
         if len(listed) == limit and (matches := total(wanted)) > offset + len(listed):
             print(f"{limit:,} of {count(matches, noun)}; --limit 0 lists all.", file=sys.stderr)
-
-
-def _searching(store: Store, turns: TurnFilter, search: str) -> TurnFilter:
-    """By ID if one fits, and otherwise by text."""
-    # A customer's number is also the start of some random ID, so a short one counts as text.
-    might_be_id = not (search.isdecimal() and len(search) < _SHORTEST_NUMERIC_ID)
-    if turns.text or (might_be_id and store.turns(TurnFilter(id=search), limit=1)):
-        return replace(turns, id=search)
-    return replace(turns, text=search)
-
-
-def _as_data(summary: TurnSummary | ConversationSummary) -> dict[str, Any]:
-    data = {_JSON_NAMES.get(name, name): value for name, value in structs.asdict(summary).items()}
-    for time in data.keys() & {"started_at", "last_at"}:
-        data[time] = None if data[time] is None else as_datetime(data[time])
-    data["parent"] = summary.parent and structs.asdict(summary.parent)
-    return data

@@ -1,20 +1,17 @@
 """`turnscope sql`: one read-only query."""
 
-import itertools
 import sys
 from datetime import datetime
-from typing import Final
 
 import msgspec
 
+from ...integrations.listing import encode_sql_values, rows_as_json
 from ...model.text import printable
 from ...model.wording import count, shorten
 from ...storage import Store
 from ..columns import print_columns
 from ..options import JsonOption, StoreOption
 from ..output import print_json
-
-_encode: Final = msgspec.json.Encoder(enc_hook=str, decimal_format="number").encode
 
 
 def run(
@@ -31,23 +28,12 @@ def run(
     """
     columns, rows = Store(store).sql(query)
     if json:
-        names = _distinct(columns)
-        print_json(msgspec.Raw(_encode([dict(zip(names, row, strict=True)) for row in rows])))
+        print_json(msgspec.Raw(rows_as_json(columns, rows)))
     elif columns == ["explain_key", "explain_value"]:
         print(*(printable(plan, multiline=True) for _, plan in rows))
     else:
         print_columns(columns, ([_shown(value, width) for value in row] for row in rows))
         print(count(len(rows), "row"), file=sys.stderr)
-
-
-def _distinct(columns: list[str]) -> list[str]:
-    """A join can give two columns one name, and an object would keep only the last."""
-    names: list[str] = []
-    for column in columns:
-        numbered = (f"{column}_{n}" for n in itertools.count(1))
-        free = (name for name in numbered if name not in columns and name not in names)
-        names.append(next(free) if column in names else column)
-    return names
 
 
 def _shown(value: object, width: int) -> str:
@@ -57,5 +43,5 @@ def _shown(value: object, width: int) -> str:
         return value.isoformat(" ")
     text = str(value)
     if isinstance(value, list | dict | bool):
-        text = _encode(value).decode()
+        text = encode_sql_values(value).decode()
     return shorten(text, width) if 0 < width < len(text) else text

@@ -1,10 +1,11 @@
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import Parameter
 from msgspec import structs
 
 from ...model import TurnRecord
-from ...replay import ConversationWhatIf, WhatIf, backtest, what_if, what_if_conversation
+from ...replay import ConversationWhatIf, backtest, what_if, what_if_conversation
+from ...replay.json_form import what_if_as_data
 from ...replay.stored import earlier_turns
 from ...storage import Store
 from ..change_options import NO_CHANGES, ChangeOptions
@@ -66,27 +67,16 @@ def run(
         return
     result = what_if(found, changes, earlier=earlier_turns(source, found))
     if json:
-        print_json(_as_data(result))
+        print_json(what_if_as_data(result))
     else:
         print_what_if(Page(full=full), result)
 
 
 def _report_conversation(result: ConversationWhatIf, full: bool, json: bool) -> None:
     if json:
-        turns = [*map(_as_data, result.turns)]
-        print_json({"same": result.same, **structs.asdict(result), "turns": turns})
+        print_json(what_if_as_data(result))
     else:
         print_conversation_what_if(Page(full=full), result)
-
-
-def _as_data(result: WhatIf) -> dict[str, Any]:
-    return {
-        "same": result.diff.same,
-        "headline": result.headline,
-        **structs.asdict(result.diff),
-        "assumptions": result.assumptions,
-        "latency_is_lower_bound": result.latency_is_lower_bound,
-    }
 
 
 def _positions(order: str | None) -> list[int] | None:

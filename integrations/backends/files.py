@@ -58,6 +58,12 @@ def _write_parquet(chosen: Selection, file: BinaryIO) -> int:
     return rows
 
 
+def _write_report(chosen: Selection, file: BinaryIO) -> int:
+    from ..html_report import write_report
+
+    return write_report(chosen.store, chosen.turns, file)
+
+
 FILE_TYPES: Final = {
     "bundle": FileType(
         "Bundle", "whole turns to replay", "turns.bundle", (".bundle",), "turn", _write_bundle
@@ -67,6 +73,9 @@ FILE_TYPES: Final = {
     ),
     "parquet": FileType(
         "Parquet", "a row for each call", "calls.parquet", (".parquet",), "row", _write_parquet
+    ),
+    "html": FileType(
+        "HTML", "a report for people", "report.html", (".html", ".htm"), "turn", _write_report
     ),
 }
 

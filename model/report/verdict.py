@@ -9,7 +9,6 @@ from typing import Final
 
 from msgspec import Struct
 
-from ..effects import EFFECTS as EFFECTS
 from ..effects import effect_in_words, effect_of
 from ..events import CallRef, Effect
 from ..findings import Finding, Severity, check_turn, worst_first

@@ -15,14 +15,21 @@ _PIVOT: Final = re.compile(r"\s*(?:pivot|with|select|from)\b", re.IGNORECASE)
 
 
 def run(
-    db: Connection, query: str, parameters: Sequence[object] | Mapping[str, object]
+    db: Connection,
+    query: str,
+    parameters: Sequence[object] | Mapping[str, object],
+    max_rows: int | None,
+    max_memory: int | None,
 ) -> tuple[list[str], list[Row]]:
     db.execute("SET TimeZone = 'UTC'")
+    if max_memory is not None:
+        db.execute(f"SET memory_limit = '{max_memory:d}B'")
     db.execute("SET enable_external_access = false; SET lock_configuration = true")
     try:
         _check(db, query)
         result = db.execute(query, parameters)
-        return [column[0] for column in result.description], result.fetchall()
+        columns = [column[0] for column in result.description]
+        return columns, result.fetchall() if max_rows is None else result.fetchmany(max_rows)
     except duckdb.Error as error:
         raise QueryError(one_line(error)) from error
 
