@@ -26,7 +26,7 @@ from .bounded_sql import run_query
 Reply = dict[str, Any]
 
 _FILTER_FIELDS: Final[dict[str, Any]] = {
-    name: (list[str] if name == "attributes" else str, Field(None, description=spec.help))
+    name: ((list[str] if name == "attributes" else str) | None, Field(None, description=spec.help))
     for name, spec in FILTERS.items()
 }
 _Filters: Final = create_model("Filters", __config__=ConfigDict(extra="forbid"), **_FILTER_FIELDS)
@@ -37,7 +37,10 @@ Id = Annotated[
 ]
 Limit = Annotated[int, Field(ge=1, le=100, description="How many to list.")]
 Offset = Annotated[int, Field(ge=0, le=2**31, description="How many to pass over first.")]
-_CALLS: Final = "Each is a tool's name, a call ID or a position; in a conversation, TURN:POSITION."
+_CALLS: Final = (
+    "Each is a tool's name, a call ID or a position. In a conversation, a position follows its "
+    "turn's number, which counts from 1, as in 3:0."
+)
 
 
 class StoreTools:
@@ -87,7 +90,7 @@ class StoreTools:
 
         A conversation also gives its `story`: every message, and each call in a line. A turn gives
         its `calls` with their whole arguments and results, and its `timeline`. If `left_out` names
-        `story` or `calls`, read on with `offset`.
+        `story` or `calls`, read on with `offset`, which gives only the rest of that list.
         """
         found = self._store.look_up(id)
         if isinstance(found, Conversation):
@@ -95,7 +98,7 @@ class StoreTools:
         else:
             verdict = stored_verdict(self._store, found, time.time_ns() // 1000)
             data, paged = turn_as_data(found, verdict), "calls"
-        return data | {paged: data[paged][offset:]}
+        return {paged: data[paged][offset:]} if offset else data
 
     def trace_value(
         self,
@@ -160,6 +163,7 @@ class StoreTools:
 
         Read `headline` first. `gone` and `new` are findings, and `assumptions` is what the record
         could not say. After a conversation's `departure`, the model might have acted otherwise.
+        If `left_out` names `turns`, ask again with the ID of the turn that interests you.
         """
         # There is no `app` here, because loading one would run the user's code.
         changes = replay.Changes(

@@ -96,6 +96,7 @@ async def test_a_long_reply_is_cut_and_can_be_read_on(client):
     assert "more characters left out" in first["story"][0]["text"]
     assert len(first["story"]) + first["left_out"]["story"] == 301
     second = await ask(client, "show", id="huge", offset=len(first["story"]))
+    assert second.keys() <= {"story", "left_out"}
     assert second["story"][0]["position"] == first["story"][-1]["position"] + 1
 
 
