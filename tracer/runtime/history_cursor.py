@@ -6,7 +6,7 @@ from typing import Final, NamedTuple
 
 import msgspec
 from msgspec import structs
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64
 
 from ...model import Message, ResponseEnded
 from ...wire import Doctor, Exchange, Request
@@ -16,7 +16,7 @@ Entry = Message | Exchange
 _ENTRIES_REMEMBERED: Final = 16
 _encode: Final = msgspec.json.Encoder(
     enc_hook=lambda value: getattr(value, "__dict__", None) or repr(value)
-).encode
+).encode_lines
 
 
 class News(NamedTuple):
@@ -41,13 +41,16 @@ class HistoryCursor:
 
     def read(self, request: Request) -> News:
         messages, known = request.messages, self._reader.count
-        if request.continues is None and self._sent == _digest(request.system, messages[:known]):
+        sent = xxh3_64(_lines([request.system, *messages[:known]]))
+        goes_on = request.continues is None and self._sent == sent.intdigest()
+        sent.update(_lines(messages[known:]))
+        if goes_on:
             entries = _entries(self._reader, request._replace(messages=messages[known:]))
             news = News(entries)
             self._note(entries)
-            self._sent = _digest(request.system, messages)
+            self._sent = sent.intdigest()
         else:
-            news = self._read_afresh(request)
+            news = self._read_afresh(request, sent.intdigest())
         self._has_read = True
         # The response's text was recorded with its own turn.
         unsaid = [e for e in news.entries if type(e) is Exchange or hash(e) != self._said]
@@ -60,7 +63,7 @@ class HistoryCursor:
         self._said = hash(ended.message)
         return ended
 
-    def _read_afresh(self, request: Request) -> News:
+    def _read_afresh(self, request: Request, sent: int) -> News:
         self._reader = Doctor()
         entries = _entries(self._reader, request)
         rest = [entry for entry in entries if not _is_system(entry)]
@@ -76,7 +79,7 @@ class HistoryCursor:
         rewritten = self._has_read and not (goes_on and system == self._system)
         self._count = self._chain = 0
         self._note(rest)
-        self._sent, self._system = _digest(request.system, request.messages), system
+        self._sent, self._system = sent, system
         return News(new_prompts + rest[start:] if self._has_read else entries, rewritten)
 
     def _holds_only_new_messages(self, entries: list[Entry]) -> bool:
@@ -126,8 +129,9 @@ def _chained(chain: int, entries: list[Entry]) -> int:
     return chain
 
 
-def _digest(system: str | None, messages: Sequence[object]) -> int:
+def _lines(messages: Sequence[object]) -> bytes:
+    """One line for each message, so that a history's digest can be continued."""
     try:
-        return xxh3_64_intdigest(_encode((system, messages)))
+        return _encode(messages)
     except (TypeError, ValueError, RecursionError):  # such as a lone surrogate
-        return hash(repr((system, messages)))
+        return ascii(messages).encode()
