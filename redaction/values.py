@@ -45,7 +45,7 @@ _PLACEHOLDER: Final = re.compile(
 )
 _TEMPLATE: Final = re.compile(r"""(?:[\w :-]*+\{([^{}"]*)\})+[\w -]*|<([^<>]*)>""")
 _IDENTIFIER: Final = re.compile(
-    r"""(?sx) \w+://.* | [a-z0-9-]+:(?:[A-Z0-9]{1,4}[a-z]{2,})+[A-Z*]{0,3}  # a URL or an action
+    r"""(?sx) \w+://.* | [a-z0-9-]+:[a-z]*(?:[A-Z0-9]{1,4}[a-z]{2,})+[A-Z*]{0,3}  # an action
     | [\w.-]*(?:Key|Token|Secret|Credentials?|Error|Exception) | Test[A-Z]\S+ | (?:[a-z_]+\.){2,}\w+
     | [A-Z][A-Z0-9]*(?:_[A-Z0-9]{1,12}){2,} | -?0[xX][0-9a-fA-F]{1,8}[uUlL]* | \*?u?int[0-9]+
     | (?:[a-z]+\.)?[A-Z][a-z]+\[[A-Z][\w\[\] |,.]*\] | \w+Types? | object
