@@ -60,6 +60,7 @@ def assert_the_app_was_heeded(turn):
 
 
 @any_ids
+@pytest.mark.slow
 def test_an_app_updates_a_stored_turn_and_a_plain_import_does_not_undo_it(prefix, tmp_path):
     _, [plain] = run_import(tmp_path, booking(prefix))
     for app, expected in [(APP, (0, 1, 0)), (APP, (0, 0, 1)), (None, (0, 0, 1))]:
@@ -147,6 +148,7 @@ def test_a_secret_that_an_earlier_release_kept_makes_no_second_turn(tmp_path, mo
 
 
 @any_ids
+@pytest.mark.slow
 def test_an_apps_own_redaction_applies_and_a_plain_import_does_not_undo_it(prefix, tmp_path):
     redaction = Redaction(keys=["born"], patterns=[r"EMP-\d+", "open sesame"])
     app = App.of(Executor([], store=None, redaction=redaction))

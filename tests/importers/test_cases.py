@@ -142,6 +142,7 @@ def test_a_result_that_replaces_a_running_one(imported):
         ("loop.json", {"repeated_failure"}),
     ],
 )
+@pytest.mark.slow
 def test_a_faulty_history_gets_its_finding(name, expected, imported):
     assert expected & set(imported(f"inputs/{name}")[1])
 

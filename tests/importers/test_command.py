@@ -56,6 +56,7 @@ def test_a_misspelt_mode_is_named_and_an_apps_prints_stay_out_of_the_report(tmp_
 
 
 @pytest.mark.parametrize("dash", [[], ["-"]])
+@pytest.mark.slow
 def test_standard_input_is_read(dash):
     command = [sys.executable, "-m", "turnscope.cli", "import", *dash, "--json"]
     given = (FIXTURES / "codex.jsonl").read_bytes()

@@ -13,7 +13,7 @@ TRANSCRIPT = (FIXTURES / "claude-code.jsonl").read_bytes()
 
 
 def documents_in(path):
-    return records_in(path.name) if path.suffix == ".jsonl" else [json.loads(path.read_bytes())]
+    return records_in(path) if path.suffix == ".jsonl" else [json.loads(path.read_bytes())]
 
 
 def copies_of(path):
@@ -40,9 +40,10 @@ def test_a_file_gives_the_same_documents_however_it_was_saved(path):
         assert [d.value for d in read] in (documents_in(path), [documents_in(path)])
 
 
-def test_copies_of_every_form_add_nothing(tmp_path):
-    paths = sorted(FIXTURES.iterdir())
-    first, _ = run_import(tmp_path, FIXTURES)
+@pytest.mark.parametrize("name", ["fixtures", pytest.param("libraries", marks=pytest.mark.slow)])
+def test_copies_of_every_form_add_nothing(name, tmp_path):
+    paths = sorted((folder := FIXTURES.with_name(name)).iterdir())
+    first, _ = run_import(tmp_path, folder)
     again, _ = run_import(tmp_path, *(copy for path in paths for copy in copies_of(path)))
     assert sum(first.files.values()) == len(paths)
     assert (again.added, again.updated, again.problems) == (0, 0, [])
@@ -53,6 +54,7 @@ def test_copies_of_every_form_add_nothing(tmp_path):
 @pytest.mark.parametrize(
     "bad", [b'{"type":"user","message":{"cont', b'{"type":', b"oops", b'{"a":"\xff"}', b"42"]
 )
+@pytest.mark.slow
 def test_a_bad_line_is_reported_by_number_and_the_rest_is_kept(bad, number, tmp_path):
     lines = TRANSCRIPT.splitlines()
     lines.insert(number - 1, bad)

@@ -20,9 +20,16 @@ from support.importing import (
     user,
     with_calls,
 )
+from support.stores import start_python
 from turnscope.integrations.importers import Follower, Importer
-from turnscope.storage import Retention, Store
+from turnscope.storage import Retention, Store, StoreBusyError
 
+READER = """
+    import duckdb, sys
+    db = duckdb.connect(sys.argv[1], read_only=True)
+    print("open", flush=True)
+    sys.stdin.read()
+"""
 TRANSCRIPT = (FIXTURES / "claude-code.jsonl").read_bytes()
 
 
@@ -104,3 +111,15 @@ def test_a_pipe_shows_as_it_is_written(ending, tmp_path):
         assert b"1 turn with 1 call" in process.stdout.read()
         assert process.wait() == 0
     assert outcomes_of(Store(tmp_path).records()) == [["lost"]]
+
+
+@pytest.mark.slow
+def test_what_a_busy_store_does_not_take_is_stored_at_the_next_look(tmp_path):
+    run_import(folder := tmp_path / "store", [asks("a")])
+    (path := tmp_path / "session.jsonl").write_bytes(TRANSCRIPT)
+    follower = Follower(Importer(Store(folder)), [path])
+    with start_python(READER, folder / "traces.duckdb") as reader:
+        assert reader.stdout.readline() == "open\n"
+        with pytest.raises(StoreBusyError):
+            follower.look()
+    assert follower.look().added == 2

@@ -155,6 +155,7 @@ def test_a_request_that_continues_a_response_answers_its_calls(tmp_path):
 
 
 @pytest.mark.parametrize("prefix", ["call_", RANDOM_ID])
+@pytest.mark.slow
 def test_a_growing_history_adds_its_new_part_and_completes_its_last_turn(prefix, tmp_path):
     a, b = f"{prefix}0", f"{prefix}1"
     history = [user("go"), asks(a, b), user(result(a)), user(result(b)), asks(f"{prefix}2", n=2)]
@@ -225,6 +226,7 @@ ITEMS_SAID = [
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_log_of_requests_and_responses_pairs_ids_that_recur(response, added, tmp_path):
     log = []
     for number in range(3):

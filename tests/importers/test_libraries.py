@@ -89,7 +89,9 @@ def test_protobuf_gives_the_same_turns_as_json(tmp_path):
     assert "cut short" in run_import(tmp_path / "json", framed[:-9])[0].problems[0].message
 
 
-@pytest.mark.parametrize("name", ["langchain-openllmetry", "openai-agents-openinference"])
+@pytest.mark.parametrize(
+    "name", [pytest.param("langchain-openllmetry", marks=pytest.mark.slow), "vercel-7"]
+)
 @pytest.mark.parametrize("seed", [None, pytest.param(1, marks=pytest.mark.slow)])
 def test_spans_flushed_one_by_one_end_as_if_imported_together(name, seed, tmp_path):
     spans = spans_from_otlp(*documents_in(LIBRARIES / f"{name}.spans.jsonl"))

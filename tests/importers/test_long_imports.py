@@ -50,6 +50,7 @@ def test_one_helper_stores_what_this_process_would_and_then_ends(tmp_path, helpe
     assert len(helpers) == 1
 
 
+@pytest.mark.slow
 def test_a_helpers_death_is_an_error_and_importing_again_adds_the_rest(tmp_path, helpers):
     importer = Importer(Store.create(tmp_path))
     feed(importer, request(1), request(2))
@@ -68,6 +69,7 @@ READER = """
 """
 
 
+@pytest.mark.slow
 def test_a_helpers_error_is_raised_as_it_is(tmp_path, helpers):
     run_import(tmp_path, request(0))
     importer = Importer(Store(tmp_path))

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.importing import as_lines, asks, findings_of, result, run_import, user
+from support.importing import FIXTURES, as_lines, asks, findings_of, result, run_import, user
 from support.turns import fates
 from turnscope.integrations.importers.observed import ObservedCall
 from turnscope.integrations.importers.outcomes import shows_failure
@@ -167,3 +167,11 @@ def test_a_patch_that_codex_declined_and_what_its_script_ran(tmp_path):
         script.id,
         {"cmd": "false"},
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "fate"), [("gemini-cli.jsonl", "skipped denied"), ("langfuse.json", "error")]
+)
+def test_the_flags_of_gemini_cli_and_langfuse(name, fate, tmp_path):
+    _, [turn] = run_import(tmp_path, FIXTURES / name)
+    assert fates(turn) == [fate]

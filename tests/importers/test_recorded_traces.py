@@ -9,6 +9,7 @@ from turnscope.storage import Store
 
 
 @pytest.mark.parametrize(("path", "expected"), recorded_cases("traces"))
+@pytest.mark.slow
 async def test_a_real_trace_gives_its_counts_and_no_false_finding(path, expected, tmp_path):
     report, turns = run_import(tmp_path, path)
     sizes = [len(turn.calls) for turn in turns if turn.calls]

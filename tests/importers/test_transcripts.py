@@ -62,6 +62,7 @@ def test_codex_events_give_the_times_and_outputs_the_outcomes(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["claude-code.jsonl", "codex.jsonl"])
+@pytest.mark.slow
 def test_a_transcript_imported_as_it_grows_ends_like_one_imported_whole(name, tmp_path):
     records = records_in(name)
     for length in range(2, len(records) + 1):

@@ -45,7 +45,7 @@ def _span(observation: Json, trace: Json, labels: Json) -> Span:
     metadata = object_in(parsed(observation.get("metadata")))
     attributes = labels | object_in(metadata.get("attributes"))
     given, made = observation.get("input"), observation.get("output")
-    operation = _OPERATIONS.get(observation["type"])
+    operation = _OPERATIONS.get(text_of(observation["type"]).upper())
     # Older integrations give tools no type of their own.
     if operation is None and object_in(parsed(made)).get("tool_call_id"):
         operation = "execute_tool"
