@@ -86,6 +86,21 @@ def test_it_also_waits_for_the_turns_of_other_threads(tmp_path):
     assert ended(program, tmp_path) == (-signal.SIGTERM, ["debit", "credit", "slow"])
 
 
+def test_a_turn_on_a_loop_that_has_stopped_does_not_hold_the_signal_back(tmp_path):
+    program = """
+    async def hang():
+        asyncio.get_running_loop().stop()
+        await asyncio.Event().wait()
+
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(Executor([hang], store=None).run(reply([("hang", {})])))
+    loop.run_forever()
+    os.kill(os.getpid(), signal.SIGTERM)
+    say("went-on")
+    """
+    assert ended(program, tmp_path) == (-signal.SIGTERM, [])
+
+
 def test_the_programs_own_handler_exits_and_no_further_write_starts(tmp_path):
     program = """
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(3))

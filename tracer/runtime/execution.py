@@ -71,6 +71,10 @@ class Execution(OpenTurn):
         termination.watch(self)
         return True
 
+    @property
+    def can_end(self) -> bool:
+        return self._loop is not None and self._loop.is_running()
+
     def wind_up(self) -> None:
         """The process is to end. A sub-agent's turn is part of a running call, which decides."""
         parent = self._parent

@@ -8,21 +8,20 @@ import os
 import signal
 import threading
 import time
-from importlib import import_module
-from typing import Final, Protocol
+from typing import Protocol
 
 from . import strays
 
 
 class RunningTurn(Protocol):
+    @property
+    def can_end(self) -> bool:
+        """False for a turn that was left on an event loop which no longer runs."""
+        ...
+
     def wind_up(self) -> None:
         """The process is to end: start nothing more, and let running writes finish."""
 
-
-# The functions of `signal` wrap these, and their conversions to enums cost a tenth of a whole turn.
-_handlers: Final = import_module("_signal")
-_SIGTERM: Final = int(signal.SIGTERM)
-_DEFAULT: Final = _handlers.SIG_DFL
 
 running: set[RunningTurn] = set()
 _on_main_thread: set[RunningTurn] = set()
@@ -34,9 +33,9 @@ def watch(turn: RunningTurn) -> None:
     running.add(turn)
     if threading.current_thread() is threading.main_thread():
         _on_main_thread.add(turn)
-        if not _installed and _handlers.getsignal(_SIGTERM) == _DEFAULT:
+        if not _installed and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
             _installed = True
-            _handlers.signal(_SIGTERM, _on_sigterm)
+            signal.signal(signal.SIGTERM, _on_sigterm)
     if _terminating:
         turn.wind_up()
 
@@ -47,16 +46,20 @@ def forget(turn: RunningTurn) -> None:
     was_on_main_thread = turn in _on_main_thread
     _on_main_thread.discard(turn)
     if _terminating:
-        if not running:
+        if not _must_wait():
             _let_the_signal_through()
     elif was_on_main_thread and not _on_main_thread:
         _uninstall()
 
 
+def _must_wait() -> bool:
+    return any(turn.can_end for turn in running.copy())
+
+
 def _let_the_signal_through() -> None:
     """Only the main thread can remove the handler. It misses a signal that comes as it blocks."""
     strays.let_them_finish()
-    while _terminating and not running:
+    while _terminating and not _must_wait():
         os.kill(os.getpid(), signal.SIGTERM)
         time.sleep(0.01)
 
@@ -64,10 +67,9 @@ def _let_the_signal_through() -> None:
 def _on_sigterm(*_: object) -> None:
     global _terminating
     _terminating = True
-    turns = running.copy()
-    for turn in turns:
+    for turn in running.copy():
         turn.wind_up()
-    if not turns:
+    if not _must_wait():
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTERM)
         _start_afresh()  # a container's first process outlives the signal
@@ -78,8 +80,8 @@ def _uninstall() -> None:
     if _installed:
         _installed = False
         # The program may have set a handler of its own meanwhile.
-        if _handlers.getsignal(_SIGTERM) is _on_sigterm:
-            _handlers.signal(_SIGTERM, _DEFAULT)
+        if signal.getsignal(signal.SIGTERM) is _on_sigterm:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _start_afresh() -> None:
