@@ -61,6 +61,8 @@ class CallRecord(Struct, gc=False):
     approval: ApprovalDecided | None = None
     reused: bool = False
     """Whether `finish` is the stored result of an earlier run, so that nothing ran again."""
+    may_run_elsewhere: bool = False
+    """Whether this write was skipped while another run of its response was still under way."""
 
     @property
     def state(self) -> Literal["waiting", "running", "done"]:
@@ -132,6 +134,7 @@ class TurnRecord:
         self.faults: list[HistoryFault] = []
         self.rules_checked: RulesChecked | None = None
         self.recorder_gone = False
+        self.earlier_run_pending = False
 
     @classmethod
     def from_events(cls, events: Iterable[Event]) -> Self:
@@ -244,6 +247,11 @@ def _decided(turn: TurnRecord, event: Decision) -> None:
         call.outcome = "skipped" if action == "skip" else "error"
         call.reason = cast(Reason, event.rule)
         call.ended_at = event.at
+        call.may_run_elsewhere = turn.earlier_run_pending and call.tags.mode != "read"
+
+
+def _earlier_run(turn: TurnRecord, event: EarlierRun) -> None:
+    turn.earlier_run_pending = event.pending
 
 
 def _checked(turn: TurnRecord, event: CallChecked) -> None:
@@ -318,5 +326,5 @@ _REDUCERS: Final[dict[type[Event], Callable[[TurnRecord, Any], None]]] = {
     HistoryFault: lambda turn, event: turn.faults.append(event),
     StraysChanged: lambda turn, event: None,
     KeysReleased: lambda turn, event: None,
-    EarlierRun: lambda turn, event: None,
+    EarlierRun: _earlier_run,
 }

@@ -88,7 +88,7 @@ class _TurnMemory:
             elif said is not None and type(event) is Decision and event.action in ("start", "skip"):
                 said[event.position] = self.check(turn.calls[event.position], event.at)
         for call in (call for call in turn.calls if call.finish is None):
-            if left_in_doubt(turn, call):
+            if left_in_doubt(turn, call) or call.may_run_elsewhere:
                 self.note_end(call, None)
             elif self._last_calls[call.name] == call.position:
                 self.memory.note_call(call.arrival)
@@ -148,6 +148,7 @@ def ended_alike(recorded: TurnRecord, simulated: TurnRecord) -> bool:
         (a.tags, a.outcome, a.reason, a.effect) == (b.tags, b.outcome, b.reason, b.effect)
         and a.effect != "unknown"
         and a.outcome != "lost"
+        and not (a.may_run_elsewhere or b.may_run_elsewhere)
         for a, b in zip(recorded.calls, simulated.calls, strict=True)
     )
 

@@ -186,3 +186,18 @@ async def test_a_write_that_ran_before_a_fallback_is_not_blindly_repeated():
     await run_response(executor, [*events_of(with_a_fallback())])
     again = await run_response(executor, reply([CHARGE]))
     assert (fates(again), shop.done) == (["unconfirmed_retry"], ["charge"])
+
+
+async def test_a_turn_stopped_while_another_run_is_under_way_does_not_deny_its_writes(tmp_path):
+    stage, response = Stage(), reply(calls("W"))
+    one, other = (stage.executor(store=tmp_path, once=True) for _ in range(2))
+    running = await started(one.turn(response))
+    waiting = await started(stopped := other.turn(response, conversation="c"))
+    stopped.interrupt()
+    await waiting
+    await stage.finish(0)
+    assert fates(await running) == ["ok"]
+    assert (told(stopped)["effect"], told(stopped)["send_again"]) == ("unknown", False)
+    assert replay(stopped.record).status == "identical"
+    retry = await other.run(reply([("W", {"n": 0, "fail": False})]), conversation="c")
+    assert (fates(retry), stage.started) == (["unconfirmed_retry"], [0])

@@ -5,6 +5,7 @@ seeded driver opens one gate at a time. The clock is virtual, so a seed always p
 """
 
 import asyncio
+import json
 import random
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -103,6 +104,8 @@ class Talk:
             self.favourites.append("charge")
         self.sent, self.records, self.response = {}, [], []
         self.unconfirmed, self.unsettled_keys, self.keys = {}, {}, {}
+        self.in_doubt = set()
+        """Writes of which the model was told less than the handlers know."""
         self.is_repeated = self.runs_once = False
 
     async def run(self):
@@ -140,6 +143,7 @@ class Talk:
             async with asyncio.TaskGroup() as group:
                 both = [group.create_task(self._turn(executor, response, False)) for _ in range(2)]
             turn = both[1].result()  # it waited for the first, so its results are the later
+            self._judge_results(turn)
         else:
             turn = await self._turn(executor, response, streamed=chance.random() < 0.3)
         arrived = {call.id for call in turn.calls}
@@ -227,6 +231,7 @@ class Talk:
             yield "twice for one response"
         if not self.world.has_guards:
             return
+        key = None if call.write in self.in_doubt else key
         if key and call.write in self.unsettled_keys:
             if key != self.unsettled_keys[call.write]:
                 yield "with a new key while its last attempt may have taken effect"
@@ -246,13 +251,26 @@ class Talk:
         again = [each for each in self.response if each.tool == "charge" and each.endings]
         return (before[-1:] or [None]) + (again[-1:] if self.is_repeated else [])
 
+    def _judge_results(self, turn):
+        """A turn that was stopped while it waited for the other run may say only `unknown`."""
+        for call, result in zip(turn.calls, turn.results[0]["content"], strict=True):
+            sent = self.sent[call.id]
+            if call.outcome != "skipped" or sent.tool == "look":
+                continue
+            if json.loads(result["content"]).get("effect") == "unknown":
+                self.in_doubt.add(sent.write)
+            elif _succeeded(sent):
+                self.world.faults.append(f"{sent.tool} happened, but was said not to have run")
+
     def _judge_skip(self, call, reason):
         """A guard must not stop a call that it has no cause to."""
         earlier = [each for each in self.sent.values() if each.write == call.write]
         charges = self._latest_charges(call)
         has_no_cause = {
             "unconfirmed_retry": call.tool in IDEMPOTENT or len(earlier) == 1,
-            "requirement_not_met": all(map(_succeeded, charges)),
+            "requirement_not_met": all(
+                _succeeded(each) and each.write not in self.in_doubt for each in charges
+            ),
             "denied": call.approved,
             "key_unavailable": not self.above,
         }

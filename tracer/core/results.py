@@ -91,7 +91,9 @@ def _failure(turn: TurnRecord, call: CallRecord, sentences: Sentences) -> Failur
     stop = call.stopped_by if call.reason else None
     paused = call.reason == "interrupted" and any(asked.paused for asked in turn.interrupts)
     caused_by = None
-    if stop and stop.stray:
+    if call.may_run_elsewhere:
+        message = sentences["other_run"]
+    elif stop and stop.stray:
         caused_by, message = stop.stray, sentences["stray"]
     elif paused:
         message = sentences["paused"]
@@ -108,7 +110,7 @@ def _failure(turn: TurnRecord, call: CallRecord, sentences: Sentences) -> Failur
         message = _shorten(call.error or sentences.get(str(topic), sentences["error"]))
         if stop and stop.requirement:
             message = message.format(tool=stop.requirement)
-    effect = None
+    effect = "unknown" if call.may_run_elsewhere else None
     if call.started and call.tags.mode != "read":
         # Not `call.effect`: the model was told before any late outcome came.
         effect = call.finish.effect if call.finish else "unknown"

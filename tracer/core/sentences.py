@@ -32,5 +32,6 @@ SENTENCES: Final = FORMAT_1_SENTENCES | {
     "key_unavailable": "Not run: another call is using the same resource, and cannot be awaited.",
     "not_admitted": "Not run: it could not be recorded that this write starts.",
     "lost_run": "An earlier run started this write, and ended before its result was recorded.",
+    "other_run": "The turn was stopped while another run of this response was under way.",
     "not_stored": "An earlier run completed this write. Its result was not stored.",
 }

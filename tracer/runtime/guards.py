@@ -103,6 +103,8 @@ class TurnGuards:
                     self._memory.note_call(calls[decision.position].arrival, calls[0].id)
                 if decision.action == "skip":
                     self._release(decision.position)
+                    if calls[decision.position].may_run_elsewhere:
+                        self._note_other_run(calls[decision.position])
 
     def note_stray(self, position: int) -> Callable[[], None]:
         """A stray write keeps its keys. Its thread calls the returned function when it ends."""
@@ -121,6 +123,12 @@ class TurnGuards:
     def close(self) -> None:
         """Let go of the turn, so that it is freed without the garbage collector."""
         self._wake = _wake_nobody
+
+    def _note_other_run(self, call: CallRecord) -> None:
+        """The other run works out the same idempotency key for the call as this one would."""
+        last = self._memory.check(call.arrival, self._held_before, time.monotonic())
+        self.idempotency_key(call.position, last.idempotency_key)
+        self._note_unknown(call)
 
     def _note_unknown(self, call: CallRecord) -> None:
         key = self.idempotency_keys.get(call.position)

@@ -219,7 +219,8 @@ class OpenTurn(ABC):
         elif type(event) is ResponseEnded:
             event = self._ended_in_conversation(event)
         decisions = self._engine.feed(event)
-        if decisions and (self._guards.claims or self._setup.toolbox.required):
+        matter = self._guards.claims or self._setup.toolbox.required
+        if decisions and (matter or self.record.earlier_run_pending):
             self._guards.note_decisions(decisions)
         return decisions
 
