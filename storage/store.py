@@ -188,13 +188,10 @@ class Store:
             return self.resolve(text)
         except TurnNotFoundError:
             if not named:
-                raise self._no_such(text, "turn or conversation") from None
+                raise self._no_id_fits(wanted) from None
         if len(named) == 1:
             return self.conversation(named[0])
-        lines = [f"  {printable(name)}" for name in named[:_MATCHES_LISTED]]
-        more = ["  and more"] * (len(named) > len(lines))
-        heading = f"{text[:80]!r} fits several conversations:"
-        raise AmbiguousIdError("\n".join([heading, *lines, *more]))
+        raise AmbiguousIdError(f"{text[:80]!r} fits several conversations:\n{_listed(named)}")
 
     def children(self, turn_id: str) -> list[TurnSummary]:
         """The turns that this one's handlers ran, oldest first."""
@@ -323,6 +320,17 @@ class Store:
         _, seq, status = self._locate(db, turn_id)
         return StoredTurns(db, [seq]).record(turn_id, seq, status)
 
+    def _no_id_fits(self, text: str) -> TurnNotFoundError:
+        """A customer's number is no ID, but the conversations that mention it have one."""
+        limit = _MATCHES_LISTED + 1
+        found = text and self.conversations(TurnFilter(text=text), limit=limit, lone_turns=True)
+        if not found:
+            return self._no_such(text, "turn or conversation")
+        return TurnNotFoundError(
+            f"no turn or conversation has the ID {text[:80]!r}, but these hold that text:\n"
+            + _listed([each.conversation_id for each in found])
+        )
+
     def _no_such(self, text: str, kind: str = "turn") -> TurnNotFoundError:
         return TurnNotFoundError(
             f"no {kind} in {self.folder} has the ID {text[:80]!r}; "
@@ -333,6 +341,11 @@ class Store:
 def is_mergeable(path: str | Path) -> bool:
     """Whether the path is a store's folder or database, a journal, or a folder of journals."""
     return adding.store_at(Path(path)) is not None or bool(adding.journals_at(Path(path)))
+
+
+def _listed(ids: Sequence[str]) -> str:
+    lines = [f"  {printable(id_)}" for id_ in ids[:_MATCHES_LISTED]]
+    return "\n".join(lines + ["  and more"] * (len(ids) > len(lines)))
 
 
 def _described(turn: TurnSummary) -> str:

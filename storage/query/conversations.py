@@ -150,9 +150,17 @@ def _summary(
 
 
 def named(db: Connection, prefix: str, limit: int) -> list[str]:
-    """The IDs of conversations that start so, in order. An ID equal to the prefix comes first."""
+    """The IDs of conversations that start so, in order. An ID equal to the prefix comes first.
+
+    An imported sub-agent's ID is `SESSION/AGENT`. It is left out where its session fits too.
+    """
     query = f"""
-        SELECT DISTINCT conversation_id FROM data.turns WHERE starts_with(conversation_id, ?)
+        WITH fitting AS (
+            SELECT DISTINCT conversation_id AS id FROM data.turns
+            WHERE starts_with(conversation_id, ?)
+        )
+        SELECT id FROM fitting
+        WHERE NOT (contains(id, '/') AND split_part(id, '/', 1) IN (SELECT id FROM fitting))
         ORDER BY 1 LIMIT {limit:d}
     """
     return [id_ for (id_,) in db.execute(query, [prefix]).fetchall()] if prefix else []

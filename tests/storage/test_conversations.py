@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from msgspec.structs import replace
 
+from support import talks
 from support.stores import leave_journal, made
 from turnscope.model import CallArrived, CallRef, Message, RequestRead, ResponseEnded, TurnRecord
 from turnscope.model.conversation import Conversation
@@ -105,6 +106,23 @@ def test_one_look_up_gives_a_turn_or_a_conversation(tmp_path, store):
             store.look_up(missing)
     Store.create(tmp_path).add([CHAT.events])
     assert Store(tmp_path).look_up("tick").id == "ticket-12"
+
+
+def test_the_start_of_a_sessions_id_is_not_made_ambiguous_by_its_sub_agents(tmp_path):
+    names = ["abc-1", *(f"abc-1/agent{n}" for n in range(30)), "abd/x", "abd/y"]
+    store = Store.create(tmp_path)
+    store.add(talks.turn(conversation=name).events for name in names)
+    assert store.look_up("abc").id == "abc-1"
+    assert store.look_up("abc-1/agent7").id == "abc-1/agent7"
+    with pytest.raises(AmbiguousIdError, match=r"abc-1\n  abd/x\n  abd/y$"):
+        store.look_up("ab")
+
+
+def test_a_text_that_is_no_id_is_answered_with_the_conversations_that_hold_it(tmp_path):
+    store = Store.create(tmp_path)
+    store.add(talks.turn(user=f"I am no. {n}", conversation=f"t{n}").events for n in (7, 8))
+    with pytest.raises(TurnNotFoundError, match=r"hold that text:\n  t7$"):
+        store.look_up("no. 7")
 
 
 def whole_histories(length):
