@@ -1,6 +1,6 @@
 """A whole conversation: its turns, what was said, and the ledger of its writes."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Final, NamedTuple, cast
 
@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 
 from .effects import effect_of
 from .events import CallRef, Effect, Outcome
-from .findings import Finding, check_conversation
+from .findings import Finding, check_conversation, without_earlier_counts
 from .labels import call_label, parsed
 from .messages import Message, Usage
 from .turn import CallRecord, TurnRecord
@@ -154,6 +154,18 @@ class Conversation:
         """By turn ID, worst first. Every turn has an entry."""
         if (stored := self._stored_findings) is not None:
             return {turn_id: stored.get(turn_id, []) for turn_id in self._by_id}
+        return self._by_turn(check_conversation)
+
+    @cached_property
+    def findings_to_tell(self) -> dict[str, list[Finding]]:
+        """`findings`, with a loop or a run of failures told once, where it ends."""
+        return self._by_turn(
+            lambda turns: without_earlier_counts(turns, [self.findings[t.id] for t in turns])
+        )
+
+    def _by_turn(
+        self, check: Callable[[list[TurnRecord]], list[list[Finding]]]
+    ) -> dict[str, list[Finding]]:
         # As in the store, rules across turns see the turns that name one conversation.
         groups: dict[object, list[TurnRecord]] = {}
         for turn in self.all_turns:
@@ -162,7 +174,7 @@ class Conversation:
         return {
             turn.id: found
             for turns in groups.values()
-            for turn, found in zip(turns, check_conversation(turns), strict=True)
+            for turn, found in zip(turns, check(turns), strict=True)
         }
 
     @property

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from ...model import CallRecord, TurnRecord
 from ...model.effects import effect_in_words
+from ...model.findings import without_earlier_counts
 from ...model.labels import call_label
 from ...model.wording import Names, count, shorten
 from ...replay import ConversationWhatIf
@@ -58,9 +59,14 @@ def _ending(turn: TurnRecord, call: CallRecord) -> Cell:
 
 
 def _finding_rows(result: ConversationWhatIf) -> Iterator[Sequence[Cell]]:
-    for number, turn in enumerate(result.turns, 1):
+    turns = result.turns
+    gone_ones = without_earlier_counts([t.recorded for t in turns], [t.diff.gone for t in turns])
+    left = without_earlier_counts(
+        [t.simulated for t in turns], [t.diff.after.findings for t in turns]
+    )
+    for number, (turn, before, after) in enumerate(zip(turns, gone_ones, left, strict=True), 1):
         difference = turn.diff
-        for found in (*difference.gone, *difference.after.findings):
+        for found in (*before, *after):
             if found.severity != "info":
                 gone, new = found in difference.gone, found in difference.new
                 where = "recorded only" if gone else "what-if only" if new else "in both"

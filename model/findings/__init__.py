@@ -9,6 +9,7 @@ from .checking import (
     check_conversation,
     check_turn,
     rank_of,
+    without_earlier_counts,
     worst_first,
 )
 from .definition import SEVERITIES, Case, Finding, Rule, rule
@@ -30,5 +31,6 @@ __all__ = [
     "facts_of",
     "rank_of",
     "rule",
+    "without_earlier_counts",
     "worst_first",
 ]

@@ -17,8 +17,8 @@ class _Place(Struct, frozen=True, gc=False):
     turn_id: str
     position: int
 
-    def case(self, message: str) -> Case:
-        return Case((self.position,), message, turn_id=self.turn_id)
+    def case(self, message: str, series: "_Place | None" = None) -> Case:
+        return Case((self.position,), message, turn_id=self.turn_id, series=series)
 
     def seen_from(self, later: "_Place") -> str:
         same_turn = self.turn_id == later.turn_id
@@ -94,15 +94,16 @@ def repeated_write(turns: Sequence[TurnFacts]) -> Iterator[Case]:
 )
 def repeated_failure(turns: Sequence[TurnFacts]) -> Iterator[Case]:
     """The same call, or one write tool, failed twice with no successful write between."""
-    failures: dict[int | str, int] = {}
+    failures: dict[int | str, list[_Place]] = {}
     for here, call in _calls(turns):
         if call.effect == "done" and call.ending == "ok":
             failures.clear()
         elif call.ending == "failed" and (key := call.tool if call.writes else call.call_key):
-            failures[key] = times = failures.get(key, 0) + 1
-            if times > 1:
+            places = failures.setdefault(key, [])
+            places.append(here)
+            if (times := len(places)) > 1:
                 how = "no successful write between" if call.writes else "the same arguments"
-                yield here.case(f"{call.tool} has failed {times:,} times with {how}")
+                yield here.case(f"{call.tool} has failed {times:,} times with {how}", places[0])
 
 
 @rule(
@@ -113,7 +114,7 @@ def repeated_failure(turns: Sequence[TurnFacts]) -> Iterator[Case]:
 )
 def loop(turns: Sequence[TurnFacts]) -> Iterator[Case]:
     """The same call gave the same result three times, with no write or user message between."""
-    repeats: dict[tuple[int, int], int] = {}
+    repeats: dict[tuple[int, int], list[_Place]] = {}
     messages: set[int | None] = {None}
     for turn in turns:
         if turn.user_message not in messages:  # another process may record an old one again
@@ -123,11 +124,11 @@ def loop(turns: Sequence[TurnFacts]) -> Iterator[Case]:
             if call.effect == "done":
                 repeats.clear()
             elif call.call_key is not None and call.result_key is not None:
-                key = call.call_key, call.result_key
-                repeats[key] = times = repeats.get(key, 0) + 1
-                if times >= _LOOP_LENGTH:
+                places = repeats.setdefault((call.call_key, call.result_key), [])
+                places.append(_Place(turn.turn_id, position))
+                if (times := len(places)) >= _LOOP_LENGTH:
                     message = f"{call.tool} got the same arguments and result {times:,} times"
-                    yield Case((position,), message, turn_id=turn.turn_id)
+                    yield places[-1].case(message, places[0])
 
 
 @rule(

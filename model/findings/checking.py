@@ -17,6 +17,7 @@ RULES: Final = {r.name: r for r in sorted(_BUILT_IN, key=lambda r: SEVERITIES.in
 ACROSS_TURNS: Final = frozenset(name for name, rule in RULES.items() if rule.scope == "facts")
 
 _TURN_CHECKS: Final = [(name, rule.check) for name, rule in RULES.items() if rule.scope == "turn"]
+_COUNTING: Final = (across_turns.loop, across_turns.repeated_failure)
 _RANKS: Final = {name: rank for rank, name in enumerate(RULES)}
 
 
@@ -58,6 +59,28 @@ def check_conversation(turns: Sequence[TurnRecord]) -> list[list[Finding]]:
     """All the findings of each turn of one conversation, given oldest first."""
     across = check_across_turns([facts_of(turn) for turn in turns])
     return [worst_first([*check_turn(turn), *across.get(turn.id, ())]) for turn in turns]
+
+
+def without_earlier_counts(
+    turns: Sequence[TurnRecord], findings: Sequence[Sequence[Finding]]
+) -> list[list[Finding]]:
+    """Each turn's findings, less those that a later turn repeats with a higher count.
+
+    Every turn of a loop has the finding, so that a program can stop at any of them. A reader
+    needs only the last. `turns` are those of one conversation, oldest first.
+    """
+    found = {(t.id, f.rule) for t, own in zip(turns, findings, strict=True) for f in own}
+    repeated = [r for r in _COUNTING if sum(name == r.name for _, name in found) > 1]
+    facts = [facts_of(turn) for turn in turns] if repeated else []
+    earlier: set[tuple[str, str]] = set()
+    for rule in repeated:
+        cases = [case for case in rule.check(facts) if (case.turn_id, rule.name) in found]
+        latest = {case.series: case.turn_id for case in cases}
+        earlier |= {(id_, rule.name) for id_ in {c.turn_id for c in cases} - {*latest.values()}}
+    return [
+        [finding for finding in own if (turn.id, finding.rule) not in earlier]
+        for turn, own in zip(turns, findings, strict=True)
+    ]
 
 
 def rank_of(finding: Finding) -> tuple[int, int]:

@@ -26,6 +26,8 @@ class Case(NamedTuple):
     """Given by a rule that looks at several turns."""
     severity: Severity | None = None
     """Given where this case matters more or less than the rule's others."""
+    series: object = None
+    """Shared by the cases that keep one running count, of which the latest says it all."""
 
 
 class Finding(Struct, frozen=True, gc=False):

@@ -69,7 +69,8 @@ def story_of(conversation: Conversation) -> list[Entry]:
         else:
             if turn.error:
                 story.append(Broke(turn.id, depth, shorten(turn.error, 200)))
-            story += (Found(turn.id, depth, each) for each in conversation.findings[turn.id])
+            findings = conversation.findings_to_tell[turn.id]
+            story += (Found(turn.id, depth, each) for each in findings)
     return story
 
 

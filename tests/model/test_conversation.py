@@ -60,6 +60,34 @@ def test_the_verdict_leads_with_the_worst_finding_and_has_the_ledger():
     assert [each.effect for each in verdict.writes] == ["unknown", "done", "none"]
 
 
+def told(*turns):
+    story = story_of(Conversation("c", turns))
+    return [entry.finding.message for entry in story if isinstance(entry, Found)]
+
+
+def test_each_loop_is_told_once_with_its_full_count():
+    interleaved = [turn(read(name)) for name in "ababababa"]
+    after_the_user_spoke = [turn(read("a"), user="Go on."), turn(read("a")), turn(read("a"))]
+    assert told(*interleaved, *after_the_user_spoke) == [
+        "b got the same arguments and result 4 times",
+        "a got the same arguments and result 5 times",
+        "a got the same arguments and result 3 times",
+    ]
+
+
+def test_a_run_of_failures_is_told_once_but_each_turn_keeps_its_finding():
+    turns = [turn(write("book", "full", "error", seat=n)) for n in range(4)]
+    assert told(*turns) == ["book has failed 4 times with no successful write between"]
+    assert [len(found) for found in Conversation("c", turns).findings.values()] == [0, 1, 1, 1]
+
+
+def test_a_loop_is_still_told_if_its_last_turn_has_no_stored_finding():
+    turns = [turn(read("a")) for _ in range(5)]
+    stored = Conversation("c", turns[:4]).findings
+    verdict = conversation_verdict(Conversation("c", turns, stored))
+    assert [each.turn_id for each in verdict.findings] == [turns[3].id]
+
+
 def test_a_clean_conversation_is_not_called_good():
     verdict = conversation_verdict(Conversation("c", [turn(read("a"), read("b", "no", "error"))]))
     assert verdict.headline == "No rule found a fault: 2 calls (1 ok, 1 error)"
