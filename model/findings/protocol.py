@@ -20,6 +20,8 @@ def missing_result(turn: TurnRecord) -> Iterator[Case]:
         names, died = Names(turn), turn.status == "lost"
         calls = listing([f"{names[call.position]} ({shorten(call.id, 80)})" for call in lost])
         message = f"{calls} got no result{': the process ended in mid-turn' if died else ''}"
+        if turn.policy is None:  # an imported trace may only have been cut short
+            message = f"The trace holds no result for {calls}"
         fix = f"Find out why the process died, and {MEND_THE_HISTORY}." if died else None
         yield from (Case((call.position,), message, fix) for call in lost)
 

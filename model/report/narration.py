@@ -104,7 +104,10 @@ def ending(call: CallRecord, names: Names) -> str:
         took = format_duration(call.late.at - call.started_at)
         ended = "succeeded" if call.late.outcome == "ok" else "failed"
         return f"{verb}, but ran on and {ended} after {took}"
-    return f"{verb}: {shorten(gist(call.error, failed=True), 120)}" if call.error else verb
+    said = shorten(gist(call.error or "", failed=True), 120)
+    if said.lower().startswith(f"{verb} "):  # as in "Timed out after 3 s."
+        return verb + said[len(verb) :].removesuffix(".")
+    return f"{verb}: {said}" if said else verb
 
 
 def narrate(event: Event, turn: TurnRecord, names: Names) -> str:
@@ -164,7 +167,9 @@ def _finish(event: CallFinished, turn: TurnRecord) -> str:
     took = None if start is None or event.at is None else event.at - start
     after = f" after {format_duration(took)}" if took else ""
     verb = {"ok": "succeeds", "error": "fails", "timeout": "times out", "cancelled": "stops"}
-    return f"{verb[event.outcome]}{after}{f': {shorten(event.error, 120)}' if event.error else ''}"
+    # The executor's own timeout has no more to say than its limit.
+    said = f": {shorten(event.error, 120)}" if event.error and event.time_limit is None else ""
+    return f"{verb[event.outcome]}{after}{said}"
 
 
 def _narrate_turn(

@@ -88,6 +88,11 @@ def test_a_loop_is_still_told_if_its_last_turn_has_no_stored_finding():
     assert [each.turn_id for each in verdict.findings] == [turns[3].id]
 
 
+def test_a_timeout_is_not_said_twice():
+    timed_out = turn(read("get", "Timed out after 0.3 s.", "timeout"))
+    assert outline(Conversation("c", [timed_out])) == ["get -> timed out after 0.3 s"]
+
+
 def test_a_clean_conversation_is_not_called_good():
     verdict = conversation_verdict(Conversation("c", [turn(read("a"), read("b", "no", "error"))]))
     assert verdict.headline == "No rule found a fault: 2 calls (1 ok, 1 error)"

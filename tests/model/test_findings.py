@@ -183,7 +183,7 @@ def test_calls_written_as_text(text, fires):
 
 def test_missing_results_are_named_by_id():
     message = rules(observed("R W", [None, None]))["missing_result"].message
-    assert message == "R (id0) and W (id1) got no result"
+    assert message == "The trace holds no result for R (id0) and W (id1)"
 
 
 def test_the_findings_of_a_huge_turn_stay_short():
