@@ -65,8 +65,8 @@ _SETTING: Final = re.compile(
     "(?i)approved|declined|denied|granted|pending|failed|include|omit|same-origin|read|write"
 )
 
-LINE_NUMBER: Final = r"(?: *[0-9]+[→\t])"
-"""A coding agent puts one before each line that it reads."""
+LINE_NUMBER: Final = r"(?: *[0-9]+[→\t]|(?:[\w./-]{1,200}\.\w{1,8}[:-])?[0-9]+[:-])"
+"""A coding agent puts one before each line that it reads. `grep -n` may add the file's name."""
 _LINE_START: Final = re.compile(rf"{LINE_NUMBER}?[ \t+-]*[\"'\[]?")
 _NAME_CHARACTERS: Final = string.ascii_letters + string.digits + "_.%-"
 _NAME_END: Final = re.compile(r"(?:[\w-]|%5[BD]|\.(?=\w)|\[[0-9]+\]| [0-9](?=:)){0,80}+")

@@ -18,6 +18,7 @@ _KINDS: Final = "Secret|SecretList|SecureString|random_password|SECRET|secret_te
 MARK: Final = (
     rf"""(?:kind|ype|kty)[\\"':= ]+(?:{_KINDS})(?:[\\"'\r\n,]|$)"""
     r"|lease_duration|/secrets/[\w-]+/versions/"
+    r"""|id[\\"': ]+https://[\w-]+\.vault\.azure\.net/secrets/"""
     r"""|(?:sensitive|[Ss]ecret|secured|masked)[\\"':= ]+[Tt]rue"""
 )
 """What a record says of itself if its value is secret: in Kubernetes, Vault, Terraform, a JWK."""

@@ -105,6 +105,8 @@ class Tables:
     def _columns(self, header: Span, mark: str) -> _Columns:
         """What each heading says. There are no columns unless every cell reads as a heading."""
         headings = [self._text[start:end] for start, end in _cells(self._text, header, mark)]
+        # An error or a log puts its own label before the table's first line.
+        headings[:1] = (heading.rpartition(":")[2].strip() for heading in headings[:1])
         is_header = sum(heading[:1].isalpha() for heading in headings) > 1 and all(
             _HEADING.fullmatch(heading) and look_of(heading) < Look.RANDOM for heading in headings
         )

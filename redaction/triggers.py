@@ -32,7 +32,7 @@ _CLEAR: Final = "(?i:passw(?:or)?d|passphrase|requirepass|secret|token|api.?key|
 _COMMON: Final = f"(?:{_CLEAR}|(?i:pass|pwd?|psk))"
 _HEADING: Final = rf"(?:[A-Z]\w* [\w ]*|[\w-]*)(?:{_COMMON}|(?i:key|ssn|cvv|hash|.number))"
 _NEXT_ROW: Final = rf"""(?:{_BREAK}+(?:[^ \\]|\\+"| +[0-9])|[\])],(?:\s|\\+n)*[\[("\\])"""
-_LABEL: Final = r"(?i:pass(?:word)?|pwd|secret|[i_-]key|key\d|[^t]token|credential|ization|cookie)"
+_LABEL: Final = r"(?i:pass(?:word)?|pwd|secret|[i_.-]key|key\d|[^t]token|credential|ization|cookie)"
 
 _REST: Final = r"s?(?:[A-Z0-9_.-][\w.-]*)?(?:%5D)?"
 _GAP: Final = (
@@ -54,7 +54,7 @@ TRIGGERS: Final = (
     rf"(?i:auth|login)=?\({_QUOTE}",
     rf"(?i:(?:{any_of(CODES)})(?:_?code)?){_GAP}[0-9]{{4}}",
     # The last heading of a table, and the label of a record.
-    rf"""(?:[,;\t|]|\\t)[ \\"']*{_HEADING}[\\"']*{_NEXT_ROW}|\) (?:VALUES|values|FROM stdin)""",
+    rf"""(?:[,;\t|]|\\t)[ \\"']*{_HEADING}[ \\"']*{_NEXT_ROW}|\) (?:VALUES|values|FROM stdin)""",
     rf"(?:[:=] ?{_QUOTE}|(?i:name|key): |[ey]>|e=)[\w./-]*{_LABEL}(?:[_-][\w-]+)?(?:{_END}|[<,])",
     # A value that looks like a secret by itself: next to the word, further on, or before it.
     rf"(?i:{any_of((*SECRETS, *DOUBTFUL))}){_REST}{_GAP}{_GENERATED}",
