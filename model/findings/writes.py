@@ -11,6 +11,8 @@ from .overlap import Interval, clashes, intervals_of, writes_ran_alone
 from .protocol import MEND_THE_HISTORY
 
 _CHECK_FIRST = "Check the system it writes to before any retry."
+_FAIL_CLEANLY = "Raise ToolError for failures that change nothing."
+_GIVE_A_KEY = "Give the write an idempotency key."
 
 
 @rule(
@@ -23,7 +25,7 @@ def write_after_failure(turn: TurnRecord) -> Iterator[Case]:
     for write in (call for call in turn.calls if call.tags.writes):
         # An observed call that has no result yet may still turn out to be skipped.
         ran = write.started and (write.outcome or write.started_at is not None)
-        if failures and ran and (failed := failures.ignored_by(write)):
+        if failures and ran and not write.reused and (failed := failures.ignored_by(write)):
             yield Case((write.position, failed.position), _despite(failures.names, write, failed))
         if write.failed:
             failures = failures or _Failures(turn)
@@ -70,11 +72,7 @@ class _Failures:
         return first.call if ran and first and first.end <= ran.start else self._unsafe
 
 
-@rule(
-    "error",
-    fix=f"{_CHECK_FIRST} Raise ToolError for failures that change nothing, and give the write an "
-    "idempotency key.",
-)
+@rule("error", fix=f"{_CHECK_FIRST} {_FAIL_CLEANLY} {_GIVE_A_KEY}")
 def unknown_effect(turn: TurnRecord) -> Iterator[Case]:
     """A write ended in a way that does not say whether it happened."""
     names = Names(turn)
@@ -94,15 +92,20 @@ def _doubt(turn: TurnRecord, call: CallRecord, name: str) -> str:
     return f"{name} {ending}, and may or may not have taken effect"
 
 
-def _cure(turn: TurnRecord, call: CallRecord) -> str | None:
+def _cure(turn: TurnRecord, call: CallRecord) -> str:
+    if call.effect == "done":
+        first = "It happened, so do not retry it."
+    elif call.tags.idempotent:
+        first = "Its tool is declared idempotent, so a retry can settle it."
+    else:
+        first = _CHECK_FIRST
     if call.outcome == "lost":
-        died = " Find out why the process died." if turn.status == "lost" else ""
-        return f"{_CHECK_FIRST}{died} Give the write an idempotency key, and {MEND_THE_HISTORY}."
-    if call.outcome not in ("timeout", "cancelled"):
-        return None
-    first = "It happened, so do not retry it." if call.effect == "done" else _CHECK_FIRST
-    cure = "Raise its timeout" if call.outcome == "timeout" else "Let it finish on an interrupt"
-    return f"{first} {cure}, and give the write an idempotency key."
+        died = "Find out why the process died. " if turn.status == "lost" else ""
+        cure = f"{died}To go on, {MEND_THE_HISTORY}."
+    else:
+        cures = {"timeout": "Raise its timeout.", "cancelled": "Let it finish on an interrupt."}
+        cure = cures.get(call.outcome or "", _FAIL_CLEANLY)
+    return f"{first} {cure}" if call.tags.idempotent else f"{first} {cure} {_GIVE_A_KEY}"
 
 
 @rule(
