@@ -1,6 +1,6 @@
 """A whole conversation: its turns, what was said, and the ledger of its writes."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Final, NamedTuple, cast
 
@@ -9,6 +9,7 @@ from msgspec import Struct, structs
 from .effects import effect_of
 from .events import CallRef, Effect, Outcome
 from .findings import Finding, check_conversation, without_earlier_counts
+from .findings.facts import call_key
 from .labels import call_label, parsed
 from .messages import Message, Usage
 from .turn import CallRecord, TurnRecord
@@ -139,15 +140,31 @@ class Conversation:
 
     @cached_property
     def calls(self) -> list[ConversationCall]:
-        """Those of sub-agents too."""
-        return [ConversationCall(t, what) for t, what, _ in self.steps if type(what) is CallRecord]
+        """Those of sub-agents too. A response that ran again does not have its writes twice.
+
+        A stored result that was given again is left out, and so is a pause that was taken up.
+        """
+        calls = [ConversationCall(t, what) for t, what, _ in self.steps if type(what) is CallRecord]
+        if not any(c.record.reused or c.record.reason == "awaiting_approval" for c in calls):
+            return calls
+        kept: list[ConversationCall | None] = []
+        ran: set[Hashable] = set()
+        paused: dict[Hashable, int] = {}
+        for call in calls:
+            record, key = call.record, rerun_key(call.record)
+            if key in paused:
+                kept[paused.pop(key)] = None
+            if record.reason == "awaiting_approval":
+                paused[key] = len(kept)
+            kept.append(None if record.reused and key in ran else call)
+            if record.started:
+                ran.add(key)
+        return [call for call in kept if call]
 
     @cached_property
     def writes(self) -> list[ConversationCall]:
-        """The ledger. A write that only gave its stored result again is listed once."""
-        writes = [call for call in self.calls if call.record.tags.writes]
-        ran = {call.record.id for call in writes if call.record.started and not call.record.reused}
-        return [call for call in writes if not (call.record.reused and call.record.id in ran)]
+        """The ledger."""
+        return [call for call in self.calls if call.record.tags.writes]
 
     @cached_property
     def findings(self) -> dict[str, list[Finding]]:
@@ -206,6 +223,11 @@ class Conversation:
                 if (ref := CallRef(turn.id, call.position)) in self._sub_turns:
                     yield from self._steps(self._sub_turns[ref], (*under, ref))
             yield Step(turn, None, under)
+
+
+def rerun_key(call: CallRecord) -> Hashable:
+    """Equal for one call in each run of its response."""
+    return call.id, call_key(call.name, call.arguments or "")
 
 
 def title_of(messages: Iterable[Message]) -> str | None:

@@ -34,8 +34,9 @@ def _calls(turns: Sequence[TurnFacts]) -> Iterator[tuple[_Place, CallFacts]]:
 @rule(
     "error",
     scope="facts",
-    fix="Check whether it happened twice. Run it under the planned policy, which holds such a "
-    "retry back, or have the tool take an IdempotencyKey and pass that to the service.",
+    fix="Check whether it happened twice. Have the tool take an IdempotencyKey and pass that to "
+    "the service. Without one, the planned policy holds a retry back only for five minutes or "
+    "until the user speaks, and in another process only if it is given the history.",
 )
 def retry_after_unknown_effect(turns: Sequence[TurnFacts]) -> Iterator[Case]:
     """A write ran again after an attempt whose effect is unknown, with no check between."""
@@ -70,7 +71,8 @@ def unmet_requirement(turns: Sequence[TurnFacts]) -> Iterator[Case]:
 @rule(
     "warning",
     scope="facts",
-    fix="Give the write an idempotency key, and check that the model saw the first result.",
+    fix="Check that the model saw the first result. Have the service refuse a repeat, by a key "
+    "made from the arguments: an IdempotencyKey is new after each success.",
 )
 def repeated_write(turns: Sequence[TurnFacts]) -> Iterator[Case]:
     """The same write succeeded twice in a conversation."""

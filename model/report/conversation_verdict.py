@@ -61,7 +61,7 @@ def conversation_particulars(conversation: Conversation) -> dict[str, str]:
         "conversation": conversation.id,
         "asked": conversation.title,
         "started": None if started is None else format_time(started),
-        "length": f"{count(len(turns), 'turn')}, {count(len(conversation.calls), 'call')}",
+        "length": f"{count(len(turns), 'turn')}, {count(sum(len(t.calls) for t in turns), 'call')}",
         "model": ", ".join(conversation.models),
         "tokens": ", ".join(f"{n:,} {kind}" for kind, n in tokens.items() if n is not None),
         "attributes": ", ".join(f"{key}={value}" for key, value in conversation.attributes.items()),

@@ -1,0 +1,43 @@
+"""What is said of a response that ran more than once, after a pause or a second delivery."""
+
+from support.shop import CHARGE, EMAIL, REFUND, Shop
+from turnscope.model.conversation import Conversation
+from turnscope.model.findings import rule
+from turnscope.tracer.scripted import reply
+
+
+async def pause_then_approve(times=1):
+    executor, response = (
+        Shop().executor(refund={"needs_approval": True}),
+        reply([CHARGE, REFUND, EMAIL]),
+    )
+    turns = [await executor.run(response, conversation="c")]
+    approvals = {turns[0].pending[0].id: True}
+    for _ in range(times):
+        turns.append(await executor.run(response, conversation="c", approvals=approvals))
+    return [turn.record for turn in turns]
+
+
+def ledger(turns):
+    return [(call.name, call.effect) for call in Conversation("c", turns).writes]
+
+
+async def test_a_rule_sees_one_charge_however_often_its_response_comes(tmp_path):
+    @rule("error", scope="conversation")
+    def overcharged(conversation):
+        if sum(call.arguments["cents"] for call in conversation.calls) > 100:
+            yield "More than 100 was charged"
+
+    response = reply([CHARGE])
+    with Shop().executor(store=tmp_path, once=True, rules=[overcharged]) as executor:
+        for _ in range(3):
+            assert (await executor.run(response, conversation="c")).findings == []
+        another = await executor.run(reply([CHARGE]), conversation="c")
+        assert "overcharged" in [finding.rule for finding in another.findings]
+
+
+async def test_the_ledger_has_a_paused_write_only_until_it_is_taken_up():
+    turns = await pause_then_approve(times=2)
+    assert ledger(turns[:1]) == [("charge", "done"), ("refund", "none"), ("email", "none")]
+    assert ledger(turns) == [("charge", "done"), ("refund", "done"), ("email", "done")]
+    assert ledger(turns[1:]) == ledger(turns)
