@@ -78,3 +78,11 @@ def failure_of(call: CallRecord) -> str:
     if call.outcome == "cancelled":
         return "was cancelled"
     return "failed" if call.started else "was rejected"
+
+
+def unknown_modes_note(calls: int) -> str:
+    """Why a ledger of writes may not be whole, and how to complete it."""
+    return (
+        f"{count(calls, 'call')} of unknown mode may have written. "
+        "Import with --mode TOOL=read or TOOL=write to say."
+    )

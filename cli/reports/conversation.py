@@ -11,11 +11,12 @@ from ...model.report.conversation_verdict import (
 )
 from ...model.report.origins import Origin
 from ...model.report.story import Broke, Called, Entry, Found, Said
-from ...model.wording import count, short_id, shorten
+from ...model.wording import short_id, shorten, unknown_modes_note
 from .page import Cell, Page, Styled, coloured, dim
 
 _MESSAGE_LINES: Final = {"system": 1, "user": 4, "assistant": 3}
-_LABELS_WIDTH: Final = 14
+_NESTING: Final = "│ "
+_LABELS_WIDTH: Final = 15
 """The room that the first column and the gaps take."""
 
 
@@ -30,9 +31,11 @@ def print_conversation(
     if verdict.writes or verdict.unknown_modes:
         totals = ledger_totals(verdict.writes)
         page.heading(f"Writes{totals and ': '}{totals}")
-        page.listed(verdict.writes, lambda write: _ledger_row(page, write), "lw")
+        words = max((len(write.effect_words) for write in verdict.writes), default=0)
+        ledger_room = max(page.width - words - 4, 20)
+        page.listed(verdict.writes, lambda write: _ledger_row(page, write, ledger_room), "lw")
     if verdict.unknown_modes:
-        page.say(f"The trace does not say the mode of {count(verdict.unknown_modes, 'call')}.")
+        page.say(unknown_modes_note(verdict.unknown_modes))
     if verdict.fix or next_steps:
         page.heading("Fix to try" if verdict.fix else "Look next at")
     if verdict.fix:
@@ -44,7 +47,10 @@ def print_conversation(
         _print_findings(page, verdict.findings)
     page.heading("Story")
     worst = verdict.worst and story.index(verdict.worst)
-    page.listed(story, lambda entry: _story_row(page, entry), "lw", focus=worst)
+    # The first column is as wide in every row as in the most deeply nested one.
+    nesting = len(_NESTING) * max((entry.depth for entry in story), default=0)
+    room = max(page.width - _LABELS_WIDTH - nesting, 20)
+    page.listed(story, lambda entry: _story_row(page, entry, room), "lw", focus=worst)
     page.heading("Conversation")
     facts = conversation_particulars(conversation).items()
     page.rows(((dim(label), fact) for label, fact in facts), "lw")
@@ -72,13 +78,12 @@ def _print_findings(page: Page, findings: Sequence[Found]) -> None:
         page.say(finding.message, 4)
 
 
-def _ledger_row(page: Page, write: Called) -> Sequence[Cell]:
-    return coloured(write.effect_words, write.effect), _call_line(page, write, page.width - 22)
+def _ledger_row(page: Page, write: Called, room: int) -> Sequence[Cell]:
+    return coloured(write.effect_words, write.effect), _call_line(page, write, room)
 
 
-def _story_row(page: Page, entry: Entry) -> Sequence[Cell]:
-    nesting = "│ " * entry.depth
-    room = max(page.width - _LABELS_WIDTH - len(nesting), 20)
+def _story_row(page: Page, entry: Entry, room: int) -> Sequence[Cell]:
+    nesting = _NESTING * entry.depth
     match entry:
         case Said(role=role, text=text):
             width = len(text) + 1 if page.full else room * _MESSAGE_LINES[role] - 10

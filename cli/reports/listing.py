@@ -60,7 +60,7 @@ def _turn_row(turn: TurnSummary, *, wide: bool) -> Row:
 
 def _conversation_row(summary: ConversationSummary, *, wide: bool) -> Row:
     effects = {
-        "done": summary.writes_done,
+        "ok": summary.writes_done,  # not "done": of some, a trace only says that they gave no error
         "not done": summary.writes_none,
         "unknown": summary.writes_unknown,
     }

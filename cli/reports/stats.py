@@ -70,7 +70,7 @@ def _print_calls(page: Page, tools: list[ToolStats], models: list[ModelStats]) -
     page.heading("Models")
     header = (
         "model",
-        "turns",
+        "turns with\ncalls",
         "calls\na turn",
         "several\ncalls",
         "reads and\nwrites",
@@ -96,7 +96,7 @@ def _model_row(model: ModelStats) -> Sequence[str]:
     blind = model.unknown_modes == model.turns
     by_mode = (model.mixed, model.several_writes)
     return (
-        model.model or "(unknown)",
+        model.model or "(none)",
         f"{model.turns:,}",
         f"{model.calls / model.turns:.1f}",
         f"{model.several_calls / model.turns:.1%}",

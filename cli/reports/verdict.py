@@ -10,7 +10,7 @@ from ...model.report.narration import narrate, timeline_events
 from ...model.report.timing import horizon
 from ...model.report.verdict import Verdict, particulars, took
 from ...model.text import format_duration
-from ...model.wording import Names, count, listing, short_id, shorten
+from ...model.wording import Names, count, listing, short_id, shorten, unknown_modes_note
 from .page import Cell, Page, Styled, coloured, dim
 
 _MOST_CONTENTS: Final = 12
@@ -28,7 +28,7 @@ def print_verdict(page: Page, turn: TurnRecord, verdict: Verdict, next_steps: li
             "lw",
         )
     if verdict.unknown_modes:
-        page.say(f"The trace does not say the mode of {count(verdict.unknown_modes, 'call')}.")
+        page.say(unknown_modes_note(verdict.unknown_modes))
     if verdict.sub_turns:
         page.heading("Sub-agents")
         page.listed(

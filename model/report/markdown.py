@@ -7,7 +7,7 @@ from typing import Any, Final
 from ..conversation import Conversation
 from ..text import format_duration, printable
 from ..turn import TurnRecord
-from ..wording import Names, count, listing, short_id, shorten
+from ..wording import Names, listing, short_id, shorten, unknown_modes_note
 from .conversation_verdict import conversation_particulars, conversation_verdict
 from .critical_path import describe_path
 from .narration import narrate, timeline_events
@@ -71,7 +71,7 @@ def conversation_markdown(
     ]
     ledger = _table(("Effect", "Call", "Result", "Turn"), writes)
     if verdict.unknown_modes:
-        ledger += f"\n\nThe trace does not say the mode of {count(verdict.unknown_modes, 'call')}."
+        ledger += f"\n\n{unknown_modes_note(verdict.unknown_modes)}"
     sections = {
         "Writes": ledger.lstrip(),
         "Findings": _table(("Rule", "Severity", "Evidence", "Turn"), findings),

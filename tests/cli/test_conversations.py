@@ -8,6 +8,7 @@ from rich.cells import cell_len
 
 from support.talks import read, turn, write
 from turnscope.cli import main
+from turnscope.model import Tags
 from turnscope.storage import Store
 
 FAILURE = "Exit code 1\n==== test session starts ====\nFAILED test_a.py::test_total"
@@ -93,3 +94,15 @@ def test_show_says_where_a_value_came_from(run):
     assert "order_id = O-17 Nothing before holds it" in " ".join(
         run(f"show {first} --origins").split()
     )
+
+
+def test_a_sub_agent_does_not_make_the_storys_other_rows_wrap(tmp_path, run):
+    outer = turn(write("agent", "word " * 50))
+    Store.create(tmp_path).add([outer.events, turn(read("get"), says="Hi", under=outer).events])
+    story = run(f"show c --store {tmp_path}").split("Story\n")[1].split("\n\n")[0]
+    assert len(story.splitlines()) == 3
+
+
+def test_the_ledger_says_how_to_settle_calls_of_unknown_mode(tmp_path, run):
+    Store.create(tmp_path).add([turn(read("Bash", "", "ok", Tags(mode=None))).events])
+    assert "1 call of unknown mode may have written. Import" in run(f"show c --store {tmp_path}")
