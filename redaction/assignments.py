@@ -19,11 +19,14 @@ SIGN: Final = re.compile(
     (?(closed) \s{0,80}+ | [ \t]{0,80}+ )"""
 )
 _VALUE: Final = re.compile(
-    rf"""(?x) (?: ![a-z]+[ ] | \(sensitive[ ]value\)[ ]->[ ] )? (?: {QUOTED} | (?P<bare> (?:
+    rf"""(?x) (?: ![a-z]+[ ] | \(sensitive[ ]value\)[ ]->[ ] | (?i:crypt|md5|sha\d)\((?=') )?
+    (?: {QUOTED} | (?P<bare> (?:
         (?! [&;,][\w%\[\].-]{{1,40}}= | </ | <br | %26 ) [^\s"'`\\]  # up to the next field
         | (?<![,:\[{{])["'](?=[^\W_]) | \\(?=[^\W_nrtu]) )++ ) )"""
 )
 _DEFAULT: Final = re.compile(r"""\$\{\w+:?[-=]([^}"\n]{1,200})""")
+_DESCRIPTION: Final = re.compile(r"<[a-z]+ [a-z]+ [^<>\n]{1,200}>")
+"""Stands in for a value, as `<set to the key 'a' in secret 'b'>` does in kubectl's output."""
 _CHANGED_TO: Final = re.compile(r" (?:->|=>|→|to) ")
 _MORE_WORDS: Final = re.compile(r"""(?: [^\s"'\\,;()\[\]{}<>`#=:|]++(?![=:]))*+""")
 _HEADER_VALUES: Final = {
@@ -55,6 +58,7 @@ _ELEMENT: Final = re.compile(
 _OPENING_TAG: Final = re.compile(r"<(?:[\w-]+:)?\Z")
 _GAP: Final = re.compile(
     r"""(?x) (?: </?t[dh]> | \b(?:is|was|now|to|from)[ ] | (?<=[ ])-+[ ] | (?<=["'],)\r?\n
+    | (?<=[ ])(?: --value | [0-9](?=[ ]\S+\r?(?:\n|\Z)) )  # an option, or a router's kind of hash
     | (?!["'`][\w$-]) [^\w\n$&\\/+-] | (?<=[ ])\+ | -(?=[ >]) ){1,80}+"""
 )
 _NEXT_NAME: Final = re.compile(r"[a-z0-9]++(?:_[a-z0-9]++)+|[A-Z]\w?[a-z]*+[0-9]?(?:[A-Z][a-z]++)+")
@@ -65,11 +69,25 @@ _LATER_WORD: Final = re.compile(
         | [:"']? (?: \r?\n [ \t]* ){1,2} (?: [0-9]\)[ ] )? ["'`]? )  # or alone below
     (?: (?<![\w/+.-]) | (?<=%22) ) ([A-Za-z0-9+/]{16}[\w+/=-]*+) (?![.(][\w"'])"""
 )
-_OWN_NAME: Final = re.compile(r"""(?i)(?:id|name|hash|sha\d*|digest|version|user|for)[ :"']*\Z""")
+_OWN_NAME: Final = re.compile(
+    r"""(?i)(?:(?:id|name|hash|sha\d*|digest|version|user|commit)[ :"']*|for[ "']*)\Z"""
+)
+_ANNOUNCED: Final = re.compile(
+    r"""(?x) (?:
+        (?P<whose> (?:[ ]is[ ]\w+ed)? [ ](?i:for)[ ] [^\n:=,;]{1,60}? (?::|[ ]is|[ ]=) ) [ ]['"`]?
+        | (?P<sentence> [ ][^\n]{1,100}: | [ "':=]*+ (?: <<[~-]?['"]?[A-Z]+['"]? )? )
+            (?P<gap> [ \r]*\n (?: [ \r`+=-]*+ \n ){0,3} ) [ \t]*+ )
+    (?P<value> [^\s"'`]+? ) (?= [.,;]? (?: ["'`] | [ \r]*(?:\n|\Z) ) | (?(whose)[.,][ ]|(?!)) )"""
+)
+"""The rest of a sentence about a secret, or the frame around a block, and then one word alone."""
+_CALLED_A_PASSWORD: Final = re.compile(
+    r"""(?<![^\s"'`])([^\s"'`]{6,})["'`]? (?:is|as) (?:the|my|your|our) (?:[a-z]+ ){0,2}\Z"""
+)
 _EARLIER_WORD: Final = re.compile(
     r"""(?x) (?<![^\s"'`(\[,|]) ([\w+/-]{16,}+=*) ["'`]?
     (?: [ ]*(?:\#|//|<-|\()[ ]* | [,\t][ ]?["']? | [ ]\|[ ] | [ ]is[ ] ) (?:[a-z]+[ ]){0,3} \Z"""
 )
+_WORD_FOLLOWS: Final = re.compile(r" (?!for |to |and )\w")
 _HASH: Final = re.compile(r"[0-9a-f-]+")
 
 
@@ -87,7 +105,7 @@ def assigned(mention: Mention, sign: re.Match[str]) -> Iterator[Span]:
         ):
             yield in_full(match, match.span(2))
             return
-    if not (value := glimpse(_VALUE, text, sign.end())):
+    if _DESCRIPTION.match(text, sign.end()) or not (value := glimpse(_VALUE, text, sign.end())):
         return
     if default := _DEFAULT.match(text, value.start(_group(value))):
         span, needs = default.span(1), Look.WORD
@@ -216,6 +234,22 @@ def nearby(mention: Mention) -> Iterator[Span]:
     elif text[mention.end : mention.end + 1] in "\"'\r\n).] ":
         word = _EARLIER_WORD.search(text, mention.start - len(mention.before), mention.start)
         if word and _is_generated(word[1]):
+            yield word.span(1)
+
+
+def announced(mention: Mention) -> Iterator[Span]:
+    """The one word that a sentence or a block presents as the secret."""
+    text, is_password = mention.text, mention.name.kind == "password"
+    if word := glimpse(_ANNOUNCED, text, mention.end):
+        lead = word["whose"] or word["sentence"]
+        is_next_in_a_list = not lead and word["gap"].count("\n") == 1
+        if not (is_next_in_a_list or _OWN_NAME.search(lead) or _CALL.match(word["value"])):
+            span = word.span("value")
+            if mention.hides(span, Look.CHOSEN) if is_password else _is_generated(word["value"]):
+                yield in_full(word, span)
+    if is_password and not _WORD_FOLLOWS.match(text, mention.end):
+        word = _CALLED_A_PASSWORD.search(text, mention.start - len(mention.before), mention.start)
+        if word and mention.hides(word.span(1), Look.CHOSEN):
             yield word.span(1)
 
 

@@ -11,6 +11,8 @@ from .tokens import Span
 from .values import Look, look_of
 
 PASSWORDS: Final = ("password", "passwort", "passwd", "pass phrase", "pass code", "pwd")
+PASSWORD_SETTINGS: Final = "(?:require|store|key)pass|(?:root|bind)pw|masterauth"
+"""Servers and tools spell these as one word."""
 _KEYS: Final = "api access secret private signing encryption account master license subscription"
 # The value of a name that ends in one of these is a secret, whatever it looks like.
 SECRETS: Final = (
@@ -82,7 +84,9 @@ def any_of(phrases: Iterable[str]) -> str:
 _SECRET_WORD: Final = "(?:next|page|unexpected|public) (?:token|key)|" + any_of(
     sorted((*SECRETS, *DOUBTFUL, *CODES), key=len, reverse=True)
 )
-_ENDS_IN_PASSWORD: Final = re.compile(rf"(?:{any_of(PASSWORDS)}|\w pass|\w pw|requirepass)s?\Z")
+_ENDS_IN_PASSWORD: Final = re.compile(
+    rf"(?:{any_of(PASSWORDS)}|\w pass|\w pw|{PASSWORD_SETTINGS})s?\Z"
+)
 _ENDS_IN_SECRET: Final = re.compile(rf"(?:{any_of(SECRETS)})s?\Z")
 _HAS_PASSWORD: Final = re.compile(rf"{any_of(PASSWORDS)}|(?:secret|pass|pw|psk)\b")
 _HAS_DOUBTFUL: Final = re.compile(
@@ -112,6 +116,8 @@ class Name(NamedTuple):
             return False  # a constant of a parser or a protocol
         if self.words in ("key", "keys", "login") and _IDENTIFIER.fullmatch(value):
             return False  # the key of a row or a file
+        if self.words == "pass" and re.match("test_[a-z]", value):
+            return False  # a test that passed
         if at_least > Look.NAME or (self.kind == "secret" and value != "secret"):
             is_own_name = normalised(self.words).endswith(normalised(value[:80]))
             return not (is_own_name or _SETTING.fullmatch(value))
@@ -183,6 +189,8 @@ class Names:
             return Name(stem, "secret", Look.NAME)
         if stem.removesuffix(" code").rpartition(" ")[2] in CODES:
             return Name(stem, "code", Look.WORD)
+        if stem.endswith("secret id"):  # a name in most services, and a password in Vault
+            return Name(stem, "doubtful", Look.RANDOM)
         if describes(stem):
             return None
         if _HAS_PASSWORD.search(stem):

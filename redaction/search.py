@@ -6,7 +6,7 @@ from functools import cache, lru_cache, partial
 from typing import Final
 
 from ..model.text import LONG
-from .assignments import SIGN, adjacent, assigned, nearby
+from .assignments import SIGN, adjacent, announced, assigned, nearby
 from .escapes import (
     COLOUR,
     COLOUR_TRIGGER,
@@ -181,3 +181,4 @@ class _Look:
                 yield from self._records.labelled(mention)
         if mention.name.is_certain:
             yield from nearby(mention)
+            yield from announced(mention)

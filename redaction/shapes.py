@@ -88,9 +88,12 @@ SHAPES: Final = (
     Shape(r"://([\w-]{20,})@", "", Look.RANDOM),
     Shape(r":([^\s:@]+)@tcp\(", ""),
     Shape("jdbc:oracle:", r"\w+:\w+/([^\s@]+)@"),
+    Shape("(?:sqlplus|expdp|impdp) ", r"""(?:-\w+ )*\w+/([^\s@"'\\]+)"""),
+    Shape(r"getConnection\(", r"""[^,\n]{1,200}, ?[^,\n]{1,80}, ?"([^"\n]+)"\)"""),
     Shape(_SIGNED_URL, r"([\w%+/=:.~-]{16,})", Look.RANDOM),
     Shape(_PGPASS, r"""[\w.@*-]*:((?:\\:|[^\s"'\\:])++)(?=[\r\n"]|\Z)"""),
     Shape(r"(?:PASSWORD|(?i:with password|identified (?:with \w+ )?by)) ", _IN_SINGLE_QUOTES),
+    Shape("IDENTIFIED BY ", r""""?([\w$#!@]+)""", Look.CHOSEN),
     # Four groups in a longer row of such groups are more likely a table of codes.
     Shape(
         _GROUPED_CARD, r"(?![0-9]|(?: \w{4}){2}\b)(?<![0-9A-F]{4} .{19})", confirms=_is_card_number

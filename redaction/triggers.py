@@ -5,7 +5,7 @@ A trigger decides nothing, and only says where to look. Each holds at any depth 
 
 from typing import Final
 
-from .names import CODES, DOUBTFUL, PASSWORDS, SECRETS, SUFFIX, any_of
+from .names import CODES, DOUBTFUL, PASSWORD_SETTINGS, PASSWORDS, SECRETS, SUFFIX, any_of
 
 _QUOTE: Final = r"""\\*["'`]"""
 _BREAK: Final = r"(?:[\r\n]|\\+[rn])"
@@ -29,26 +29,29 @@ _AFTER_CERTAIN: Final = (
 _CLOSERS: Final = r"""(?:[\\"'`*\[\]]|%5D)*"""
 
 _CLEAR: Final = "(?i:passw(?:or)?d|passphrase|requirepass|secret|token|api.?key|credentials?)"
-_COMMON: Final = f"(?:{_CLEAR}|(?i:pass|pwd?|psk))"
+_COMMON: Final = f"(?:{_CLEAR}|(?i:pass|pwd?|psk|masterauth))"
 _HEADING: Final = rf"(?:[A-Z]\w* [\w ]*|[\w-]*)(?:{_COMMON}|(?i:key|ssn|cvv|hash|.number))"
 _NEXT_ROW: Final = rf"""(?:{_BREAK}+(?:[^ \\]|\\+"| +[0-9])|[\])],(?:\s|\\+n)*[\[("\\])"""
 _LABEL: Final = r"(?i:pass(?:word)?|pwd|secret|[i_.-]key|key\d|[^t]token|credential|ization|cookie)"
 
 _REST: Final = r"s?(?:[A-Z0-9_.-][\w.-]*)?(?:%5D)?"
 _GAP: Final = (
-    rf"""(?:[\\"'`\]*),;>:= \t\n\[{{]|<[/-]?| -|%3D|\({_QUOTE}|\\[tn]|{_SYMBOL}|t[dh]>|is |\d: )+"""
+    rf"""(?:[\\"'`\]*),;>:= \t\r\n\[{{]|<[/-]?| -|--(?:-|value)?|%3D|\({_QUOTE}|\\[trn]"""
+    rf"|{_SYMBOL}|t[dh]>|is |\d:? )+"
 )
 _ODD: Final = "(?:[A-Za-z][0-9]|[0-9][A-Za-z]|[a-z][A-Z][a-z]?[A-Z]|[a-z]{14}|[A-Z]{14})"
 _GENERATED: Final = rf"""[^\s"'(\\,]*(?:{_ODD}[\w+/-]{{7}}|[\w+/-]{{7}}{_ODD})"""
 _CHOSEN: Final = r"""[^\s"'(\\,.]*(?:[A-Za-z][0-9!@$]|[0-9][A-Za-wyz])"""
 _UNBROKEN: Final = f"(?:[A-Za-z0-9]*{_ODD}[A-Za-z0-9+/]{{7}}|[A-Za-z0-9+/]{{7,}}{_ODD})"
 _SAME_LINE: Final = r"""(?:[^\n\\,]|\\+")*"""
-_BEFORE_A_WORD: Final = rf"""(?:{_BREAK}+[ 0-9)\\"]*|{_QUOTE}|[^\w/.\\-]|%22)"""
+_BEFORE_A_WORD: Final = (
+    rf"""(?:{_BREAK}+[ 0-9)\\"]*|(?:`|EO[FT]){_BREAK}+ *|{_QUOTE}|[^\w/.\\-]|%22)"""
+)
 _REMARK: Final = rf"""[\\"'`]*(?: *(?:#|//|\()|, ?{_QUOTE}|,| \| | is )[\w ]*"""
 
 TRIGGERS: Final = (
     rf"{_CERTAIN}{_CLOSERS}(?:{'|'.join(_AFTER_CERTAIN)})",
-    rf"(?i:{any_of(PASSWORDS)}|cookie|authorization|db.?pass|requirepass){_CLOSERS} ?[:=]",
+    rf"(?i:{any_of(PASSWORDS)}|cookie|authorization|db.?pass|{PASSWORD_SETTINGS}){_CLOSERS} ?[:=]",
     r"(?:TOKEN|SECRET|KEY|PASS|PW)\w*=|_PASS\\*\"?:",
     r"(?i)--[\w-]*(?:pass|secret|token|key|cookie|credential)\w* [^ ]",
     rf"(?i:auth|login)=?\({_QUOTE}",
@@ -60,5 +63,9 @@ TRIGGERS: Final = (
     rf"(?i:{any_of((*SECRETS, *DOUBTFUL))}){_REST}{_GAP}{_GENERATED}",
     rf"{_COMMON}{_REST}{_GAP}{_CHOSEN}",
     rf"{_CLEAR}(?:[^a-z_\n]{_SAME_LINE})?{_BEFORE_A_WORD}{_UNBROKEN}",
+    # A sentence that presents a password.
+    rf"""(?i:password(?: is \w+)? for ){_SAME_LINE}(?::| is| =) ['"`\\]*{_CHOSEN}""",
+    rf"(?i:password) {_SAME_LINE}(?::|<<-?[A-Z]+){_BREAK}+ *{_CHOSEN}",
+    r" (?:is|as) (?:the|my|your|our) [a-z ]*password",
     rf"{_ODD}[\w+/=-]*{_REMARK}{_COMMON}(?:{_END}|[).]| \|)",
 )

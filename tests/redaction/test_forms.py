@@ -179,6 +179,8 @@ def test_json_stays_json_and_no_cut_exposes_a_keyed_secret(value, cut):
         "token:\n- a: |\n",
         "://a:b/",
         "id,token\n",
+        "password for a is ",
+        "a1 as the password ",
         ',"(',
     ],
 )

@@ -108,6 +108,29 @@ PLANTED = [
     ("<property><name>fs.s3a.secret.key</name><value>@@</value></property>", "plainword"),
     ('{"id": "https://shop.vault.azure.net/secrets/db/1", "value": "@@"}', "plainword"),
     ("1:id,password\n2:1,@@", "swordfish"),
+    *(
+        (place, "Maple7tree")
+        for place in (
+            "A temporary password is generated for root@localhost: @@",
+            "my password for the staging database is @@, thanks",
+            "use @@ as the password",
+            "SET PASSWORD FOR 'a'@'localhost' = '@@';",
+            "UPDATE users SET password = crypt('@@', gen_salt('bf'));",
+            "CREATE USER app IDENTIFIED BY @@;",
+            " password \n----------\n @@\n(1 row)",
+            'password = """\n@@"""',
+            'Content-Disposition: form-data; name="password"\r\n\r\n@@\r\n--b--',
+            "aws ssm put-parameter --name /db/password --value @@ --overwrite",
+            "username admin password 0 @@",
+            "masterauth @@",
+            "rootpw @@",
+            "keytool -storepass @@ -list",
+            "sqlplus -s app/@@@db:1521/shop",
+            'DriverManager.getConnection(url, "root", "@@");',
+        )
+    ),
+    ("Use the following password to proceed:\n\n@@\n\nIt is", "6ebea8e1b1f30ba221418465240fac5c"),
+    ("secret_id      @@\nsecret_id_ttl  0s", "e53d73fd-4b32-8ea6-8755-46b6ab293ce5"),
     ("     1→user,pwd\n     2→ann,@@", "hunter22"),
     *(("A=1\nDB_PASSWORD=@@\nB=2", word) for word in ("k9&Tq2vL", "x7(Bv5nK", "{m4,Rt7y)")),
     ("db:\n  password: @@ # rotate", "k9;Tq<2v"),
@@ -155,6 +178,13 @@ COMMON = [
     "550e8400-e29b-41d4-a716-446655440000 9f86d081884c7d659a2feaa0c55ad015a3bf4f1b",
 ]
 LOOK_ALIKES = [
+    "DB_PASSWORD:  <set to the key 'pw' in secret 'db'>  Optional: false",
+    "PASS: test_login_2fa (0.01s)",
+    "Invalid password for user: ann1984\nEnter the password for ann1984:\nWelcome back",
+    "email\npassword\naddress2\n",
+    "bcrypt12 is the password scheme",
+    "if password is None:\n    log_in2fa()\n",
+    '{"SecretId": "prod/db2", "secret_id": "stripe-key-v2"}',
     '["arn:aws:autoscaling:*:*:autoScalingGroup:*:autoScalingGroupName/shop-*"]',
     '{"AWS::ApiGateway::ApiKey": "48205d4ffd7feba3", "Credentials": "arn:aws:iam::1:role/a"}',
     "services:\n  db:\n    secrets:\n      - db_password\n    image: postgres16",
@@ -536,6 +566,10 @@ PLACES = [
     "X-Csrf-Token: @@",
     "Ocp-Apim-Subscription-Key: @@",
     "PrivateKey = @@",
+    "Here's the API key you asked for: @@",
+    "my token:\n```\n@@\n```",
+    "client_secret = <<-EOT\n  @@\nEOT",
+    "Password for the elastic user (reset with `bin/elasticsearch-reset-password`):\n  @@\n",
     "recovery codes:\n  @@\n",
 ]
 
