@@ -111,7 +111,7 @@ def _calls_by_turn(db: Connection, seqs: Sequence[int]) -> dict[int, list[Row]]:
     for row in db.execute(f"""
         SELECT seq, outcome IN {(*sorted(FAILED),)} AS failed,
             if(mode IN ('write', 'exclusive') AND reused IS NOT true, effect, NULL) AS write_effect,
-            {LABEL_COLUMNS}
+            reason = 'awaiting_approval' AS paused, call_id, {LABEL_COLUMNS}
         FROM data.all_calls WHERE {among("seq", seqs)}
             AND (failed OR write_effect NOTNULL OR position = 0)
         ORDER BY seq, position
@@ -125,14 +125,16 @@ def _summary(
 ) -> ConversationSummary:
     id_, seqs, lone_turn, title, started_at, last_at, call_count, running, parent = row
     calls = [call for seq in seqs for call in calls_by_turn.get(seq, ())]
-    effects = Counter(call[2] for call in calls)
+    # As in a conversation's ledger, a pause counts only until its call is taken up.
+    latest = {call[4:]: call for call in calls}
+    effects = Counter(call[2] for call in calls if not call[3] or latest[call[4:]] is call)
     writes = [call for call in calls if call[2] in ("done", "unknown")]
     findings = worst_first(finding for seq in seqs for finding in found.get(seq, ()))
     return ConversationSummary(
         conversation_id=id_,
         lone_turn=lone_turn,
         title=title,
-        first_label=call_label(*calls[0][3:]) if calls else None,
+        first_label=call_label(*calls[0][5:]) if calls else None,
         started_at=started_at,
         last_at=last_at,
         turn_count=len(seqs),
@@ -142,7 +144,7 @@ def _summary(
         writes_done=effects["done"],
         writes_none=effects["none"],
         writes_unknown=effects["unknown"],
-        write_labels=tuple(call_label(*call[3:]) for call in writes[:LABELS_LISTED]),
+        write_labels=tuple(call_label(*call[5:]) for call in writes[:LABELS_LISTED]),
         findings=tuple(dict.fromkeys(finding.rule for finding in findings)),
         severity=findings[0].severity if findings else None,
         parent=parent[0] and CallRef(*parent),

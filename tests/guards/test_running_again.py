@@ -3,6 +3,7 @@
 from support.shop import CHARGE, EMAIL, REFUND, Shop
 from turnscope.model.conversation import Conversation
 from turnscope.model.findings import rule
+from turnscope.storage import Store
 from turnscope.tracer.scripted import reply
 
 
@@ -41,3 +42,17 @@ async def test_the_ledger_has_a_paused_write_only_until_it_is_taken_up():
     assert ledger(turns[:1]) == [("charge", "done"), ("refund", "none"), ("email", "none")]
     assert ledger(turns) == [("charge", "done"), ("refund", "done"), ("email", "done")]
     assert ledger(turns[1:]) == ledger(turns)
+
+
+async def test_the_list_of_conversations_counts_a_pause_as_the_ledger_does(tmp_path):
+    with Shop().executor(refund={"needs_approval": True}, store=tmp_path) as executor:
+        for name, approved in (("approved", True), ("waiting", False)):
+            response = reply([REFUND])
+            (call,) = (await executor.run(response, conversation=name)).pending
+            await executor.run(
+                response, conversation=name, approvals={call.id: True} if approved else {}
+            )
+    listed = {
+        c.conversation_id: (c.writes_done, c.writes_none) for c in Store(tmp_path).conversations()
+    }
+    assert listed == {"approved": (1, 0), "waiting": (0, 1)}
