@@ -49,7 +49,7 @@ _BECAUSE: Final = {
     "invalid_arguments": "its arguments are invalid",
     "unknown_tool": "there is no such tool",
     "too_many_calls": "the turn has too many calls",
-    "unconfirmed_retry": "the same write, as {other}, may have taken effect, and was not checked",
+    "unconfirmed_retry": "an unchecked earlier attempt may have taken effect ({other})",
     "requirement_not_met": "it requires {tool}, whose latest call is not known to have succeeded",
     "requirement_running": "it requires {}, which is still running",
     "approval": "it needs approval",
@@ -99,7 +99,8 @@ def ending(call: CallRecord, names: Names) -> str:
     elif evidence == "inferred":
         verb += " (read from its text)"
     if call.stopped_by and call.reason and not (call.outcome == "error" and call.error):
-        return f"{verb}: {why(call.stopped_by, names)}"
+        said = f" ({shorten(call.error, 120)})" if call.reason == "denied" and call.error else ""
+        return f"{verb}: {why(call.stopped_by, names)}{said}"
     if call.late and call.late.at is not None and call.started_at is not None:
         took = format_duration(call.late.at - call.started_at)
         ended = "succeeded" if call.late.outcome == "ok" else "failed"

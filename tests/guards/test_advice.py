@@ -3,6 +3,7 @@
 import pytest
 
 from support.shop import CHARGE, EMAIL, REFUND, Shop, run
+from turnscope.model.verdict import verdict_of
 from turnscope.replay import explore
 from turnscope.tracer.scripted import reply
 
@@ -20,3 +21,9 @@ async def test_a_stored_result_is_no_write_after_a_failure(tmp_path):
     with Shop().executor(store=tmp_path, once=True) as executor:
         await executor.run(response)
         assert explore((await executor.run(response)).record).clear
+
+
+async def test_a_broken_approver_is_not_shown_as_a_plain_denial():
+    executor = Shop().executor(refund={"needs_approval": True}, approver=lambda call: 1 / 0)
+    (write,) = verdict_of((await run(executor, REFUND)).record).writes
+    assert "the approver raised ZeroDivisionError" in write.note
