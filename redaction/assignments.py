@@ -59,7 +59,7 @@ _OPENING_TAG: Final = re.compile(r"<(?:[\w-]+:)?\Z")
 _GAP: Final = re.compile(
     r"""(?x) (?: </?t[dh]> | \b(?:is|was|now|to|from)[ ] | (?<=[ ])-+[ ] | (?<=["'],)\r?\n
     | (?<=[ ])(?: --value | [0-9](?=[ ]\S+\r?(?:\n|\Z)) )  # an option, or a router's kind of hash
-    | (?!["'`][\w$-]) [^\w\n$&\\/+-] | (?<=[ ])\+ | -(?=[ >]) ){1,80}+"""
+    | (?!["'`][\w$-]|</) [^\w\n$&\\/+-] | (?<=[ ])\+ | -(?=[ >]) ){1,80}+"""
 )
 _NEXT_NAME: Final = re.compile(r"[a-z0-9]++(?:_[a-z0-9]++)+|[A-Z]\w?[a-z]*+[0-9]?(?:[A-Z][a-z]++)+")
 _PAIR_OPENS: Final = re.compile(r"""(?:[\[,]\s*[\[(]|\(\s*\()\s*b?["']\Z""")
@@ -87,6 +87,12 @@ _EARLIER_WORD: Final = re.compile(
     r"""(?x) (?<![^\s"'`(\[,|]) ([\w+/-]{16,}+=*) ["'`]?
     (?: [ ]*(?:\#|//|<-|\()[ ]* | [,\t][ ]?["']? | [ ]\|[ ] | [ ]is[ ] ) (?:[a-z]+[ ]){0,3} \Z"""
 )
+_REJECTED: Final = re.compile(
+    rf"""(?x) (?: (?: \r?\n[ ][ ] [^\n]{{0,300}}? )? ,[ ]input_value=
+        | ["'] ,? \s*+ [\])] , [^{{}}]{{0,300}}? ["']input["']: [ ]? )
+    (?: {QUOTED} | (?P<bare>[0-9]+) )"""
+)
+"""How pydantic, and so FastAPI, quotes a value that is not valid: as text, or as a record."""
 _WORD_FOLLOWS: Final = re.compile(r" (?!for |to |and )\w")
 _HASH: Final = re.compile(r"[0-9a-f-]+")
 
@@ -251,6 +257,13 @@ def announced(mention: Mention) -> Iterator[Span]:
         word = _CALLED_A_PASSWORD.search(text, mention.start - len(mention.before), mention.start)
         if word and mention.hides(word.span(1), Look.CHOSEN):
             yield word.span(1)
+
+
+def rejected(mention: Mention) -> Iterator[Span]:
+    """The value that a validation error quotes for this field."""
+    value = glimpse(_REJECTED, mention.text, mention.end)
+    if value and mention.hides(span := value.span(_group(value))):
+        yield in_full(value, span)
 
 
 def _is_generated(word: str) -> bool:

@@ -44,6 +44,8 @@ class Scrubber:
         if value.__class__ is str:
             return self.text(value)
         text = msgspec.json.encode(value).decode()
+        if msgspec.json.decode(text) != value:  # it may hold bytes, which base64 would disguise
+            text = msgspec.json.encode(self.plain(value)).decode()
         scrubbed = self.text(text)
         return value if scrubbed is text else msgspec.json.decode(scrubbed)
 

@@ -6,7 +6,7 @@ from functools import cache, lru_cache, partial
 from typing import Final
 
 from ..model.text import LONG
-from .assignments import SIGN, adjacent, announced, assigned, nearby
+from .assignments import SIGN, adjacent, announced, assigned, nearby, rejected
 from .escapes import (
     COLOUR,
     COLOUR_TRIGGER,
@@ -179,6 +179,7 @@ class _Look:
                 yield from self._records.under(mention, opening.end())
             if text[end : end + 1] in "\"'<,}\r\n":
                 yield from self._records.labelled(mention)
+                yield from rejected(mention)
         if mention.name.is_certain:
             yield from nearby(mention)
             yield from announced(mention)

@@ -91,6 +91,7 @@ SHAPES: Final = (
     Shape("(?:sqlplus|expdp|impdp) ", r"""(?:-\w+ )*\w+/([^\s@"'\\]+)"""),
     Shape(r"getConnection\(", r"""[^,\n]{1,200}, ?[^,\n]{1,80}, ?"([^"\n]+)"\)"""),
     Shape(_SIGNED_URL, r"([\w%+/=:.~-]{16,})", Look.RANDOM),
+    Shape(r"(?:[A-Z_]*SESSION|connect\.sid)=", r"""["']?([\w%+/=:.~-]{16,})""", Look.RANDOM),
     Shape(_PGPASS, r"""[\w.@*-]*:((?:\\:|[^\s"'\\:])++)(?=[\r\n"]|\Z)"""),
     Shape(r"(?:PASSWORD|(?i:with password|identified (?:with \w+ )?by)) ", _IN_SINGLE_QUOTES),
     Shape("IDENTIFIED BY ", r""""?([\w$#!@]+)""", Look.CHOSEN),

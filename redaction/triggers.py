@@ -63,6 +63,9 @@ TRIGGERS: Final = (
     rf"(?i:{any_of((*SECRETS, *DOUBTFUL))}){_REST}{_GAP}{_GENERATED}",
     rf"{_COMMON}{_REST}{_GAP}{_CHOSEN}",
     rf"{_CLEAR}(?:[^a-z_\n]{_SAME_LINE})?{_BEFORE_A_WORD}{_UNBROKEN}",
+    # The field of a validation error.
+    rf"(?:{_CERTAIN}|{any_of(CODES)})"
+    rf"""(?:{_BREAK}+  [A-Z]|, input_value|{_QUOTE},?(?:\s|\\+n)*[\])],(?:\s|\\+n)*{_QUOTE}msg)""",
     # A sentence that presents a password.
     rf"""(?i:password(?: is \w+)? for ){_SAME_LINE}(?::| is| =) ['"`\\]*{_CHOSEN}""",
     rf"(?i:password) {_SAME_LINE}(?::|<<-?[A-Z]+){_BREAK}+ *{_CHOSEN}",

@@ -4,7 +4,7 @@ import re
 
 import duckdb
 import pytest
-from pydantic import SecretStr
+from pydantic import SecretStr, ValidationError, create_model
 
 from support.secret_forms import COMMON, SHAPED, TAIL, nested, stored
 from support.stores import files_in
@@ -61,10 +61,22 @@ def test_an_amount_that_equals_a_cvv_is_kept_and_so_does_not_reveal_it():
     assert arguments == {"cents": 500, "fee": "500"}
     for text in ('{"taken": 500}', "Charge(cents=500)", "HTTP 500 for $500, or 500.00 or 500 USD"):
         assert stored(text, redactor) == text
+    assert "'500'" not in stored("bad cvv, input_value='500'", redactor)
+
+
+def test_a_validation_error_quotes_only_harmless_fields():
+    model = create_model("Card", cvv=bool, pin=bool, password=bool, age=bool)
+    with pytest.raises(ValidationError) as raised:
+        model(cvv=737, pin="4921", password="swordfish", age="ten")
+    error = raised.value
+    for text in (str(error), repr(error.errors()), error.json(), error.json(indent=2)):
+        for depth in range(3):
+            redacted = stored(nested(text, depth))
+            assert re.findall(r"\b(?:737|4921|swordfish|ten)\b", redacted) == ["ten"]
 
 
 def test_pairs_in_the_context_are_redacted():
-    context = {"headers": [("x-api-key", "plainword"), ("Accept", "a")], "ask": ["token", "age"]}
+    context = {"headers": [(b"x-api-key", b"plainword"), ("Accept", "a")], "ask": ["token", "age"]}
     (opened,) = TurnRedactor().redact([TurnOpened(0, "t", 0, None, context=context)])
     assert [holds_token(value) for _, value in opened.context["headers"]] == [True, False]
     assert opened.context["ask"] == ["token", "age"]

@@ -178,6 +178,8 @@ COMMON = [
     "550e8400-e29b-41d4-a716-446655440000 9f86d081884c7d659a2feaa0c55ad015a3bf4f1b",
 ]
 LOOK_ALIKES = [
+    "<name>fs.s3a.secret.key</name><value>[REDACTED:a2d9e8b6ef34]</value>",
+    "DESKTOP_SESSION=ubuntu-wayland-session",
     "DB_PASSWORD:  <set to the key 'pw' in secret 'db'>  Optional: false",
     "PASS: test_login_2fa (0.01s)",
     "Invalid password for user: ann1984\nEnter the password for ann1984:\nWelcome back",
@@ -570,6 +572,9 @@ PLACES = [
     "my token:\n```\n@@\n```",
     "client_secret = <<-EOT\n  @@\nEOT",
     "Password for the elastic user (reset with `bin/elasticsearch-reset-password`):\n  @@\n",
+    "SESSION=@@",
+    "BW_SESSION=@@",
+    "connect.sid=s%3A@@.a1",
     "recovery codes:\n  @@\n",
 ]
 
