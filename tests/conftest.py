@@ -22,3 +22,4 @@ def _own_environment(monkeypatch):
     prefixes = ("TURNSCOPE_", "OTEL_", "HONEYCOMB_", "ANTHROPIC_", "OPENAI_", "MAX_TOOL_")
     for name in [name for name in os.environ if name.startswith(prefixes)]:
         monkeypatch.delenv(name)
+    monkeypatch.delenv("COLUMNS", raising=False)  # parallel workers inherit it

@@ -207,7 +207,7 @@ async def test_sending_spans_to_the_configured_endpoint(tmp_path, monkeypatch):
     with Receiver() as receiver:
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", receiver.url)
         async with driving_turns(stocked(tmp_path, turn(1, SEARCH))) as tui:
-            await tui.press("e", "4")
+            await tui.press("e", "5")
             assert f"accepted {len(receiver.spans)} spans of" in tui.messages[-1]
         assert len(receiver.spans) >= 3
 
