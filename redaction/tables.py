@@ -15,6 +15,8 @@ _CELL: Final = {
 }
 _CELL_END: Final = re.compile(r"""["'`]?(?: *[|│┃\t\r\n\])]|[,;]|  )""")
 _HEADING: Final = re.compile(r"(?:[\w .#%/?-]|\([^()]*\)){0,60}")
+_LABEL: Final = re.compile(r"\A(?:\w+\.)*+[A-Z]\w*+: ?")
+"""An error puts its type before the first line of its message."""
 _LINE: Final = re.compile(r"([^\r\n]*)\r?\n?")
 _NUMBERED_LINE: Final = re.compile(rf"{LINE_NUMBER}{_LINE.pattern}")
 _RULE: Final = re.compile(r"[ |:+=\u2500-\u257f-]{3,}\r?")
@@ -105,8 +107,7 @@ class Tables:
     def _columns(self, header: Span, mark: str) -> _Columns:
         """What each heading says. There are no columns unless every cell reads as a heading."""
         headings = [self._text[start:end] for start, end in _cells(self._text, header, mark)]
-        # An error or a log puts its own label before the table's first line.
-        headings[:1] = (heading.rpartition(":")[2].strip() for heading in headings[:1])
+        headings[:1] = (_LABEL.sub("", heading) for heading in headings[:1])
         is_header = sum(heading[:1].isalpha() for heading in headings) > 1 and all(
             _HEADING.fullmatch(heading) and look_of(heading) < Look.RANDOM for heading in headings
         )

@@ -17,6 +17,7 @@ _SIGN: Final = r"[ \t]*(?::[=-]?|[?+]?=>?|%3D)[ \t]*"
 _TOKEN: Final = "(?:^|[^et_]|[^xu]t|[^g]e|[^a]ge|[^p]age)_?token|(?:access|api|auth)_?tokens"
 _OTHERS: Final = any_of(word for word in SECRETS if word != "token")
 _CERTAIN: Final = rf"(?i:(?:(?:{_OTHERS})s?|{_TOKEN})(?:[_.-]?(?:{SUFFIX}))*)"
+_REJECTED: Final = rf"{_BREAK}+  [A-Z]|, input_value|(?:[\s,\])]|\\+n)+{_QUOTE}msg"
 _AFTER_CERTAIN: Final = (
     rf"(?:{_SIGN}|:? [\w\[\].&| ]+ = )[bfru]?{_QUOTE}",  # a string
     rf"{_SIGN}(?:[{{\[(|>0-9$]|{_BREAK}+[ 0-9-])",  # a structure or a number
@@ -25,6 +26,7 @@ _AFTER_CERTAIN: Final = (
     rf"""(?:>|\\+u003e| \w+=\\*"| {{|\({_QUOTE}|\]{_BREAK}\w)""",  # an element, a call or a block
     rf"[,;](?:\w|{_QUOTE})|\t|\\t| *{_SYMBOL}|  ",  # a cell
     rf"{_QUOTE},(?:\s|\\+n)*b?{_QUOTE}",  # a pair
+    _REJECTED,  # a validation error
 )
 _CLOSERS: Final = r"""(?:[\\"'`*\[\]]|%5D)*"""
 
@@ -56,6 +58,7 @@ TRIGGERS: Final = (
     r"(?i)--[\w-]*(?:pass|secret|token|key|cookie|credential)\w* [^ ]",
     rf"(?i:auth|login)=?\({_QUOTE}",
     rf"(?i:(?:{any_of(CODES)})(?:_?code)?){_GAP}[0-9]{{4}}",
+    rf"(?:{any_of(CODES)}){_CLOSERS}(?:{_REJECTED})",
     # The last heading of a table, and the label of a record.
     rf"""(?:[,;\t|]|\\t)[ \\"']*{_HEADING}[ \\"']*{_NEXT_ROW}|\) (?:VALUES|values|FROM stdin)""",
     rf"(?:[:=] ?{_QUOTE}|(?i:name|key): |[ey]>|e=)[\w./-]*{_LABEL}(?:[_-][\w-]+)?(?:{_END}|[<,])",
@@ -63,9 +66,6 @@ TRIGGERS: Final = (
     rf"(?i:{any_of((*SECRETS, *DOUBTFUL))}){_REST}{_GAP}{_GENERATED}",
     rf"{_COMMON}{_REST}{_GAP}{_CHOSEN}",
     rf"{_CLEAR}(?:[^a-z_\n]{_SAME_LINE})?{_BEFORE_A_WORD}{_UNBROKEN}",
-    # The field of a validation error.
-    rf"(?:{_CERTAIN}|{any_of(CODES)})"
-    rf"""(?:{_BREAK}+  [A-Z]|, input_value|{_QUOTE},?(?:\s|\\+n)*[\])],(?:\s|\\+n)*{_QUOTE}msg)""",
     # A sentence that presents a password.
     rf"""(?i:password(?: is \w+)? for ){_SAME_LINE}(?::| is| =) ['"`\\]*{_CHOSEN}""",
     rf"(?i:password) {_SAME_LINE}(?::|<<-?[A-Z]+){_BREAK}+ *{_CHOSEN}",

@@ -178,6 +178,7 @@ COMMON = [
     "550e8400-e29b-41d4-a716-446655440000 9f86d081884c7d659a2feaa0c55ad015a3bf4f1b",
 ]
 LOOK_ALIKES = [
+    "    cookies: LooseCookies | None\n    headers: LooseHeaders | None\n",
     "<name>fs.s3a.secret.key</name><value>[REDACTED:a2d9e8b6ef34]</value>",
     "DESKTOP_SESSION=ubuntu-wayland-session",
     "DB_PASSWORD:  <set to the key 'pw' in secret 'db'>  Optional: false",
