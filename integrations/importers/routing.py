@@ -111,6 +111,8 @@ class DocumentRouter:
             pass  # agents keep adding kinds of record that have no bearing on calls
         elif not self._read_record(document, line):
             refuse_unread_calls(document, f"line {line}")
+            if "type" in document and "sessionId" in document:  # such as `queue-operation`
+                self._found(claude_code.SOURCE)
             return "type" in document
         return True
 

@@ -10,6 +10,7 @@ from support.importing import (
     run_import,
     user,
 )
+from turnscope.integrations.importers.sources import histories
 from turnscope.storage import Store
 
 RANDOM_ID = "toolu_01Fq7Zk2Lw9XbT4nVc8RdE3h"
@@ -188,8 +189,8 @@ def test_conversations_that_look_alike_stay_apart(at_once, tmp_path):
         [user("go"), asks(RANDOM_ID, cents=1), user(result(RANDOM_ID))],
         [user("go"), asks(RANDOM_ID, cents=2), user(result(RANDOM_ID))],
     ]
-    for histories in [lookalikes] if at_once else [lookalikes[::2], lookalikes[1::2]]:
-        run_import(tmp_path, *histories, modes={"charge_card": "write"})
+    for some in [lookalikes] if at_once else [lookalikes[::2], lookalikes[1::2]]:
+        run_import(tmp_path, *some, modes={"charge_card": "write"})
     report, turns = run_import(tmp_path, *lookalikes[::-1])
     assert (len(turns), report.unchanged) == (len(lookalikes) + 1,) * 2  # and "never mind"
     assert len({turn.opened.conversation for turn in turns}) == len(lookalikes)
@@ -244,6 +245,8 @@ def test_a_log_of_requests_and_responses_pairs_ids_that_recur(response, added, t
         ([{"role": "assistant", "content": [{"type": "toolCall", "name": "pay"}]}], "toolCall"),
         ([user("go"), {"role": "assistant", "content": "", "toolCalls": [{"id": 1}]}], "toolCalls"),
         ([user("go"), {"role": "tool_call", "content": "pay()"}], "tool_call"),
+        ({"type": "assistant", "message": {"parts": [{"functionCall": {"a": 1}}]}}, "functionCall"),
+        ({"type": "tool_call", "sessionId": "s", "name": "pay"}, "tool_call"),
         ({"steps": [{"tool": "pay", "args": {}}]}, "tool"),
         (
             {"trace_id": 1, "span_id": 1, "start_time": 1, "attributes": {"x.tool_name": "pay"}},
@@ -260,3 +263,13 @@ def test_calls_in_another_form_are_refused_even_in_a_folder(document, named, tmp
         assert (problem.severity, problem.file) == ("error", str(folder / "odd.json"))
         assert "tool calls in a form that is not read" in problem.message
         assert named in problem.message
+
+
+def test_a_history_too_long_to_hold_stays_one_conversation(tmp_path, monkeypatch):
+    monkeypatch.setattr(histories, "RESPONSES_HELD", 2)
+    rounds = ([asks("a", n=n), user(result("a", str(n)))] for n in range(9))
+    lines = as_lines([user("go"), *(message for pair in rounds for message in pair)])
+    for added in (9, 0):
+        report, turns = run_import(tmp_path, lines)
+        assert (report.added, len({turn.opened.conversation for turn in turns})) == (added, 1)
+    assert [turn.calls[0].output for turn in turns] == [*map(str, range(9))]

@@ -6,10 +6,11 @@ from typing import Final
 
 from ....model import Reason
 from ....wire import FORMATS, HistoryResult, Json
-from ....wire.shapes import blocks_in, text_in, text_of
+from ....wire.shapes import blocks_in, text_in, text_of, without
 from ..documents import object_in, objects
 from ..observed import ObservedResult, digest, is_unique, time_of
 from .exchanges import observed_result
+from .records import refuse_unread_calls
 from .sink import Sink
 from .transcript import Response, Thread, Transcript
 
@@ -33,9 +34,7 @@ _MICROSECONDS_IN: Final = {"totalDurationMs": 1e3, "durationMs": 1e3, "durationS
 
 
 def is_claude_code(record: Json) -> bool:
-    if "sessionId" in record and (
-        "parentUuid" in record or ("type" in record and "role" not in record)
-    ):
+    if "sessionId" in record and "parentUuid" in record:
         return True
     return record.get("type") in ("assistant", "user") and type(record.get("message")) is dict
 
@@ -95,6 +94,9 @@ class ClaudeCode:
         for block in objects(message.get("content")):
             if block.get("type") == "tool_use":
                 self._expect(response, record, block, at)
+        # Other agents write lines like Claude Code's around messages of their own form.
+        if not (response.calls or _has_hosted_call(message)):
+            refuse_unread_calls(without(message, "usage"), f"line {line}")
 
     def _expect(self, response: Response, record: Json, block: Json, at: int | None) -> None:
         call_id, name = text_of(block.get("id")), text_of(block.get("name"))
@@ -159,6 +161,14 @@ def _explain_failure(result: ObservedResult, record: Json) -> None:
         result.refused = next((why for why, said in _REFUSALS.items() if said.match(text)), None)
     if text.startswith("<tool_use_error>"):  # Claude Code checked the call and did not run it
         result.effect = "none"
+
+
+def _has_hosted_call(message: Json) -> bool:
+    """The arguments of a call that the vendor ran can hold anything."""
+    return any(
+        text_of(block.get("type")).endswith("_tool_use")
+        for block in objects(message.get("content"))
+    )
 
 
 def _is_repeated(response: Response, line_id: object) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any, Final, NamedTuple, cast
+from typing import Any, Final, NamedTuple
 
 from ....wire import Json
 from ....wire.history import messages_field
@@ -32,19 +32,23 @@ def histories_in(record: Json, labels: Json, depth: int = 0) -> Iterator[Found]:
     scalars = {key: value for key, value in record.items() if key not in _NOT_LABELS}
     labels = labels | labels_in(object_in(record.get("metadata")) | scalars)
     for key, given in record.items():
-        is_json = type(given) is str and given.startswith("[{")
-        value = cast(Any, parsed(given) if is_json else given)
+        value = _unpacked(given)
         if any(map(is_message, objects(value))):
             fields = record if key == messages_field(record) else _PROMPT_FIELDS
             request = {field: record[field] for field in fields if field in record}
             yield Found(value, request | {messages_field(request) or "messages": []}, labels)
-        elif key == "input" and type(value) is str and "model" in record and "tools" in record:
-            yield Found([{"role": "user", "content": value}], record, labels)
+        elif key == "input" and type(given) is str and "model" in record and "tools" in record:
+            yield Found([{"role": "user", "content": given}], record, labels)
         elif is_message(object_in(value)):
             yield Found(value, {}, labels)
         elif depth < _DEEPEST_HISTORY:
             for inner in objects(value) or objects([value]):
                 yield from histories_in(inner, labels, depth + 1)
+
+
+def _unpacked(value: Any) -> Any:
+    """Tables and data sets keep a list of messages as JSON text."""
+    return parsed(value) if type(value) is str and value.startswith("[{") else value
 
 
 def refuse_unread_calls(value: Any, where: str) -> None:
