@@ -88,7 +88,11 @@ class _TurnMemory:
             elif said is not None and type(event) is Decision and event.action in ("start", "skip"):
                 said[event.position] = self.check(turn.calls[event.position], event.at)
         for call in (call for call in turn.calls if call.finish is None):
-            if left_in_doubt(turn, call) or call.may_run_elsewhere:
+            if call.may_run_elsewhere:
+                response = frozenset(each.id for each in turn.calls)
+                now = self._seconds(call.ended_at)
+                self.memory.note_other_run(call.arrival, None, now, response)
+            if left_in_doubt(turn, call):
                 self.note_end(call, None)
             elif self._last_calls[call.name] == call.position:
                 self.memory.note_call(call.arrival)

@@ -189,7 +189,7 @@ async def test_a_write_that_ran_before_a_fallback_is_not_blindly_repeated():
 
 
 async def test_a_turn_stopped_while_another_run_is_under_way_does_not_deny_its_writes(tmp_path):
-    stage, response = Stage(), reply(calls("W"))
+    stage, response = Stage(), reply([("W", {"n": 0, "fail": False})])
     one, other = (stage.executor(store=tmp_path, once=True) for _ in range(2))
     running = await started(one.turn(response))
     waiting = await started(stopped := other.turn(response, conversation="c"))

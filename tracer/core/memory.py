@@ -25,6 +25,8 @@ class Attempt(Struct, frozen=True, gc=False):
     call_id: str
     idempotency_key: str | None
     ended_at: float
+    exempt: frozenset[str] = frozenset()
+    """The IDs of the calls that are no retries of it: its response's, if that runs elsewhere."""
 
 
 Holds = Mapping[Hashable, Attempt]
@@ -102,11 +104,24 @@ class Memory:
         attempt = self._unknown.pop(write, None)
         if not (retold and attempt and attempt.call_id == call.call_id):
             attempt = Attempt(call.call_id, key, now)
+        self._hold(write, attempt)
+
+    def _hold(self, write: Hashable, attempt: Attempt) -> None:
         self._unknown[write] = attempt
         if len(self._unknown) > MAX_UNCONFIRMED_WRITES:
             del self._unknown[next(iter(self._unknown))]
         still_held = {other: held for other, held in self.holds.items() if other in self._unknown}
         self.holds = still_held | {write: attempt}
+
+    def note_other_run(
+        self, call: CallArrived, key: str | None, now: float, response: frozenset[str]
+    ) -> None:
+        """The call may be running elsewhere, beside the others whose IDs are in `response`."""
+        if (write := self._identify(call)) not in self.holds:
+            attempt = Attempt(call.call_id, key, now, response)
+            earlier = self._unknown.get(write, attempt)
+            self._hold(write, attempt)
+            self._unknown[write] = earlier
 
     def note_user_message(self) -> None:
         self.holds = _NO_HOLDS
@@ -121,10 +136,11 @@ class Memory:
         if call.tags.mode == "read" or not (self._unknown or held_before):
             return CallChecked(None, call.position, met)
         write = self._identify(call)
-        held = self.holds.get(write) or held_before.get(write)
+        attempts = filter(None, (self.holds.get(write), held_before.get(write)))
+        held = next((each for each in attempts if call.call_id not in each.exempt), None)
         unconfirmed = held.call_id if held and now - held.ended_at < HOLD_SECONDS else None
         attempt = self._unknown.get(write)
-        key = attempt and attempt.idempotency_key
+        key = attempt.idempotency_key if attempt and call.call_id not in attempt.exempt else None
         return CallChecked(None, call.position, met, unconfirmed, idempotency_key=key)
 
     def _met(self, call: CallArrived) -> tuple[str, ...]:

@@ -103,8 +103,8 @@ class TurnGuards:
                     self._memory.note_call(calls[decision.position].arrival, calls[0].id)
                 if decision.action == "skip":
                     self._release(decision.position)
-                    if calls[decision.position].may_run_elsewhere:
-                        self._note_other_run(calls[decision.position])
+            if self._record.earlier_run_pending:
+                self._note_other_run([calls[d.position] for d in decisions if d.action == "skip"])
 
     def note_stray(self, position: int) -> Callable[[], None]:
         """A stray write keeps its keys. Its thread calls the returned function when it ends."""
@@ -124,11 +124,15 @@ class TurnGuards:
         """Let go of the turn, so that it is freed without the garbage collector."""
         self._wake = _wake_nobody
 
-    def _note_other_run(self, call: CallRecord) -> None:
-        """The other run works out the same idempotency key for the call as this one would."""
-        last = self._memory.check(call.arrival, self._held_before, time.monotonic())
-        self.idempotency_key(call.position, last.idempotency_key)
-        self._note_unknown(call)
+    def _note_other_run(self, skipped: Sequence[CallRecord]) -> None:
+        """The other run works out the same idempotency key for each call as this one would."""
+        now = time.monotonic()
+        ids = (call.id for call in self._record.calls) if skipped else ()
+        response = frozenset(filter(is_unique, ids))
+        for call in (call for call in skipped if call.may_run_elsewhere):
+            last = self._memory.check(call.arrival, self._held_before, now).idempotency_key
+            key = self.idempotency_key(call.position, last)
+            self._memory.note_other_run(call.arrival, key, now, response)
 
     def _note_unknown(self, call: CallRecord) -> None:
         key = self.idempotency_keys.get(call.position)
