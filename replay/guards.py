@@ -7,6 +7,7 @@ difference, and the answer on record stands.
 """
 
 from collections.abc import Container, Hashable, Iterable, Sequence
+from types import MappingProxyType
 from typing import Final, NamedTuple, get_args
 
 from ..model import (
@@ -25,6 +26,7 @@ from ..model.events import GuardReason
 from ..model.findings.facts import call_key
 from ..tracer.core.memory import Memory
 from ..tracer.core.results import results_digest
+from .earlier_runs import AlteredResults, altered_by
 
 GUARD_REASONS: Final = get_args(GuardReason)
 REPEAT_RULES: Final = ("retry_after_unknown_effect", "repeated_write")
@@ -112,6 +114,7 @@ class Past(NamedTuple):
     simulated: Memory = _EMPTY
     is_known: bool = True
     """False if the turn is taken out of its conversation, so that anything may have come before."""
+    altered: AlteredResults = MappingProxyType({})
 
     @classmethod
     def of(cls, earlier: Sequence[TurnRecord] | None, retagged: Iterable[TurnRecord]) -> "Past":
@@ -125,7 +128,7 @@ class Past(NamedTuple):
         now = was = _TurnMemory(self.recorded, recorded).follow(recorded)
         if self.recorded is not self.simulated or not ended_alike(recorded, simulated):
             now = _TurnMemory(self.simulated, simulated).follow(simulated)
-        return Past(was, now, self.is_known)
+        return Past(was, now, self.is_known, altered_by(self.altered, recorded, simulated))
 
 
 UNKNOWN_PAST: Final = Past(is_known=False)

@@ -33,6 +33,7 @@ from ..model import (
 from ..model.events import ApprovalVerdict, RulesChecked
 from .app import Revised, Unverifiable
 from .changes import Changes
+from .earlier_runs import altered_in
 from .guards import UNKNOWN_PAST, Past, RecordedChecks
 from .timeouts import Retimed
 
@@ -45,6 +46,8 @@ Doubt = Literal[
     "timed_out",
     "made_to_fail",
     "made_to_succeed",
+    "stored",
+    "not_stored",
 ]
 
 _FROM_OUTSIDE: Final = (
@@ -129,6 +132,8 @@ class Scenario(Struct):
         ]
         for position, change in retimed.items():
             scenario.behaviours[position] = scenario._retimed(record.calls[position], change)
+        if altered := altered_in(record, past.altered):
+            scenario._alter_stored_results(altered)
         for position, succeeds in forced.items():
             scenario.behaviours[position] = scenario.forced(position, succeeds=succeeds)
         return scenario
@@ -155,6 +160,21 @@ class Scenario(Struct):
     def succeeds(self, position: int) -> bool:
         ending = self.behaviours[position].ending.event
         return isinstance(ending, CallFinished) and ending.outcome == "ok"
+
+    def _alter_stored_results(self, altered: dict[int, CallFinished | None]) -> None:
+        """The simulated earlier runs of this response left other results than the recorded did."""
+        for index, timed in enumerate(self.outside):
+            if type(run := timed.event) is EarlierRun:
+                kept = tuple(position for position in run.positions if position not in altered)
+                self.outside[index] = timed._replace(event=structs.replace(run, positions=kept))
+        if stored := tuple(position for position, finish in altered.items() if finish):
+            self.outside.insert(0, TimedInput(0, -1, EarlierRun(None, positions=stored)))
+        for position, finish in altered.items():
+            if finish:
+                ending = TimedInput(0, len(self.record.events) + position, finish)
+                self.behaviours[position] = Behaviour([ending], None, "stored")
+            elif self.record.calls[position].reused:
+                self.behaviours[position].doubt = "not_stored"
 
     def _behaviour(
         self, call: CallRecord, inputs: list[TimedInput], cancel: tuple[int, int] | None

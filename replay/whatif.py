@@ -40,6 +40,10 @@ _LABELS: Final = {
     "untimed": _Label(("outcome", "output"), ("duration",), "recorded without times"),
     "made_to_fail": _Label(("outcome", "duration"), (), "made to fail cleanly"),
     "made_to_succeed": _Label(("outcome", "duration"), ("output",), "made to succeed"),
+    "stored": _Label(("outcome", "output"), (), "gives the result of its simulated earlier run"),
+    "not_stored": _Label(
+        ("outcome", "output"), ("duration",), "runs only now, and is assumed to end as recorded"
+    ),
     "cancelled": _Label(("outcome",), (), "assumed to stop as soon as it is cancelled"),
     "approved": _Label(("outcome",), ("duration",), "no verdict on record, so assumed approved"),
     "required": _Label(

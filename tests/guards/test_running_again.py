@@ -1,8 +1,11 @@
 """What is said of a response that ran more than once, after a pause or a second delivery."""
 
+import pytest
+
 from support.shop import CHARGE, EMAIL, REFUND, Shop
 from turnscope.model.conversation import Conversation
-from turnscope.model.findings import rule
+from turnscope.model.findings import check_conversation, rule
+from turnscope.replay import Changes, what_if_conversation
 from turnscope.storage import Store
 from turnscope.tracer.scripted import reply
 
@@ -56,3 +59,22 @@ async def test_the_list_of_conversations_counts_a_pause_as_the_ledger_does(tmp_p
         c.conversation_id: (c.writes_done, c.writes_none) for c in Store(tmp_path).conversations()
     }
     assert listed == {"approved": (1, 0), "waiting": (0, 1)}
+
+
+@pytest.mark.parametrize(
+    ("change", "happened"),
+    [
+        ({}, ["charge", "refund", "email"]),
+        ({"approve": ["refund"]}, ["charge", "refund", "email"]),
+        ({"deny": ["refund"]}, ["charge"]),
+        ({"fail": ["1:0"]}, []),
+        ({"fail": ["2:1"]}, ["charge"]),
+    ],
+)
+async def test_a_what_if_gives_the_stored_results_of_its_own_earlier_runs(change, happened):
+    result = what_if_conversation(await pause_then_approve(times=2), Changes(**change))
+    simulated = [turn.simulated for turn in result.turns]
+    assert [name for name, effect in ledger(simulated) if effect == "done"] == happened
+    assert [call.name for call in simulated[-1].calls if call.outcome == "ok"] == happened
+    found = {finding.rule for turn in check_conversation(simulated) for finding in turn}
+    assert not found & {"repeated_write", "write_after_failure"}
