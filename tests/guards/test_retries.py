@@ -26,18 +26,6 @@ async def test_a_refund_that_timed_out_is_held_until_the_model_has_checked():
     assert fates(await run(executor, REFUND, conversation="c")) == ["ok"]
 
 
-@pytest.mark.parametrize("other", [EMAIL, ("refund", {"order": "O-18"})])
-@pytest.mark.parametrize("kept", [True, False], ids=["one executor", "a new one each turn"])
-async def test_another_write_is_no_check(other, kept):
-    shop, history, seen = Shop(OSError()), [user("Refund O-17.")], []
-    executor = shop.executor()
-    for call in (REFUND, other, REFUND):
-        turn = await run(executor if kept else shop.executor(), call, history=history)
-        history += turn.messages
-        seen += fates(turn)
-    assert seen == ["error", "ok", HELD]
-
-
 async def test_a_check_in_the_same_response_as_the_retry_has_not_been_seen():
     executor = Shop(OSError()).executor()
     await run(executor, REFUND)

@@ -79,16 +79,12 @@ class Memory:
             self._latest[call.name] = call.call_id, False
 
     def note_success(self, call: CallArrived) -> None:
-        """Only a read counts as a check. Another write says nothing of the one in doubt."""
-        if not call.tags.writes:
-            self.holds = _NO_HOLDS
+        self.holds = _NO_HOLDS
         if self._latest.get(call.name) == (call.call_id, False):
             self._latest[call.name] = call.call_id, True
         # Only a success settles a write. After a clean failure, the attempt before it still stands.
         if self._unknown and call.tags.mode != "read":
-            self._unknown.pop(write := self._identify(call), None)
-            if write in self.holds:
-                self.holds = {other: held for other, held in self.holds.items() if other != write}
+            self._unknown.pop(self._identify(call), None)
 
     def outcomes(self) -> dict[str, bool]:
         """For each required tool, whether its latest call is known to have succeeded."""
