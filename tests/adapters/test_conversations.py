@@ -139,6 +139,7 @@ def service(request, tmp_path):
 BY_NUMBER = {"identity": lambda arguments: arguments["n"]}
 
 
+@pytest.mark.slow
 async def test_a_blind_retry_is_held_until_the_model_has_checked(service):
     service.start({"W": BY_NUMBER, "X": {"idempotent": True}})
     await service.run("W1! | W1 | R2 | W1 | X3! | X3!")
@@ -178,6 +179,7 @@ async def test_a_key_holds_across_runs(service, monkeypatch):
 
 
 @pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.slow
 async def test_only_true_from_the_approver_runs_a_call(service, is_async):
     def approver(call):
         answer = {1: True, 2: "yes", 3: ToolError("Too much."), 4: OSError()}[call.arguments["n"]]

@@ -72,6 +72,7 @@ async def test_gather_only_observes(framework, tmp_path):
 
 
 @every_framework
+@pytest.mark.slow
 async def test_random_turns_at_once_in_any_pool_run_what_the_executor_runs(framework):
     adapter, chance = framework.adapter(MODES, store=None), random.Random(8)
 
@@ -161,6 +162,7 @@ async def test_each_call_gets_a_span_with_its_handlers_own_under_it(framework):
     assert {span.parent.span_id for span in spans} == {turn.context.span_id}
 
 
+@pytest.mark.slow
 async def test_nothing_of_a_run_outlives_it():
     adapters = [framework.adapter(MODES, store=None) for framework in FRAMEWORKS.values()]
     for framework, adapter in zip(FRAMEWORKS.values(), adapters, strict=True):

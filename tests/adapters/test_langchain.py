@@ -167,6 +167,7 @@ def test_no_write_of_a_tool_node_runs_if_its_ledger_cannot_be_written(adapter, i
 
 @pytest.mark.parametrize("answer", [True, False])
 @pytest.mark.parametrize("build", [langchain_agent, langgraph_graph])
+@pytest.mark.slow
 def test_without_an_approver_modes_interrupt_the_graph(invoke, build, answer, tmp_path):
     desk, saver = Desk(), InMemorySaver()
     modes = {"X": {"needs_approval": True, "requires": "W"}}

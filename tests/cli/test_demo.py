@@ -14,6 +14,7 @@ def _a_short_demo(tmp_path, monkeypatch):
     monkeypatch.setattr(booking, "BOOKINGS", 20)
 
 
+@pytest.mark.slow
 def test_running_it_again_replaces_its_turns_and_spares_the_users_store(monkeypatch, capsys):
     monkeypatch.setenv("TURNSCOPE_STORE", "mine")
     with Stage(held=False).executor(store="mine") as executor:

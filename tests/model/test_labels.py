@@ -67,6 +67,7 @@ JSON = st.recursive(
 
 
 @given(JSON.map(json.dumps) | st.text())
+@pytest.mark.slow
 def test_any_text_gives_one_short_line(text):
     for line in (call_label("t", text), gist(text), gist(text, failed=True)):
         assert len(line) < 230

@@ -139,6 +139,7 @@ def test_status_tells_of_rejected_spans_until_they_go_again(receiver, send, cli,
     assert "3 turns sent, 0 not sent\n" in cli("status", "--store", store.folder)[1]
 
 
+@pytest.mark.slow
 def test_a_turn_that_an_import_updates_is_sent_again(receiver, send, store):
     send(receiver)
     asked, answered = [asks("a")], [asks("a"), user(result("a"))]
@@ -358,6 +359,7 @@ def test_parquet_has_a_row_for_each_chosen_call(cli, store, tmp_path):
 @pytest.mark.parametrize(
     ("name", "options"), [("a.json", ()), ("a.json", ("--content",)), ("a.bundle", ())]
 )
+@pytest.mark.slow
 def test_the_demo_replays_after_export_and_import(cli, demo, tmp_path, name, options):
     path, copy = tmp_path / name, tmp_path / "copy"
     assert cli("export", "--store", demo, "-o", path, *options)[0] == 0

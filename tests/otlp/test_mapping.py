@@ -287,6 +287,7 @@ def test_a_call_that_touches_thousands_of_keys_still_replays():
     assert replay(rebuilt(spans)).status == "identical"
 
 
+@pytest.mark.slow
 def test_ten_thousand_calls_fit_and_replay():
     @tool(mode="read")
     async def look(n: int):

@@ -122,6 +122,7 @@ def test_the_inbox_is_redacted_and_gives_the_same_turns_as_the_spans_did(tmp_pat
 
 
 @pytest.mark.parametrize("options", [{"record_content": False}, {"secret": "guest"}])
+@pytest.mark.slow
 def test_what_the_app_keeps_private_stays_out_of_the_inbox(tmp_path, options):
     @tool(record_content=options.get("record_content", True))
     def send_email(guest: str): ...
@@ -135,6 +136,7 @@ def test_what_the_app_keeps_private_stays_out_of_the_inbox(tmp_path, options):
     assert ("send_email" in kept, "Private" in kept) == (True, False)
 
 
+@pytest.mark.slow
 def test_a_bad_request_gets_otlps_error_and_harms_nothing(tmp_path):
     good, zipped = protobuf(booking(0)), PROTOBUF | {"content-encoding": "gzip"}
     huge = bytes(service.MAX_REQUEST_BYTES + 1)

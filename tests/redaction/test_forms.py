@@ -92,6 +92,7 @@ def test_the_shared_forms():
 
 
 @pytest.mark.parametrize("encode", [base64.b64encode, base64.urlsafe_b64encode])
+@pytest.mark.slow
 def test_pictures_and_other_encoded_data_are_intact(encode):
     chance = random.Random(0)
     blobs = [{"data": encode(chance.randbytes(size)).decode()} for size in [10**6, *range(1000)]]
@@ -184,6 +185,7 @@ def test_json_stays_json_and_no_cut_exposes_a_keyed_secret(value, cut):
         ',"(',
     ],
 )
+@pytest.mark.slow
 def test_long_repetitive_text_is_scanned_whole(unit):
     run = unit * (30_000 // len(unit))
     text = f"x -u a:b -b a=b --password-stdin ://a:b@ password={run} <b>{run}</c> {SHAPED[3]}"

@@ -94,6 +94,7 @@ def test_a_long_turn_is_cut_short_unless_it_is_asked_for_in_full(run, turns):
 
 
 @pytest.mark.parametrize("kind", ["nasty", "empty", "observed", "unclosed"])
+@pytest.mark.slow
 def test_every_kind_of_turn_prints_as_text_within_80_columns(run, turns, kind):
     turn = getattr(turns, kind)
     reachable = int(kind != "empty")

@@ -50,6 +50,7 @@ def shell(tmp_path, monkeypatch, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_the_pages_do_what_they_say(shell):
     ids = []
     for language, text in blocks("debugging.md"):

@@ -49,6 +49,7 @@ def files_in(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 async def test_three_calls_over_stdio_lead_from_a_customer_to_the_double_refund(folder):
     before = files_in(folder)
     words = ["-m", "turnscope.cli", "mcp", "--store", str(folder)]

@@ -80,6 +80,7 @@ def test_a_missing_store_points_to_the_demos(run, tmp_path, monkeypatch):
         "DELETE FROM data.calls",
     ],
 )
+@pytest.mark.slow
 def test_a_log_that_cannot_be_read_has_diverged(run, tmp_path, edit):
     hurt = run("ls", "--json")[-1]["turn_id"]
     with duckdb.connect(tmp_path / "traces.duckdb") as db:

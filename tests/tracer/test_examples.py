@@ -26,6 +26,7 @@ def run_example(name, folder):
     return [line.strip() for line in printed.strip().splitlines()]
 
 
+@pytest.mark.slow
 def test_the_booking_agent_emails_only_after_a_charge_went_through(tmp_path):
     assert run_example("booking_anthropic.py", tmp_path) == [
         "find_seats ok",

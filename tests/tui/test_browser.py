@@ -59,6 +59,7 @@ async def test_incidents_go_from_the_worst_finding_back_to_all(bookings):
         assert listed(tui) == [3, 2]
 
 
+@pytest.mark.slow
 async def test_filters_apply_while_they_are_typed(bookings):
     searches = {
         "tool:get_fare": [5, 1],
@@ -125,6 +126,7 @@ async def test_sorting(bookings):
         assert listed(tui) == [3, 4, 5]
 
 
+@pytest.mark.slow
 async def test_a_long_list_is_read_a_few_pages_at_a_time(tmp_path):
     stocked(tmp_path, *(turn(number, SEARCH[:1]) for number in range(1500)))
     async with driving_turns(tmp_path) as tui:
@@ -166,6 +168,7 @@ async def test_a_store_that_cannot_be_read_gives_a_message(tmp_path, monkeypatch
         assert "cannot use the store" not in tui.text
 
 
+@pytest.mark.slow
 async def test_the_overview_leads_to_its_turns(bookings):
     async with driving_turns(bookings) as tui:
         await tui.press("o", "G")
@@ -187,6 +190,7 @@ async def test_copying(bookings):
         assert json.loads(tui.app.clipboard)["calls"][1]["error"] == "card declined"
 
 
+@pytest.mark.slow
 async def test_exporting_takes_the_listed_turns_and_replaces_no_file(
     bookings, tmp_path, monkeypatch
 ):

@@ -36,6 +36,7 @@ def test_other_commands_do_not_load_textual(bookings):
     ("wanted", "shown"),
     [("toolu_2_0", b"replay identical"), ("first", b"Writes: "), ("on call", b"Writes: ")],
 )
+@pytest.mark.slow
 def test_in_a_terminal_an_id_or_a_text_opens_what_it_fits(bookings, wanted, shown):
     pty, termios = pytest.importorskip("pty"), pytest.importorskip("termios")
     screen, inside = pty.openpty()

@@ -45,6 +45,7 @@ CAUSES = {
 
 
 @pytest.mark.parametrize("customer", support.INCIDENTS)
+@pytest.mark.slow
 async def test_a_customers_number_leads_to_the_cause(shop, customer):
     keys, cause = CAUSES[customer]
     async with driving(shop) as tui:
@@ -87,6 +88,7 @@ async def test_the_timeline_moves_among_turns_and_the_story_follows(shop):
         assert len(tui.app.screen_stack) == 2
 
 
+@pytest.mark.slow
 async def test_a_turn_found_by_id_leads_to_its_story_and_origins(shop):
     cancelling = Store(shop).conversation("ticket-7355").turns[1]
     async with driving(shop, f"id:{cancelling.calls[0].id}") as tui:
@@ -97,6 +99,7 @@ async def test_a_turn_found_by_id_leads_to_its_story_and_origins(shop):
         assert "cancel_order" in tui.selected
 
 
+@pytest.mark.slow
 async def test_an_origin_leads_to_the_result_or_message_that_held_it(shop):
     async with driving(shop, "conversation:ticket-8203") as tui:
         await tui.press("[", "o", "down", "enter")
@@ -172,6 +175,7 @@ async def test_pin_export_and_copy_take_the_whole_conversation(shop, tmp_path, m
         assert len(json.loads(tui.app.clipboard)["writes"]) == 2
 
 
+@pytest.mark.slow
 async def test_the_overview_groups_failures_and_attributes(shop):
     async with driving(shop, size=(100, 50)) as tui:
         await tui.press("o")

@@ -1,10 +1,13 @@
 import asyncio
 
+import pytest
+
 from support.sending import MODES, booking, post, protobuf
 from support.tui import driving
 from turnscope.integrations.receiver import Receiver
 
 
+@pytest.mark.slow
 async def test_received_spans_replace_the_instructions_and_then_complete_an_open_story(tmp_path):
     with Receiver(tmp_path, http="127.0.0.1:0", grpc=None, modes=MODES) as receiver:
         url, (response, charge, *rest) = receiver.http.url, booking(1)

@@ -24,6 +24,7 @@ _SCROLLBAR = re.compile(r"[▁▂▃▄▅▆▇](?= ?│| ?$)")
 
 
 @pytest.mark.parametrize("size", [(80, 24), (160, 40)], ids=["80", "160"])
+@pytest.mark.slow
 async def test_the_main_screens(bookings, size):
     shots = []
     async with driving(bookings, size=size) as tui:

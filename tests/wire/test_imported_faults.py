@@ -47,6 +47,7 @@ def findings_in(folder, history):
         ({"model": "mistral-large-latest", "messages": chat()}, "Mistral"),
     ],
 )
+@pytest.mark.slow
 def test_a_history_that_is_refused_has_a_finding_until_it_is_mended(history, vendor, tmp_path):
     (found,) = (f for f in findings_in(tmp_path / "a", history) if f.rule == "invalid_history")
     assert found.severity == ("warning" if vendor else "error")
