@@ -19,7 +19,8 @@ _LOST_ANSWER: Final = re.compile(
 
 
 def effect_of(turn: TurnRecord, call: CallRecord) -> Effect:
-    return "unknown" if not call.late and left_in_doubt(turn, call) else call.effect
+    in_doubt = call.may_run_elsewhere or (not call.late and left_in_doubt(turn, call))
+    return "unknown" if in_doubt else call.effect
 
 
 def effect_in_words(turn: TurnRecord, call: CallRecord) -> str:

@@ -11,6 +11,7 @@ import pytest
 from support.shop import CHARGE, DECLINED, EMAIL, LOOK_UP, REFUND, Shop, fates, run_response, told
 from support.stage import Stage, calls, started
 from support.stores import files_in, start_python
+from turnscope.model.verdict import verdict_of
 from turnscope.replay import replay
 from turnscope.storage import Store
 from turnscope.tracer import ContextModifier, Executor, tool
@@ -99,6 +100,18 @@ async def test_a_write_that_never_started_runs(tmp_path):
     await stage.finish(0, 1)
     assert fates(await task) == ["ok", "interrupted"]
     assert (fates(await run_response(executor, response)), stage.started) == (["ok", "ok"], [0, 1])
+
+
+async def test_a_turn_that_stops_waiting_for_another_run_cannot_say_what_happened(tmp_path):
+    stage, response = Stage(), reply(calls("W"))
+    executor = stage.executor(store=tmp_path, once=True)
+    first, second = executor.turn(response), executor.turn(response)
+    tasks = [await started(turn) for turn in (first, second)]
+    second.interrupt()
+    await tasks[1]
+    await stage.finish(0)
+    assert (fates(await tasks[0]), fates(second)) == (["ok"], ["interrupted"])
+    assert told(second)["effect"] == verdict_of(second.record).writes[0].effect == "unknown"
 
 
 async def test_a_write_that_happened_is_never_reported_as_skipped(tmp_path):
