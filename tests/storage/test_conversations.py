@@ -109,13 +109,14 @@ def test_one_look_up_gives_a_turn_or_a_conversation(tmp_path, store):
 
 
 def test_the_start_of_a_sessions_id_is_not_made_ambiguous_by_its_sub_agents(tmp_path):
-    names = ["abc-1", *(f"abc-1/agent{n}" for n in range(30)), "abd/x", "abd/y"]
+    # No name is hexadecimal, as its start could then also be that of a random turn ID.
+    names = ["ses-1", *(f"ses-1/agent{n}" for n in range(30)), "set/x", "set/y"]
     store = Store.create(tmp_path)
     store.add(talks.turn(conversation=name).events for name in names)
-    assert store.look_up("abc").id == "abc-1"
-    assert store.look_up("abc-1/agent7").id == "abc-1/agent7"
-    with pytest.raises(AmbiguousIdError, match=r"abc-1\n  abd/x\n  abd/y$"):
-        store.look_up("ab")
+    assert store.look_up("ses").id == "ses-1"
+    assert store.look_up("ses-1/agent7").id == "ses-1/agent7"
+    with pytest.raises(AmbiguousIdError, match=r"ses-1\n  set/x\n  set/y$"):
+        store.look_up("se")
 
 
 def test_a_text_that_is_no_id_is_answered_with_the_conversations_that_hold_it(tmp_path):
