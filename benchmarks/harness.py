@@ -8,6 +8,7 @@ import time
 from functools import cache
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import msgspec
@@ -42,6 +43,15 @@ class Row(NamedTuple):
 def print_rows(suite):
     for row in importlib.import_module(f".{suite}", __package__).measure():
         print(row, flush=True)
+
+
+def run_stress(stress, options):
+    """Run a stress script in a scratch folder, print what it found, and give the exit code."""
+    with TemporaryDirectory() as root:
+        problems, counts = stress(Path(root), **vars(options))
+    print(*(f"{number:,} {what}" for what, number in sorted(counts.items())), sep="\n")
+    print(*problems[:20], f"{len(problems):,} problems", sep="\n")
+    return 1 if problems else 0
 
 
 def _round(value):

@@ -16,13 +16,13 @@ import sys
 import time
 from collections import Counter, deque
 from multiprocessing.connection import wait
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from turnscope.replay import replay
 from turnscope.storage import Store
 from turnscope.tracer import Executor, tool
 from turnscope.tracer.scripted import reply
+
+from .harness import run_stress
 
 WRITE_SECONDS = 0.004
 
@@ -139,11 +139,7 @@ def main():
     parser.add_argument("--signals", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--no-once", dest="once", action="store_false", help="see the check fail")
-    with TemporaryDirectory() as root:
-        problems, counts = stress(Path(root), **vars(parser.parse_args()))
-    print(*(f"{number:,} {what}" for what, number in sorted(counts.items())), sep="\n")
-    print(*problems[:20], f"{len(problems):,} problems", sep="\n")
-    return 1 if problems else 0
+    return run_stress(stress, parser.parse_args())
 
 
 if __name__ == "__main__":

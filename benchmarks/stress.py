@@ -18,14 +18,14 @@ import sys
 import time
 import traceback
 from collections import Counter
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from turnscope.replay import replay
 from turnscope.storage import Store, background_fold, recorder
 from turnscope.storage.db import fold
 from turnscope.tracer import Executor, ToolError, tool
 from turnscope.tracer.scripted import reply
+
+from .harness import run_stress
 
 
 def work(folder, notes, ready):
@@ -172,11 +172,7 @@ def main():
     parser.add_argument("--workers", type=int, default=8)
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
-    with TemporaryDirectory() as root:
-        problems, counts = stress(Path(root), **vars(parser.parse_args()))
-    print(*(f"{number:,} {what}" for what, number in sorted(counts.items())), sep="\n")
-    print(*problems[:20], f"{len(problems):,} problems", sep="\n")
-    return 1 if problems else 0
+    return run_stress(stress, parser.parse_args())
 
 
 if __name__ == "__main__":
