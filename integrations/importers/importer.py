@@ -132,10 +132,6 @@ class Importer:
         self._batches.flush()
         return self._report()
 
-    def held_traces(self) -> set[str]:
-        """The IDs of the traces whose spans are kept in memory, in case more of them come."""
-        return self._spans.traces
-
     def finish(self) -> Imported:
         self._spans.close(after_each=self._batches.write_if_full)
         self._batches.flush()
