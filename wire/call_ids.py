@@ -9,4 +9,5 @@ _COUNTER: Final = re.compile(r"[:_][0-9]{1,4}\Z")
 
 
 def is_unique(provider_id: str) -> bool:
+    """Whether the ID looks random, so that no other call or response has it."""
     return bool(_RANDOM_RUN.search(provider_id)) and not _COUNTER.search(provider_id[-5:])

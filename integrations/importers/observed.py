@@ -1,7 +1,6 @@
 """One turn as a source describes it, and its conversion to a log of events."""
 
 import heapq
-import re
 from collections import deque
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -40,8 +39,6 @@ from ...model.failure import read_failure
 from ...tracer.tools.outputs import render_output
 from ...wire import WireCall
 
-_RANDOM_RUN: Final = re.compile(r"[0-9A-Za-z]{20}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}")
-_COUNTER: Final = re.compile(r"[:_][0-9]{1,4}\Z")
 _DEFECTS: Final = get_args(Defect)
 _UNKNOWN_MODE: Final = Tags.of(None)
 _NOTHING_SAID: Final = ResponseEnded(None)
@@ -211,11 +208,6 @@ def result_of(content: object, failed: bool | None = None, at: int | None = None
     if content is None or text is not None:
         return ObservedResult(text, "text", failed, None, at)
     return ObservedResult(*render_output(content), failed, None, at)
-
-
-def is_unique(provider_id: str) -> bool:
-    """Whether the ID looks random, so that no other call has it."""
-    return bool(_RANDOM_RUN.search(provider_id)) and not _COUNTER.search(provider_id[-5:])
 
 
 def digest(*parts: object, key: bytes = b"") -> str:

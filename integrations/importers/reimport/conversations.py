@@ -13,7 +13,8 @@ from msgspec.structs import replace
 
 from ....model import Event, Message, RequestRead
 from ....storage.db.schema import listed
-from ..observed import ObservedHistory, ObservedTurn, digest, is_unique
+from ....wire.call_ids import is_unique
+from ..observed import ObservedHistory, ObservedTurn, digest
 from .fingerprints import (
     FINGERPRINT,
     Fingerprint,

@@ -10,7 +10,8 @@ from itertools import zip_longest
 from typing import Final, NamedTuple, Self
 
 from ....wire.arguments import parsed_or_empty
-from ..observed import ObservedHistory, ObservedTurn, digest, is_unique
+from ....wire.call_ids import is_unique
+from ..observed import ObservedHistory, ObservedTurn, digest
 
 FINGERPRINT: Final = "_fingerprint"
 """The attribute that holds it."""

@@ -6,9 +6,10 @@ from typing import Final
 
 from ....model import Reason
 from ....wire import FORMATS, HistoryResult, Json
+from ....wire.call_ids import is_unique
 from ....wire.shapes import blocks_in, text_in, text_of, without
 from ..documents import object_in, objects
-from ..observed import ObservedResult, digest, is_unique, time_of
+from ..observed import ObservedResult, digest, time_of
 from .exchanges import observed_result
 from .records import refuse_unread_calls
 from .sink import Sink

@@ -7,6 +7,7 @@ from msgspec import json
 
 from ....model import CallRef, Reason, Usage
 from ....wire import FORMATS, HistoryResult, Json
+from ....wire.call_ids import is_unique
 from ....wire.shapes import blocks_in, text_in, text_of, token_count, without
 from ..documents import object_in, parsed
 from ..observed import (
@@ -14,7 +15,6 @@ from ..observed import (
     ObservedResult,
     ObservedTurn,
     digest,
-    is_unique,
     plausible_time,
     time_of,
 )

@@ -8,11 +8,12 @@ from msgspec.structs import replace
 
 from ....model import Message
 from ....wire import MALFORMED, Doctor, Exchange, HistoryReader, HistoryResult, Json, read_request
+from ....wire.call_ids import is_unique
 from ....wire.history import Entry, as_message
 from ....wire.shapes import text_of, without
 from ..dialects import in_wire_format
 from ..dialects.chat_messages import DETAILS, Details
-from ..observed import ConversationName, ObservedHistory, ObservedResult, ObservedTurn, is_unique
+from ..observed import ConversationName, ObservedHistory, ObservedResult, ObservedTurn
 from .exchanges import RESPONSES_HELD, fill_turn, observed_result
 from .records import refuse_unread_calls, sign_of_call
 from .sink import Sink

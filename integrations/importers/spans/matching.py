@@ -16,8 +16,9 @@ from msgspec.structs import replace
 
 from ....model import CallRef, Message, ResponseEnded, TraceRef
 from ....tracer.spans.span import is_valid_id
+from ....wire.call_ids import is_unique
 from ..labels import labels_in
-from ..observed import ObservedCall, ObservedResult, ObservedTurn, digest, is_unique
+from ..observed import ObservedCall, ObservedResult, ObservedTurn, digest
 from .conventions import SpanFacts
 from .messages import ModelContent
 

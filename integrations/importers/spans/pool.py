@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from ....model import Event
 from ....tracer.spans import DamagedSpansError, Span, is_turnscope_span, names, turns_from_spans
 from ....wire import Json
-from ..observed import ObservedTurn, is_unique
+from ....wire.call_ids import is_unique
+from ..observed import ObservedTurn
 from .conventions import SpanFacts, facts_of
 from .events import EVENTS, LOG_RECORD
 from .matching import CallKey, call_key, turns_in
@@ -64,10 +65,6 @@ class SpanPool:
         """The latest group that mentions each call ID."""
         self._executed: set[CallKey] = set()
         self._size, self._limit = 0, _BYTES_HELD
-
-    @property
-    def traces(self) -> set[str]:
-        return {group.trace_id for group in self._groups.values()}
 
     def add(self, spans: Iterable[Span], file: str | None = None) -> None:
         for span in spans:
